@@ -54,9 +54,11 @@ type model struct {
 }
 
 func (m *model) touch(tw *twin) {
-	tw.touched, tw.stamped = time.Now(), time.Now()
+	tw.touched = time.Now()
 	if tw.shared = m.wheel.clock.shared.Load(); tw.shared != 0 {
-		tw.stamped = tw.stamped.Add(stampAhead)
+		tw.stamped = tw.touched.Add(stampAhead)
+	} else if tw.touched.After(tw.stamped) {
+		tw.stamped = tw.touched
 	}
 }
 
