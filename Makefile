@@ -1,0 +1,39 @@
+# Every target needs only Go, make and a C compiler.
+# Pass flags to demo and run like this: make run ARGS='--db fleet.db'
+
+GOLANGCI_VERSION := v2.15.0
+GOLANGCI := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_VERSION)
+
+# bench/ is a module of its own, so that its peers stay out of go.mod.
+MODULES := $(dir $(wildcard go.mod bench/go.mod))
+
+# SQLite is C. Without cgo it would build, and then fail at first use.
+export CGO_ENABLED := 1
+
+.PHONY: build demo run test lint bench soak
+
+build:
+	go build -o bin/keepwatch ./cmd/keepwatch
+
+demo: build
+	bin/keepwatch demo $(ARGS)
+
+run: build
+	bin/keepwatch serve $(ARGS)
+
+test:
+	go test -race ./...
+
+lint: $(GOLANGCI)
+	for m in $(MODULES); do (cd $$m && $(GOLANGCI) run) || exit; done
+
+# One package at a time, so that benchmarks do not compete for cores.
+bench:
+	for m in $(MODULES); do go -C $$m test -p 1 -run '^$$' -bench . -benchmem -timeout 30m ./... || exit; done
+
+soak:
+	KEEPWATCH_SOAK=3m go test -race -run Chaos -timeout 30m ./plugin
+
+$(GOLANGCI):
+	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)
+	mv $(@D)/golangci-lint $@
