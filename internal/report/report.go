@@ -1,0 +1,74 @@
+// Package report prints records as a table for people, or as JSON or CSV for
+// programs, all from one list of columns.
+//
+// Client ids and user names are chosen by whoever connects, so no text is
+// trusted: each format disarms what its usual reader would act on.
+package report
+
+import (
+	"iter"
+	"time"
+)
+
+// A Column is one field of a record of type T.
+type Column[T any] struct {
+	Name    string // the key in JSON and the header in CSV
+	Heading string // in a table; if empty, tables leave the column out
+	Spare   bool   // a table may leave the column out to fit
+	Value   func(*T) Value
+}
+
+// Rows is a stream of records that ends at its first error.
+type Rows[T any] = iter.Seq2[T, error]
+
+// A Value is one cell. Its zero value is null.
+type Value struct {
+	kind kind
+	text string
+	n    int64
+}
+
+type kind uint8
+
+const (
+	null kind = iota
+	text
+	integer
+	boolean // n is 0 or 1
+	instant // n is Unix milliseconds
+	millis
+	seconds
+)
+
+// Text returns s as a Value.
+func Text[S ~string](s S) Value { return Value{kind: text, text: string(s)} }
+
+// Int returns n as a Value.
+func Int(n int64) Value { return Value{kind: integer, n: n} }
+
+// Bool returns b as a Value.
+func Bool(b bool) Value {
+	if b {
+		return Value{kind: boolean, n: 1}
+	}
+	return Value{kind: boolean}
+}
+
+// Time returns t as a Value that prints in UTC, or null if t is zero.
+func Time(t time.Time) Value { return Value{kind: instant, n: t.UnixMilli()}.If(!t.IsZero()) }
+
+// Millis returns d as a Value that is exported in milliseconds.
+func Millis(d time.Duration) Value { return Value{kind: millis, n: d.Milliseconds()} }
+
+// Seconds returns d as a Value that is exported in seconds.
+func Seconds(d time.Duration) Value { return Value{kind: seconds, n: int64(d / time.Second)} }
+
+// If returns v if ok is true, and null otherwise.
+func (v Value) If(ok bool) Value {
+	if !ok {
+		return Value{}
+	}
+	return v
+}
+
+func (v Value) time() time.Time { return time.UnixMilli(v.n).UTC() }

@@ -1,0 +1,196 @@
+package report
+
+import (
+	"io"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+const (
+	gap = 2 // between columns
+
+	// Text is not shortened below narrowest. Text wider than roomy is
+	// shortened before any spare column is given up for it.
+	narrowest = 12
+	roomy     = 36 // a UUID
+)
+
+// Table prints rows in aligned columns, or nothing if there are none. It holds
+// them all in memory.
+//
+// If width is not 0, the table is fitted to that many terminal cells: spare
+// columns go, last first, and then the longest texts lose their middle.
+func Table[T any](w io.Writer, columns []Column[T], rows Rows[T], width int) error {
+	var records []T
+	for row, err := range rows {
+		if err != nil {
+			return err
+		}
+		records = append(records, row)
+	}
+	if len(records) == 0 {
+		return nil
+	}
+
+	var t table
+	for _, c := range columns {
+		if c.Heading != "" {
+			t = append(t, render(c, records))
+		}
+	}
+	if width > 0 {
+		t = t.fit(width)
+	}
+
+	var out strings.Builder
+	for line := range 1 + len(records) {
+		padding := 0
+		for _, c := range t {
+			cell := shorten(c.cells[line], c.width)
+			out.WriteString(strings.Repeat(" ", padding))
+			out.WriteString(cell)
+			padding = c.width - displayWidth(cell) + gap
+		}
+		out.WriteByte('\n')
+	}
+	_, err := io.WriteString(w, out.String())
+	return err
+}
+
+type table []*tableColumn
+
+type tableColumn struct {
+	cells []string // the heading first
+	width int
+	spare bool
+	text  bool // may be shortened
+}
+
+func render[T any](c Column[T], records []T) *tableColumn {
+	col := &tableColumn{cells: []string{c.Heading}, width: displayWidth(c.Heading), spare: c.Spare}
+	for i := range records {
+		v := c.Value(&records[i])
+		cell := v.display()
+		col.cells = append(col.cells, cell)
+		col.width = max(col.width, displayWidth(cell))
+		col.text = col.text || v.kind == text
+	}
+	return col
+}
+
+func (t table) width() int {
+	width := -gap
+	for _, c := range t {
+		width += c.width + gap
+	}
+	return width
+}
+
+func (t table) fit(width int) table {
+	t.squeeze(width, roomy)
+	for i := len(t) - 1; i >= 0 && t.width() > width; i-- {
+		if t[i].spare {
+			t = slices.Delete(t, i, i+1)
+		}
+	}
+	t.squeeze(width, narrowest)
+	return t
+}
+
+// squeeze narrows the widest text column, again and again, until t fits in
+// width or none is wider than floor.
+func (t table) squeeze(width, floor int) {
+	for t.width() > width {
+		widest := &tableColumn{}
+		for _, c := range t {
+			if c.text && c.width > widest.width {
+				widest = c
+			}
+		}
+		if widest.width <= floor {
+			return
+		}
+		widest.width--
+	}
+}
+
+func (v Value) display() string {
+	switch v.kind {
+	case null:
+		return "-"
+	case text:
+		return harmless(v.text)
+	case boolean:
+		return [...]string{"no", "yes"}[v.n]
+	case instant:
+		return v.time().Format(time.DateTime)
+	case millis:
+		d := time.Duration(v.n) * time.Millisecond
+		if d >= time.Minute {
+			d = d.Round(time.Second)
+		}
+		return d.String()
+	case seconds:
+		return (time.Duration(v.n) * time.Second).String()
+	default:
+		return strconv.FormatInt(v.n, 10)
+	}
+}
+
+// harmless returns s as it is if that is plain to read, and otherwise as a Go
+// string literal, in which control and bidirectional characters are escapes.
+func harmless(s string) string {
+	quoted := strconv.Quote(s)
+	if s == "" || s != strings.TrimSpace(s) || s != quoted[1:len(quoted)-1] {
+		return quoted
+	}
+	return s
+}
+
+// shorten cuts from the middle, since ids of one fleet differ at either end.
+func shorten(s string, width int) string {
+	if displayWidth(s) <= width {
+		return s
+	}
+	runes := []rune(s)
+	head, tail := 0, len(runes)
+	for room := width - 1; ; {
+		if head <= len(runes)-tail {
+			if room -= runeWidth(runes[head]); room < 0 {
+				break
+			}
+			head++
+		} else {
+			if room -= runeWidth(runes[tail-1]); room < 0 {
+				break
+			}
+			tail--
+		}
+	}
+	return string(runes[:head]) + "…" + string(runes[tail:])
+}
+
+func displayWidth(s string) (width int) {
+	for _, r := range s {
+		width += runeWidth(r)
+	}
+	return width
+}
+
+// runeWidth estimates the terminal cells that r takes. A mistake costs only
+// the alignment of one line.
+func runeWidth(r rune) int {
+	switch {
+	case r <= unicode.MaxLatin1:
+		return 1
+	case unicode.Is(unicode.Mn, r):
+		return 0
+	case unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul), r >= '🌀':
+		return 2
+	default:
+		return 1
+	}
+}
