@@ -73,6 +73,19 @@ const (
 	MQTT5   Protocol = 5
 )
 
+// String returns the version's name: "3.1", "3.1.1" or "5".
+func (p Protocol) String() string {
+	switch p {
+	case MQTT31:
+		return "3.1"
+	case MQTT311:
+		return "3.1.1"
+	case MQTT5:
+		return "5"
+	}
+	return "unknown"
+}
+
 // EndReason says why a session ended.
 type EndReason string
 

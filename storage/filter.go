@@ -1,0 +1,84 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"strings"
+)
+
+// fewRows is how many IDs can be collected and sorted in a few milliseconds.
+const fewRows = 20_000
+
+// A filter builds a query whose rows come by falling ID, without sorting the
+// result.
+//
+// The planner cannot be left to it: it does not know whether a time range
+// holds ten rows or ten million, and either wrong guess reads the whole table
+// for one page. So the first condition that suits an index leads the search,
+// and the others only check the rows it finds. If none does, the search walks
+// back from the newest row. Add the most selective conditions first.
+type filter struct {
+	db    *sql.DB
+	table string
+
+	conds []string
+	args  []any
+	led   bool  // a condition leads
+	err   error // deferred until query
+}
+
+func (f *filter) add(cond string, args ...any) {
+	f.conds = append(f.conds, cond)
+	f.args = append(f.args, args...)
+}
+
+// check adds a condition in a form for which no index is used.
+func (f *filter) check(cond string, args ...any) {
+	f.add("("+cond+") IS TRUE", args...)
+}
+
+// equal adds a condition on one value of an index, whose rows are in ID order.
+func (f *filter) equal(cond string, args ...any) {
+	if f.led {
+		f.check(cond, args...)
+		return
+	}
+	f.led = true
+	f.add(cond, args...)
+}
+
+// within adds a condition on a range of an index. Its rows are not in ID order,
+// since the wall clock can step, so it leads only if they are few.
+func (f *filter) within(ctx context.Context, cond string, args ...any) {
+	ids := "SELECT id FROM " + f.table + " WHERE " + cond
+	n := fewRows
+	if !f.led && f.err == nil {
+		count := fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows)
+		f.err = f.db.QueryRowContext(ctx, count, args...).Scan(&n)
+	}
+	if n < fewRows {
+		f.equal("id IN ("+ids+")", args...)
+	} else {
+		f.check(cond, args...)
+	}
+}
+
+// query runs selectFrom, which takes args, for one page of the matching rows.
+func (f *filter) query(ctx context.Context, page Page, selectFrom string, args ...any) (*sql.Rows, error) {
+	if f.err != nil {
+		return nil, f.err
+	}
+	if page.Before != 0 {
+		f.add("id < ?", page.Before)
+	}
+	query := selectFrom
+	if len(f.conds) > 0 {
+		query += " WHERE " + strings.Join(f.conds, " AND ")
+	}
+	query += " ORDER BY id DESC"
+	if page.Limit > 0 {
+		query += fmt.Sprintf(" LIMIT %d", page.Limit)
+	}
+	return f.db.QueryContext(ctx, query, append(args, f.args...)...)
+}

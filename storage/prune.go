@@ -1,0 +1,96 @@
+package storage
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+const (
+	// pruneBatch is how many rows one transaction deletes.
+	pruneBatch = 1000
+
+	// prunePause follows each full batch. SQLite has no queue for its write
+	// lock: a broker in another process polls for it, at first at most 25 ms
+	// apart, so a shorter pause could starve it.
+	prunePause = 30 * time.Millisecond
+
+	// maintenanceInterval is the longest time between rounds of maintenance.
+	maintenanceInterval = time.Hour
+)
+
+// Pruned counts deleted rows.
+type Pruned struct {
+	Sessions, Timeouts, Stalls, Runs int64
+}
+
+// Prune deletes the sessions, timeouts, stalls and runs that ended before the
+// given time. It never deletes an open session, the latest run, or a run that
+// a remaining row refers to.
+//
+// It works in small transactions, so a broker can keep writing, and calls
+// progress, unless nil, with the totals after each. On error it returns what
+// it has deleted so far.
+func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Pruned)) (Pruned, error) {
+	var total Pruned
+	// Rows go before those they refer to, in case Prune is interrupted.
+	for _, step := range []struct {
+		table, expired string
+		count          *int64
+	}{
+		{"timeouts", "timed_out_at < ?", &total.Timeouts},
+		{"stalls", "ended_at < ?", &total.Stalls},
+		{"session_leases", "ended_at < ?", &total.Sessions},
+		{"broker_runs", expiredRun, &total.Runs},
+	} {
+		query := fmt.Sprintf("DELETE FROM %[1]s WHERE id IN (SELECT id FROM %[1]s WHERE %s LIMIT %d)",
+			step.table, step.expired, pruneBatch)
+		for {
+			n, err := rowsAffected(s.db.Writer().ExecContext(ctx, query, formatTime(before)))
+			if err != nil {
+				return total, fmt.Errorf("prune %s in %s: %w", step.table, s.db.Name(), err)
+			}
+			*step.count += n
+			if n > 0 && progress != nil {
+				progress(total)
+			}
+			if n < pruneBatch {
+				break
+			}
+			sleep(ctx, prunePause)
+		}
+	}
+	return total, nil
+}
+
+// expiredRun holds for an old run that precedes every run still needed.
+// Sessions and stalls are numbered in run order, so the first of each tells.
+const expiredRun = `alive_at < ? AND id < (
+	SELECT min(needed) FROM (
+		SELECT max(id) AS needed FROM broker_runs
+		UNION ALL SELECT run_id FROM session_leases WHERE id = (SELECT min(id) FROM session_leases)
+		UNION ALL SELECT run_id FROM stalls WHERE id = (SELECT min(id) FROM stalls)) AS runs)`
+
+// maintain applies the retention and refreshes the planner's statistics, now
+// and then at intervals, until ctx is done.
+func (r *Run) maintain(ctx context.Context, retention time.Duration) {
+	interval := maintenanceInterval
+	if retention > 0 {
+		interval = min(max(retention/10, time.Second), interval)
+	}
+	for ctx.Err() == nil {
+		if retention > 0 {
+			if _, err := r.store.Prune(ctx, time.Now().Add(-retention), nil); err != nil && ctx.Err() == nil {
+				r.log.Warn("cannot apply the audit's retention; will try again", "err", err, "in", interval)
+			}
+		}
+		r.optimize(ctx)
+		sleep(ctx, interval)
+	}
+}
+
+func (r *Run) optimize(ctx context.Context) {
+	if err := r.store.db.Optimize(ctx); err != nil && ctx.Err() == nil {
+		r.log.Warn("cannot refresh the audit's planner statistics; queries may be slower", "err", err)
+	}
+}

@@ -1,0 +1,161 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"iter"
+	"time"
+)
+
+// A Page selects a part of a result. To get the next page, set Before to the
+// last ID of this one.
+type Page struct {
+	Before int64 // only IDs below this; 0 starts at the newest
+	Limit  int   // at most this many; 0 is all
+}
+
+// A TimeoutQuery selects timeouts. A zero field matches all.
+type TimeoutQuery struct {
+	ClientID     string
+	Since, Until time.Time // Since is inclusive, Until exclusive
+	Kind         TimeoutKind
+	Page
+}
+
+// A SessionQuery selects sessions. A zero field matches all.
+type SessionQuery struct {
+	ClientID     string
+	Since, Until time.Time // open at any moment from Since up to, but excluding, Until
+	Reason       EndReason
+	OpenOnly     bool
+	Page
+}
+
+// Timeouts streams the timeouts that match q, newest first. An error ends the
+// sequence.
+func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout, error] {
+	return stream(s, "timeouts", scanTimeout, func(f *filter) (*sql.Rows, error) {
+		if q.ClientID != "" {
+			f.equal("client_id = ?", q.ClientID)
+		}
+		switch since, until := formatTime(q.Since), formatTime(q.Until); {
+		case !q.Until.IsZero():
+			f.within(ctx, "timed_out_at >= ? AND timed_out_at < ?", since, until)
+		case !q.Since.IsZero():
+			f.within(ctx, "timed_out_at >= ?", since)
+		}
+		if q.Kind != "" {
+			f.equal("kind = ?", q.Kind)
+		}
+		return f.query(ctx, q.Page, `
+			SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
+				last_packet, last_seen_at, timed_out_at, enforced
+			FROM timeouts`)
+	})
+}
+
+func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
+	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, &t.Kind,
+		millisColumn(&t.Limit), millisColumn(&t.Silence),
+		&t.LastPacket, timeColumn{&t.LastSeenAt}, timeColumn{&t.TimedOutAt}, &t.Enforced)
+	return t, err
+}
+
+// Sessions streams the sessions that match q, newest first. An error ends the
+// sequence.
+//
+// Sessions that a crashed broker left open are not reported as open. They
+// appear as the next [Store.StartRun] will record them.
+func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
+	return stream(s, "session_leases", scanSession, func(f *filter) (*sql.Rows, error) {
+		dead, err := s.lastDeadRun(ctx)
+		if err != nil {
+			return nil, err
+		}
+		if q.ClientID != "" {
+			f.equal("client_id = ?", q.ClientID)
+		}
+		if q.OpenOnly {
+			f.equal("ended_at IS NULL")
+			f.check("run_id > ?", dead)
+		}
+		if !q.Since.IsZero() {
+			f.within(ctx, "ended_at >= ? OR ended_at IS NULL", formatTime(q.Since))
+			f.check("known_until >= ? OR known_until IS NULL", formatTime(q.Since))
+		}
+		if !q.Until.IsZero() {
+			f.within(ctx, "connected_at < ?", formatTime(q.Until))
+		}
+		if q.Reason == EndBrokerCrash {
+			f.within(ctx, "end_reason = ? OR ended_at IS NULL AND run_id <= ?", q.Reason, dead)
+		} else if q.Reason != "" {
+			f.equal("end_reason = ?", q.Reason)
+		}
+		return f.query(ctx, q.Page, `
+			SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
+				connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
+				CASE WHEN session_id IS NULL THEN coalesce(end_reason, '') ELSE ? END
+			FROM session_leases
+			LEFT JOIN unended_sessions ON session_id = id AND run_id <= ?`, EndBrokerCrash, dead)
+	})
+}
+
+// lastDeadRun returns the highest ID of a run that is known to be over.
+func (s *Store) lastDeadRun(ctx context.Context) (int64, error) {
+	// In this order, a broker that starts meanwhile is not taken for dead.
+	var latest int64
+	if err := s.db.Reader().QueryRowContext(ctx, `SELECT coalesce(max(id), 0) FROM broker_runs`).Scan(&latest); err != nil {
+		return 0, err
+	}
+	running, err := s.db.Claimed()
+	if running {
+		return latest - 1, err
+	}
+	return latest, err
+}
+
+func scanSession(rows *sql.Rows) (s Session, err error) {
+	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
+		durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
+		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
+		millisColumn(&s.Duration), &s.EndReason)
+	return s, err
+}
+
+// Stalls streams the stalls that ended at or after since, newest first. An
+// error ends the sequence.
+func (s *Store) Stalls(ctx context.Context, since time.Time) iter.Seq2[Stall, error] {
+	return stream(s, "stalls", scanStall, func(f *filter) (*sql.Rows, error) {
+		f.within(ctx, "ended_at >= ?", formatTime(since))
+		return f.query(ctx, Page{}, `SELECT ended_at, duration_ms FROM stalls`)
+	})
+}
+
+func scanStall(rows *sql.Rows) (s Stall, err error) {
+	err = rows.Scan(timeColumn{&s.EndedAt}, millisColumn(&s.Duration))
+	return s, err
+}
+
+// stream returns a sequence that runs query on table and yields its rows.
+func stream[T any](s *Store, table string, scan func(*sql.Rows) (T, error), query func(*filter) (*sql.Rows, error)) iter.Seq2[T, error] {
+	each := func(yield func(T, error) bool) error {
+		rows, err := query(&filter{db: s.db.Reader(), table: table})
+		if err != nil {
+			return err
+		}
+		defer func() { _ = rows.Close() }()
+		for rows.Next() {
+			if record, err := scan(rows); err != nil || !yield(record, nil) {
+				return err
+			}
+		}
+		return rows.Err()
+	}
+	return func(yield func(T, error) bool) {
+		if err := each(yield); err != nil {
+			var none T
+			yield(none, fmt.Errorf("read %s from %s: %w", table, s.db.Name(), err))
+		}
+	}
+}

@@ -1,0 +1,232 @@
+package storage
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// maxBatch bounds a transaction, and with it the time for which the write
+	// lock is held. Only a backlog fills a batch.
+	maxBatch = 25_000
+
+	// maxQueueBytes bounds the queue when devices send huge names. At the
+	// default size it leaves over 500 bytes a record, four times the usual.
+	maxQueueBytes = 256 << 20
+)
+
+// A batch is the records that one transaction writes.
+type batch struct {
+	sessions map[int64]row // the latest state of each, by id
+	timeouts []row
+	stalls   []row
+
+	opened   time.Time
+	events   int // Began, TimedOut, Ended and Stalled records
+	bytes    int // of those
+	renewals int
+
+	sealed bool // the writer has it; only the writer may look at its rows
+	last   bool // the run stops with it
+}
+
+// sessionRows returns the sessions by rising id, the cheapest order to insert.
+func (b *batch) sessionRows() []row {
+	rows := make([]row, 0, len(b.sessions))
+	for _, id := range slices.Sorted(maps.Keys(b.sessions)) {
+		rows = append(rows, b.sessions[id])
+	}
+	return rows
+}
+
+// A queue holds records until they are written. It is safe for concurrent use,
+// by any number of producers and one writer.
+//
+// Events wait in order, in batches, and are lost once there are limit of them.
+// Renewals wait apart and do not count against the limit: a session has at
+// most one, so there are never more than there are connections.
+type queue struct {
+	limit int
+	wake  chan struct{} // holds a token if there may be work for the writer
+
+	mu       sync.Mutex
+	batches  []*batch      // oldest first; each stays until it is written
+	events   int           // in batches
+	bytes    int           // in batches
+	renewals map[int64]row // by session id
+	cuts     map[int64]row // enforced timeouts, until their session's end joins them
+	lost     int64
+	closed   bool
+}
+
+func newQueue(limit int) *queue {
+	return &queue{
+		limit:    limit,
+		wake:     make(chan struct{}, 1),
+		renewals: map[int64]row{},
+		cuts:     map[int64]row{},
+	}
+}
+
+func (q *queue) began(id int64, session row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b := q.admit(session); b != nil {
+		b.sessions[id] = session
+	}
+}
+
+func (q *queue) renewed(id int64, session row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.renewals[id] = session
+		q.signal()
+	}
+}
+
+func (q *queue) timedOut(sessionID int64, timeout row, enforced bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if enforced && !q.closed && q.cuts[sessionID] == nil {
+		q.cuts[sessionID] = timeout
+		return
+	}
+	q.addTimeout(timeout)
+}
+
+func (q *queue) addTimeout(timeout row) {
+	if b := q.admit(timeout); b != nil {
+		b.timeouts = append(b.timeouts, timeout)
+	}
+}
+
+// ended queues the end of a session together with the timeout that caused it,
+// if one did, so that neither a crash nor a full queue can part the two.
+func (q *queue) ended(id int64, session row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	rows := append(make([]row, 0, 2), session)
+	if cut, ok := q.cuts[id]; ok {
+		rows = append(rows, cut)
+	}
+	delete(q.cuts, id)
+	delete(q.renewals, id)
+	if b := q.admit(rows...); b != nil {
+		b.sessions[id] = session
+		b.timeouts = append(b.timeouts, rows[1:]...)
+	}
+}
+
+func (q *queue) stalled(stall row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b := q.admit(stall); b != nil {
+		b.stalls = append(b.stalls, stall)
+	}
+}
+
+// admit makes room for events and returns the batch to put them in, or counts
+// them as lost and returns nil.
+func (q *queue) admit(events ...row) *batch {
+	if q.closed || q.events >= q.limit || q.bytes >= maxQueueBytes {
+		q.lost += int64(len(events))
+		return nil
+	}
+	n := len(q.batches)
+	if n == 0 || q.batches[n-1].sealed || q.batches[n-1].events >= maxBatch {
+		q.openBatch()
+	}
+	b := q.batches[len(q.batches)-1]
+	for _, r := range events {
+		b.events++
+		q.events++
+		b.bytes += cap(r)
+		q.bytes += cap(r)
+	}
+	q.signal()
+	return b
+}
+
+func (q *queue) openBatch() {
+	q.batches = append(q.batches, &batch{sessions: map[int64]row{}, opened: time.Now()})
+}
+
+func (q *queue) signal() {
+	select {
+	case q.wake <- struct{}{}:
+	default:
+	}
+}
+
+// close admits no more records. The queue's last batch will say that it is.
+func (q *queue) close() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	for _, id := range slices.Sorted(maps.Keys(q.cuts)) {
+		q.addTimeout(q.cuts[id])
+	}
+	clear(q.cuts)
+	q.closed = true
+}
+
+// next seals and returns the oldest batch, which may be empty, and reports
+// whether it left records behind. The writer must call done before next again.
+func (q *queue) next() (b *batch, backlog bool) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	select {
+	case <-q.wake: // answered by this call
+	default:
+	}
+	if len(q.batches) == 0 {
+		q.openBatch()
+	}
+	b = q.batches[0]
+	b.sealed = true
+	if len(q.batches) == 1 { // or a renewal could overtake its session's beginning
+		q.moveRenewals(b)
+	}
+	backlog = len(q.batches) > 1 || len(q.renewals) > 0
+	b.last = q.closed && !backlog
+	return b, backlog
+}
+
+func (q *queue) moveRenewals(b *batch) {
+	for id, session := range q.renewals {
+		if b.renewals == maxBatch {
+			return
+		}
+		b.sessions[id] = session
+		b.renewals++
+		delete(q.renewals, id)
+	}
+	if b.renewals > 0 {
+		q.renewals = map[int64]row{} // an emptied map keeps its memory
+	}
+}
+
+// done drops the batch that next returned.
+func (q *queue) done() {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.events -= q.batches[0].events
+	q.bytes -= q.batches[0].bytes
+	q.batches = slices.Delete(q.batches, 0, 1)
+}
+
+// health returns all of Health but Err.
+func (q *queue) health() Health {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	h := Health{Queued: len(q.renewals) + len(q.cuts), Lost: q.lost}
+	for _, b := range q.batches {
+		if n := b.events + b.renewals; n > 0 {
+			h.Queued += n
+			h.Lag = max(h.Lag, time.Since(b.opened))
+		}
+	}
+	return h
+}

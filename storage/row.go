@@ -1,0 +1,55 @@
+package storage
+
+import (
+	"encoding/binary"
+	"time"
+)
+
+// A row is the values of one table row, packed for the wait in the queue: each
+// is a tag and a varint, and text is followed by its bytes. That takes less
+// than half the memory of a Session and its strings, and holds no pointers
+// for the collector to follow.
+type row []byte
+
+const (
+	tagNull byte = iota
+	tagInt
+	tagTime
+	tagText
+)
+
+func (r row) tagged(tag byte, n int64) row { return binary.AppendVarint(append(r, tag), n) }
+
+func (r row) null() row                  { return r.tagged(tagNull, 0) }
+func (r row) int(n int64) row            { return r.tagged(tagInt, n) }
+func (r row) millis(d time.Duration) row { return r.int(d.Milliseconds()) }
+func (r row) time(t time.Time) row       { return r.tagged(tagTime, t.UnixMilli()) }
+func (r row) text(s string) row          { return append(r.tagged(tagText, int64(len(s))), s...) }
+
+func (r row) bool(b bool) row {
+	if b {
+		return r.int(1)
+	}
+	return r.int(0)
+}
+
+// unpack appends the row's values to args, as arguments for a statement.
+func (r row) unpack(args []any) []any {
+	for len(r) > 0 {
+		tag := r[0]
+		n, width := binary.Varint(r[1:])
+		r = r[1+width:]
+		switch tag {
+		case tagNull:
+			args = append(args, nil)
+		case tagInt:
+			args = append(args, n)
+		case tagTime:
+			args = append(args, formatMilli(n))
+		case tagText:
+			args = append(args, string(r[:n]))
+			r = r[n:]
+		}
+	}
+	return args
+}

@@ -1,0 +1,11 @@
+//go:build !cgo
+
+package sqlite
+
+import "errors"
+
+var errNoCgo = errors.New("this program was built without cgo, which SQLite needs; install a C compiler and rebuild with CGO_ENABLED=1")
+
+func isBusy(error) bool { return false }
+
+func explain(error) error { return errNoCgo }

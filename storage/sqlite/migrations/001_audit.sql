@@ -1,0 +1,78 @@
+CREATE TABLE broker_runs (
+  -- One row per start of a broker.
+  -- In every table, *_at is UTC text, YYYY-MM-DD HH:MM:SS.SSS, read from the
+  -- wall clock. That clock can step, so order rows by id.
+  id              INTEGER PRIMARY KEY,
+  node            TEXT    NOT NULL,           -- the broker's name
+  started_at      TEXT    NOT NULL,
+  alive_at        TEXT    NOT NULL,           -- refreshed with every write, and every 5 s
+  stopped_at      TEXT,                       -- NULL while running, and after a crash
+  lost_records    INTEGER NOT NULL DEFAULT 0, -- dropped because the write queue was full
+  last_session_id INTEGER NOT NULL DEFAULT 0, -- keeps ids from being reused after pruning
+  batches         INTEGER NOT NULL DEFAULT 0  -- keeps a retried write from counting twice
+);
+
+CREATE TABLE session_leases (
+  -- One row per connection: granted at CONNECT, renewed by anything the device
+  -- sends, ended for one reason.
+  id           INTEGER PRIMARY KEY, -- rises in the order in which sessions began
+  run_id       INTEGER NOT NULL,    -- broker_runs.id
+  client_id    TEXT    NOT NULL,
+  username     TEXT    NOT NULL,    -- '' if none was given
+  remote_addr  TEXT    NOT NULL,
+  listener     TEXT    NOT NULL,
+  protocol     TEXT    NOT NULL,    -- MQTT '3.1', '3.1.1' or '5'
+  keepalive_s  INTEGER NOT NULL,    -- the keepalive in force; 0 if there is none
+  timeout_ms   INTEGER,             -- the silence that ends the session; NULL is unlimited
+  connected_at TEXT    NOT NULL,
+  last_seen_at TEXT    NOT NULL,    -- while connected, up to about a minute behind
+  expires_at   TEXT,                -- last_seen_at + timeout_ms; NULL is unlimited
+  ended_at     TEXT,                -- NULL while connected, like the next two
+  duration_ms  INTEGER,             -- by the monotonic clock, unless the broker crashed
+  end_reason   TEXT                 -- timeout, disconnect, connection_lost, taken_over, kicked,
+                                    -- protocol_error, slow_consumer, shutdown or broker_crash
+);
+CREATE INDEX session_leases_client_id    ON session_leases (client_id);
+CREATE INDEX session_leases_connected_at ON session_leases (connected_at);
+CREATE INDEX session_leases_ended_at     ON session_leases (ended_at);
+CREATE INDEX session_leases_end_reason   ON session_leases (end_reason) WHERE end_reason IS NOT NULL;
+
+CREATE TABLE timeouts (
+  -- One row per silence that outlasted its limit.
+  id           INTEGER PRIMARY KEY AUTOINCREMENT,
+  session_id   INTEGER NOT NULL, -- session_leases.id
+  client_id    TEXT    NOT NULL,
+  kind         TEXT    NOT NULL, -- what was missed: keepalive (any packet), data or wake
+  timeout_ms   INTEGER NOT NULL, -- the silence that was allowed
+  last_seen_at TEXT    NOT NULL,
+  last_packet  TEXT    NOT NULL, -- such as PINGREQ
+  timed_out_at TEXT    NOT NULL,
+  silent_ms    INTEGER NOT NULL, -- the silence that was measured, by the monotonic clock
+  remote_addr  TEXT    NOT NULL,
+  enforced     INTEGER NOT NULL  -- 1 if the device was disconnected, 0 if only observed
+);
+CREATE INDEX timeouts_client_id    ON timeouts (client_id);
+CREATE INDEX timeouts_timed_out_at ON timeouts (timed_out_at);
+CREATE INDEX timeouts_kind         ON timeouts (kind);
+
+CREATE TABLE stalls (
+  -- One row per stretch in which the broker did not run, and so heard nobody.
+  id          INTEGER PRIMARY KEY AUTOINCREMENT,
+  run_id      INTEGER NOT NULL, -- broker_runs.id
+  ended_at    TEXT    NOT NULL,
+  duration_ms INTEGER NOT NULL  -- by the monotonic clock
+);
+CREATE INDEX stalls_ended_at ON stalls (ended_at);
+
+CREATE VIEW unended_sessions AS
+  -- The sessions with no recorded end, and the last moment at which each is
+  -- known to have been open. If its broker has crashed, that is when it ended.
+  SELECT id AS session_id, known_until,
+    CAST(round((julianday(known_until) - julianday(connected_at)) * 86400000) AS INTEGER) AS known_ms
+  FROM (
+    SELECT id, connected_at,
+      max(connected_at, last_seen_at,
+          coalesce((SELECT alive_at FROM broker_runs WHERE broker_runs.id = run_id), '')) AS known_until
+    FROM session_leases
+    WHERE ended_at IS NULL
+  );

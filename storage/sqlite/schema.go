@@ -1,0 +1,128 @@
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	_ "embed" // for the migrations
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+)
+
+// applicationID marks a file as keepwatch's. It spells "kpwt".
+const applicationID = 0x6b707774
+
+//go:embed migrations/001_audit.sql
+var auditSchema string
+
+// migrations[n] takes a database from user_version n to n+1. One that has been
+// released is never edited.
+var migrations = []string{auditSchema}
+
+// pageCheckBudget keeps a large database from delaying a broker's start.
+const pageCheckBudget = time.Second
+
+var (
+	errForeign = errors.New("not a keepwatch database; choose another path")
+	errCorrupt = errors.New("the database is corrupt; restore a backup, or move it aside to start afresh")
+)
+
+// A header is what a database says about itself.
+type header struct {
+	applicationID, version, objects int
+}
+
+type rowQuerier interface {
+	QueryRow(query string, args ...any) *sql.Row
+}
+
+func readHeader(db rowQuerier) (h header, err error) {
+	err = db.QueryRow(`
+		SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+		FROM pragma_application_id, pragma_user_version`).Scan(&h.applicationID, &h.version, &h.objects)
+	return h, err
+}
+
+// schemaVersion returns the version of db, which is 0 if it is empty, or an
+// error if it is not one that this program can use.
+func schemaVersion(db rowQuerier) (int, error) {
+	h, err := readHeader(db)
+	switch {
+	case err != nil || h == header{}:
+		return 0, err
+	case h.applicationID != applicationID || h.version < 1:
+		return 0, errForeign
+	case h.version > len(migrations):
+		return 0, fmt.Errorf("written by a newer keepwatch (schema version %d, and this one knows %d); upgrade keepwatch",
+			h.version, len(migrations))
+	}
+	return h.version, nil
+}
+
+// inspect locates the file, runs checks on it and returns its schema version,
+// without changing a byte of it or making side files.
+func (d *database) inspect(checks ...func(*sql.DB) error) (int, error) {
+	if err := d.locate(); err != nil {
+		return 0, err
+	}
+	params := "mode=ro"
+	if !d.hasWAL() {
+		params += "&immutable=1" // or SQLite would make one
+	}
+	db := openPool(d.path, params)
+	defer func() { _ = db.Close() }()
+
+	version, err := schemaVersion(db)
+	for _, check := range checks {
+		if err == nil {
+			err = check(db)
+		}
+	}
+	return version, err
+}
+
+// checkPages looks for damage in as much of db as pageCheckBudget allows.
+func checkPages(db *sql.DB) error {
+	ctx, cancel := context.WithTimeout(context.Background(), pageCheckBudget)
+	defer cancel()
+	var verdict string
+	err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&verdict)
+	switch {
+	case ctx.Err() != nil:
+		return nil
+	case err == nil && verdict != "ok":
+		return fmt.Errorf("%w (%s)", errCorrupt, verdict[strings.LastIndex(verdict, "\n")+1:])
+	}
+	return err
+}
+
+// requireCurrent passes on the result of inspect, refusing a database that only
+// a broker could make usable.
+func requireCurrent(version int, err error) error {
+	if err == nil && version < len(migrations) {
+		return fmt.Errorf("the database is empty or out of date (schema version %d, need %d); start a broker on it first",
+			version, len(migrations))
+	}
+	return err
+}
+
+// migrate brings db up to date, in one transaction.
+func migrate(db *sql.DB) error {
+	tx, err := db.Begin()
+	if err != nil {
+		return err
+	}
+	defer func() { _ = tx.Rollback() }()
+
+	version, err := schemaVersion(tx) // again, now that nobody else can change it
+	if err != nil {
+		return err
+	}
+	script := strings.Join(migrations[version:], "\n") +
+		fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, len(migrations))
+	if _, err := tx.Exec(script); err != nil {
+		return fmt.Errorf("migrate from schema version %d: %w", version, err)
+	}
+	return tx.Commit()
+}

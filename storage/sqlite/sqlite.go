@@ -1,0 +1,202 @@
+// Package sqlite keeps the audit in one SQLite file. It needs cgo.
+//
+// Beside the file, SQLite keeps FILE-wal and FILE-shm while it is open, and a
+// broker's claim is a lock on the empty FILE-lock. All have the file's
+// permissions.
+//
+// A process that closes any descriptor of a file loses all its POSIX locks on
+// it, so a program must not open these files except through SQLite.
+package sqlite
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// How long a writer waits for the write lock. SQLite's wait cannot be
+// interrupted, and a broker retries anyway, so it gives up sooner than a guest.
+const (
+	brokerPatience = time.Second
+	guestPatience  = 5 * time.Second
+)
+
+// Open opens the audit at path for a broker. It creates the file if need be,
+// readable only by its owner, and brings its schema up to date.
+//
+// Like the other functions here, it refuses a file that is corrupt, belongs to
+// another program or was written by a newer keepwatch, and leaves it untouched.
+func Open(path string) (*storage.Store, error) {
+	return open(path, func(d *database) error {
+		if errNoCgo != nil {
+			return errNoCgo // before there is a file to leave behind
+		}
+		if err := createIfMissing(path, 0o600); err != nil {
+			return err
+		}
+		version, err := d.inspect(checkPages)
+		if err != nil {
+			return err
+		}
+		if version == 0 { // perhaps an empty file that someone else made
+			if err := os.Chmod(d.path, d.perm&^0o007); err != nil {
+				return err
+			}
+			d.perm &^= 0o007
+		}
+		if err := d.connect(brokerPatience); err != nil {
+			return err
+		}
+		if version < len(migrations) {
+			return migrate(d.writer)
+		}
+		return nil
+	})
+}
+
+// OpenExisting opens the audit at path for changes, such as pruning, whether
+// or not a broker is running on it. It never creates or migrates a database.
+func OpenExisting(path string) (*storage.Store, error) {
+	return open(path, func(d *database) error {
+		if err := requireCurrent(d.inspect(checkPages)); err != nil {
+			return err
+		}
+		return d.connect(guestPatience)
+	})
+}
+
+// OpenReadOnly opens the audit at path for queries, whether or not a broker is
+// running on it. It never creates or changes a database.
+func OpenReadOnly(path string) (*storage.Store, error) {
+	return open(path, func(d *database) error {
+		if err := requireCurrent(d.inspect()); err != nil {
+			return err
+		}
+		d.reader = openPool(d.path, d.visitorParams()+"&_query_only=1")
+		d.writer = d.reader // which refuses to write
+		d.readOnly = true
+		return nil
+	})
+}
+
+func open(path string, setUp func(*database) error) (*storage.Store, error) {
+	d := &database{name: path}
+	if err := setUp(d); err != nil {
+		_ = d.Close() // err says more
+		return nil, fmt.Errorf("open %s: %w", path, explain(err))
+	}
+	return storage.New(d), nil
+}
+
+// A database is a storage.Database in a file.
+type database struct {
+	name string      // as the user gave it
+	path string      // absolute and free of symlinks, so that all agree on the side files
+	perm fs.FileMode // of the file
+
+	reader, writer *sql.DB
+	readOnly       bool
+}
+
+func (d *database) Name() string    { return d.name }
+func (d *database) Reader() *sql.DB { return d.reader }
+func (d *database) Writer() *sql.DB { return d.writer }
+
+func (d *database) Optimize(ctx context.Context) error {
+	// 0x10012: analyze, within a limit, any table whose size has changed tenfold.
+	_, err := d.writer.ExecContext(ctx, "PRAGMA optimize = 0x10012")
+	return err
+}
+
+func (d *database) Close() error {
+	if d.reader == nil {
+		return nil
+	}
+	// The writer goes last, to fold the WAL into the file and remove it.
+	return errors.Join(d.reader.Close(), d.writer.Close())
+}
+
+// locate finds the file that d.name stands for.
+func (d *database) locate() error {
+	info, err := os.Stat(d.name)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return fmt.Errorf("%w; check the path, or start a broker to create it", fs.ErrNotExist)
+	case err != nil:
+		return err
+	case !info.Mode().IsRegular():
+		return errors.New("not a regular file; give the path of a database file")
+	case info.Size() == 1: // which SQLite would take for empty, and overwrite
+		return errForeign
+	}
+	d.perm = info.Mode().Perm()
+	if d.path, err = filepath.EvalSymlinks(d.name); err != nil {
+		return err
+	}
+	d.path, err = filepath.Abs(d.path)
+	return err
+}
+
+// connect opens one connection that writes and a pool that reads.
+func (d *database) connect(patience time.Duration) error {
+	settings := []pragma{
+		{"busy_timeout", fmt.Sprint(patience.Milliseconds())},
+		{"journal_mode", "wal"},
+		{"synchronous", "2"}, // FULL: a commit survives a power cut
+		// Client ids come in random order, so a batch dirties pages all over
+		// their indexes. Keep those in memory, and let several batches share
+		// the cost of copying them from the WAL to the file.
+		{"cache_size", "-32768"}, // KiB
+		{"wal_autocheckpoint", "16384"},
+		{"journal_size_limit", "134217728"}, // shrink a WAL that a long reader made grow
+		{"temp_store", "2"},                 // in memory
+	}
+	d.reader = openPool(d.path, "mode=ro")
+	d.writer = openPool(d.path, "mode=rw&_txlock=immediate&_stmt_cache_size=16&_mutex=no", settings...)
+	d.writer.SetMaxOpenConns(1)
+	return verify(d.writer, settings)
+}
+
+// visitorParams returns the parameters that read the database, and leave it
+// and its side files as they were.
+func (d *database) visitorParams() string {
+	if d.hasWAL() {
+		return "mode=ro"
+	}
+	// Reading makes side files, which only a writable connection removes.
+	db := openPool(d.path, "mode=rw")
+	defer func() { _ = db.Close() }()
+	if _, err := readHeader(db); err != nil {
+		return "mode=ro&immutable=1" // they cannot be made here, as on read-only media
+	}
+	return "mode=rw"
+}
+
+func (d *database) hasWAL() bool {
+	_, err := os.Stat(d.path + "-wal")
+	return err == nil
+}
+
+// createIfMissing makes an empty file. It does not open one that exists, which
+// would drop this process's locks on it.
+func createIfMissing(path string, perm fs.FileMode) error {
+	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
+		return nil // any other trouble shows at first use
+	}
+	return create(path, 0, perm)
+}
+
+func create(path string, flag int, perm fs.FileMode) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flag, perm)
+	if err != nil {
+		return fmt.Errorf("cannot create a file in %s: %w", filepath.Dir(path), errors.Unwrap(err))
+	}
+	return f.Close()
+}

@@ -1,0 +1,93 @@
+package storage
+
+import (
+	"database/sql"
+	"strings"
+	"time"
+)
+
+// A later state of a session replaces an earlier one, but its end is final.
+var insertSessions = newInsert("session_leases", `
+	id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
+	connected_at, last_seen_at, timeout_ms, expires_at, ended_at, duration_ms, end_reason`, `
+	ON CONFLICT (id) DO UPDATE SET
+		last_seen_at = excluded.last_seen_at,
+		timeout_ms   = excluded.timeout_ms,
+		expires_at   = excluded.expires_at,
+		ended_at     = excluded.ended_at,
+		duration_ms  = excluded.duration_ms,
+		end_reason   = excluded.end_reason
+	WHERE session_leases.ended_at IS NULL`)
+
+func openSessionRow(runID int64, s Session) row {
+	return leaseRow(runID, s).null().null().null()
+}
+
+func endedSessionRow(runID int64, s Session) row {
+	return leaseRow(runID, s).time(s.EndedAt).millis(s.Duration).text(string(s.EndReason))
+}
+
+func leaseRow(runID int64, s Session) row {
+	r := make(row, 0, 88+len(s.ClientID)+len(s.Username)+len(s.RemoteAddr)+len(s.Listener)).
+		int(s.ID).int(runID).text(s.ClientID).text(s.Username).text(s.RemoteAddr).text(s.Listener).
+		text(s.Protocol.String()).int(int64(s.Keepalive / time.Second)).
+		time(s.ConnectedAt).time(s.LastSeenAt)
+	if s.Timeout == 0 {
+		return r.null().null()
+	}
+	return r.millis(s.Timeout).time(s.ExpiresAt())
+}
+
+var insertTimeouts = newInsert("timeouts", `
+	session_id, client_id, kind, timeout_ms, last_seen_at, last_packet,
+	timed_out_at, silent_ms, remote_addr, enforced`, "")
+
+func timeoutRow(t Timeout) row {
+	return make(row, 0, 60+len(t.ClientID)+len(t.RemoteAddr)).
+		int(t.SessionID).text(t.ClientID).text(string(t.Kind)).millis(t.Limit).
+		time(t.LastSeenAt).text(t.LastPacket).
+		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced)
+}
+
+var insertStalls = newInsert("stalls", "run_id, ended_at, duration_ms", "")
+
+func stallRow(runID int64, s Stall) row {
+	return row{}.int(runID).time(s.EndedAt).millis(s.Duration)
+}
+
+// rowsPerInsert spreads the fixed cost of a statement over many rows.
+const rowsPerInsert = 64
+
+// An insert is an INSERT statement in two sizes, few enough for the driver to
+// keep them prepared.
+type insert struct {
+	one, many string
+}
+
+func newInsert(table, columns, onConflict string) insert {
+	values := "(?" + strings.Repeat(",?", strings.Count(columns, ",")) + ")"
+	head := "INSERT INTO " + table + " (" + columns + ") VALUES " + values
+	return insert{
+		one:  head + onConflict,
+		many: head + strings.Repeat(","+values, rowsPerInsert-1) + onConflict,
+	}
+}
+
+func (in insert) exec(tx *sql.Tx, rows []row) error {
+	var args []any
+	for len(rows) > 0 {
+		query, n := in.many, rowsPerInsert
+		if len(rows) < n {
+			query, n = in.one, 1
+		}
+		args = args[:0]
+		for _, r := range rows[:n] {
+			args = r.unpack(args)
+		}
+		if _, err := tx.Exec(query, args...); err != nil {
+			return err
+		}
+		rows = rows[n:]
+	}
+	return nil
+}

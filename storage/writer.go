@@ -1,0 +1,164 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"fmt"
+	"time"
+)
+
+const (
+	// linger is how long a record waits for others to share its transaction.
+	// It leaves most of the promised 250 ms for the write itself.
+	linger = 50 * time.Millisecond
+
+	// heartbeat is how often an idle broker refreshes alive_at, and so how far
+	// the recorded time of a crash can fall short of the true one.
+	heartbeat = 5 * time.Second
+
+	retryPause = 200 * time.Millisecond
+
+	// complaintInterval keeps lasting trouble from flooding the log.
+	complaintInterval = 30 * time.Second
+)
+
+// A writer is the one goroutine that moves a Run's queue into the database.
+type writer struct {
+	*Run
+
+	batches int64 // number of the batch in hand
+
+	failures   throttle
+	losses     throttle
+	loggedLost int64
+}
+
+func (w *writer) loop() {
+	var backlog bool
+	for {
+		if !backlog {
+			w.awaitWork()
+		}
+		var b *batch
+		b, backlog = w.queue.next()
+		if !w.persist(b) {
+			return
+		}
+		w.queue.done()
+		if b.last {
+			w.wroteTheLast = true
+			return
+		}
+	}
+}
+
+// awaitWork returns when records have lingered, a heartbeat is due, or the Run
+// is stopping.
+func (w *writer) awaitWork() {
+	select {
+	case <-w.queue.wake:
+		sleep(w.stopping, linger-w.queue.health().Lag)
+	case <-time.After(heartbeat):
+	case <-w.stopping.Done():
+	}
+}
+
+// persist tries to write b until it succeeds or the Run is abandoned, and
+// reports which.
+func (w *writer) persist(b *batch) bool {
+	w.batches++
+	for w.abandoned.Err() == nil {
+		// An interruptible statement would cost a goroutine of its own.
+		err := w.store.update(context.Background(), func(tx *sql.Tx) error { return w.write(tx, b) })
+		w.report(err, b.last)
+		if err == nil {
+			return true
+		}
+		sleep(w.abandoned, retryPause)
+	}
+	return false
+}
+
+func (w *writer) write(tx *sql.Tx, b *batch) error {
+	// A COMMIT can report failure and yet take effect. The run's row counts
+	// its batches, so the retry can tell.
+	var written int64
+	if err := tx.QueryRow(`SELECT coalesce(max(batches), 0) FROM broker_runs WHERE id = ?`, w.id).Scan(&written); err != nil {
+		return err
+	}
+	if written == w.batches {
+		return nil
+	}
+
+	if err := insertSessions.exec(tx, b.sessionRows()); err != nil {
+		return err
+	}
+	if err := insertTimeouts.exec(tx, b.timeouts); err != nil {
+		return err
+	}
+	if err := insertStalls.exec(tx, b.stalls); err != nil {
+		return err
+	}
+	now := formatTime(time.Now())
+	_, err := tx.Exec(`
+		UPDATE broker_runs SET batches = ?, alive_at = ?, stopped_at = ?, lost_records = ?, last_session_id = ?
+		WHERE id = ?`,
+		w.batches, now, sql.NullString{String: now, Valid: b.last}, w.queue.health().Lost, w.lastSessionID.Load(), w.id)
+	if err == nil && b.last {
+		_, err = endOpenSessions(tx, EndShutdown) // those whose end was lost
+	}
+	return err
+}
+
+// report tells Health and the log how a write went.
+func (w *writer) report(err error, last bool) {
+	h := w.Health()
+	if err != nil {
+		err = fmt.Errorf("write to %s: %w", w.store.db.Name(), err)
+		w.writeErr.Store(&err)
+		if w.failures.allow() {
+			w.log.Error("cannot write the audit; records wait in memory until it works again",
+				"err", err, "queued", h.Queued)
+		}
+	} else if h.Err != nil {
+		w.writeErr.Store(nil)
+		if w.failures.resolve() {
+			w.log.Info("writing the audit again", "queued", h.Queued)
+		}
+	}
+	if h.Lost > w.loggedLost && (last && err == nil || w.losses.allow()) {
+		w.loggedLost = h.Lost
+		w.log.Error("audit records were lost because the queue was full", "lost", h.Lost)
+	}
+}
+
+// A throttle spaces out complaints about one kind of trouble.
+type throttle struct {
+	next       time.Time
+	unresolved bool
+}
+
+// allow reports whether it is time to complain again.
+func (t *throttle) allow() bool {
+	now := time.Now()
+	if now.Before(t.next) {
+		return false
+	}
+	t.next, t.unresolved = now.Add(complaintInterval), true
+	return true
+}
+
+// resolve reports whether there is a complaint to take back.
+func (t *throttle) resolve() bool {
+	was := t.unresolved
+	t.unresolved = false
+	return was
+}
+
+// sleep waits until d has passed or ctx is done.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
+}
