@@ -1,0 +1,144 @@
+// Package socket reaches past TLS and WebSocket to the socket that carries a
+// connection, and asks the kernel what mochi cannot tell: whether bytes are
+// arriving, whether they are leaving, and whether a write would block.
+//
+// Only Linux is asked. Elsewhere, and for connections that are not sockets,
+// every answer is the one that claims no knowledge.
+package socket
+
+import (
+	"net"
+	"reflect"
+	"syscall"
+	"time"
+)
+
+// Unwrap returns the connection that c is layered on, or nil.
+func Unwrap(c net.Conn) net.Conn {
+	if w, ok := c.(interface{ NetConn() net.Conn }); ok {
+		return w.NetConn()
+	}
+	// mochi's WebSocket connection has no such method, and its type is private.
+	// Like most wrappers it embeds a net.Conn, which makes an exported field.
+	if v := reflect.Indirect(reflect.ValueOf(c)); v.Kind() == reflect.Struct {
+		for i := range v.NumField() {
+			if f := v.Field(i); f.Type() == reflect.TypeFor[net.Conn]() && f.CanInterface() {
+				inner, _ := reflect.TypeAssert[net.Conn](f)
+				return inner
+			}
+		}
+	}
+	return nil
+}
+
+// A Socket is the innermost layer of a connection. Its methods never block.
+// They are safe for concurrent use, except that only one goroutine may call
+// InboundSilence.
+type Socket struct {
+	conn      net.Conn
+	sys       syscall.RawConn // nil unless conn is a socket
+	websocket bool
+	last      *traffic // at the previous InboundSilence, if websocket
+}
+
+// Under returns the socket that carries c.
+func Under(c net.Conn) Socket {
+	var s Socket
+	for ; c != nil; c = Unwrap(c) {
+		s.conn = c
+		s.websocket = s.websocket || reflect.TypeOf(c).String() == "*listeners.wsConn"
+	}
+	if sc, ok := s.conn.(syscall.Conn); ok {
+		s.sys, _ = sc.SyscallConn()
+	}
+	return s
+}
+
+// Abort closes the socket and discards what it has not sent. Unlike closing an
+// outer layer, it writes nothing and so cannot block.
+func (s *Socket) Abort() {
+	if tcp, ok := s.conn.(*net.TCPConn); ok {
+		_ = tcp.SetLinger(0)
+	}
+	_ = s.conn.Close()
+}
+
+// CloseRead makes reads fail once they have returned what already arrived. It
+// reports whether the socket can do that.
+func (s *Socket) CloseRead() bool {
+	c, ok := s.conn.(interface{ CloseRead() error })
+	if ok {
+		_ = c.CloseRead() // fails only if the connection is down, which ends reads too
+	}
+	return ok
+}
+
+// SetProbing turns TCP's own keepalive probes on or off.
+func (s *Socket) SetProbing(on bool) {
+	if tcp, ok := s.conn.(*net.TCPConn); ok {
+		_ = tcp.SetKeepAlive(on)
+	}
+}
+
+// traffic is the kernel's account of a TCP connection at one moment.
+type traffic struct {
+	at                          time.Time
+	sinceIn, sinceOut, sinceAck time.Duration
+	bytesIn                     uint64
+	segmentsIn, segmentsOut     uint32 // with data
+}
+
+// resolution covers the kernel's coarsest clock tick, 10 ms, at both ends of an
+// interval. Ages that differ by less are taken for the same event.
+const resolution = 20 * time.Millisecond
+
+// InboundSilence returns how long the peer has sent nothing, given that its
+// reader has got nothing for known. Bytes that wait to be read, or the end of
+// the stream, make that zero: it is the reader who is behind.
+func (s *Socket) InboundSilence(known time.Duration) time.Duration {
+	if readable, _ := s.poll(); readable {
+		return 0
+	}
+	now, ok := s.traffic()
+	if !ok || now.sinceIn > known-resolution {
+		return known
+	}
+	if s.websocket {
+		last := s.last
+		s.last = &now
+		if last != nil && time.Since(last.at) <= known+resolution && onlyPings(*last, now) {
+			return known
+		}
+	}
+	return now.sinceIn
+}
+
+// onlyPings reports whether the traffic between two moments looks like
+// WebSocket pings, which are small and each answered. They come from a browser
+// or proxy, and say nothing about the MQTT client behind it.
+func onlyPings(from, to traffic) bool {
+	const largestPing = 160 // 125 bytes of payload, framed and encrypted
+	in, out := to.segmentsIn-from.segmentsIn, to.segmentsOut-from.segmentsOut
+	// The answer to the latest ping may be just about to leave.
+	return out > 0 && out+1 >= in && to.bytesIn-from.bytesIn <= largestPing*uint64(in)
+}
+
+// OutboundSilence returns how long the peer has taken nothing, given that no
+// write has returned for known. A blocked write returns only when a third of
+// the send buffer is free, which on a slow link can take minutes.
+func (s *Socket) OutboundSilence(known time.Duration) time.Duration {
+	now, ok := s.traffic()
+	if !ok {
+		return known
+	}
+	// A peer that does not read still acknowledges probes, and one that is gone
+	// is still sent retransmissions. Progress takes both.
+	return min(known, max(now.sinceOut, now.sinceAck))
+}
+
+// PeerClosed reports whether the peer has closed or reset the connection, even
+// if its reader has yet to find out.
+func (s *Socket) PeerClosed() bool {
+	_, closed := s.poll()
+	return closed
+}

@@ -1,0 +1,177 @@
+package plugin
+
+import (
+	"encoding/binary"
+	"iter"
+	"net"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+const (
+	// writeOverhead is charged against a socket's room for each write, to cover
+	// TLS and WebSocket framing and the kernel's bookkeeping.
+	writeOverhead = 256
+	// highWater is the backlog at which messages are left in mochi's queue.
+	highWater = 64 << 10
+	// maxReplies bounds the backlog of a device that asks and never reads.
+	maxReplies = 1 << 20
+	// chunkSize is how much is written between two proofs of progress.
+	chunkSize = 16 << 10
+)
+
+// An outbox writes to a connection without ever making its caller wait for the
+// peer. While the socket has room it writes straight through, which is the
+// usual case and costs nothing. Otherwise it queues, and for as long as it has
+// a backlog a goroutine writes that out and the wheel watches its progress.
+type outbox struct {
+	session *session
+	conn    net.Conn
+
+	mu       sync.Mutex
+	taken    sync.Cond // the backlog was taken, or the outbox is closed
+	room     int       // what the socket is still known to take without blocking
+	backlog  []byte
+	replies  int // bytes in backlog that are not PUBLISH packets
+	flushing bool
+	closed   bool
+	abort    *time.Timer // runs from close until the connection is closed
+}
+
+func (o *outbox) init(s *session, conn net.Conn) {
+	o.session, o.conn, o.taken.L = s, conn, &o.mu
+}
+
+// write sends whole packets.
+func (o *outbox) write(p []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if !o.closed {
+		o.send(p)
+	}
+}
+
+func (o *outbox) send(p []byte) {
+	if o.reserve(len(p)) {
+		_, _ = o.conn.Write(p) // the reader finds out too
+		return
+	}
+	o.backlog = append(o.backlog, p...)
+	for packet := range split(p) {
+		if packetType(packet) != packets.Publish {
+			o.replies += len(packet)
+		}
+	}
+	if o.replies > maxReplies {
+		o.session.evict(storage.EndSlowConsumer)
+	}
+	o.startFlushing()
+}
+
+// reserve reports whether n bytes can be written now, in order and at once.
+func (o *outbox) reserve(n int) bool {
+	if o.flushing {
+		return false
+	}
+	if n += writeOverhead; o.room < n {
+		if o.room = o.session.sock.Room(); o.room < n {
+			return false
+		}
+	}
+	o.room -= n
+	return true
+}
+
+// wait blocks while the backlog is high. It is for whoever is about to write a
+// message, and does not hold the client's lock yet.
+func (o *outbox) wait() {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for len(o.backlog) >= highWater && !o.closed {
+		o.taken.Wait()
+	}
+}
+
+// close sends the backlog and last, then closes the connection. A peer that
+// does not take them within linger is reset.
+func (o *outbox) close(last []byte) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.closed {
+		return
+	}
+	o.closed = true
+	o.taken.Broadcast()
+	if len(last) > 0 {
+		o.send(last)
+	}
+	if o.reserve(0) { // closing TLS writes too
+		_ = o.conn.Close()
+		return
+	}
+	o.abort = time.AfterFunc(linger, o.session.sock.Abort)
+	o.startFlushing()
+}
+
+func (o *outbox) startFlushing() {
+	if !o.flushing {
+		o.flushing, o.room = true, 0
+		go o.flush()
+	}
+}
+
+func (o *outbox) flush() {
+	progress := o.session.hook.wheel.Watch(o, time.Duration(o.session.writeLimit.Load()))
+	defer progress.Stop()
+	for {
+		batch, abort := o.take()
+		for chunk := range slices.Chunk(batch, chunkSize) {
+			_, _ = o.conn.Write(chunk)
+			progress.Touch()
+		}
+		if batch == nil {
+			if abort != nil {
+				_ = o.conn.Close()
+				abort.Stop()
+			}
+			return
+		}
+	}
+}
+
+// take returns the backlog. When there is none, flushing is over.
+func (o *outbox) take() (batch []byte, abort *time.Timer) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	batch, o.backlog, o.replies = o.backlog, nil, 0
+	o.flushing = batch != nil
+	o.taken.Broadcast()
+	return batch, o.abort
+}
+
+func (o *outbox) recheck(silence time.Duration) time.Duration {
+	return o.session.sock.OutboundSilence(silence)
+}
+
+func (o *outbox) expire(time.Duration) { o.session.evict(storage.EndSlowConsumer) }
+
+func packetType(packet []byte) byte { return packet[0] >> 4 }
+
+// split yields the MQTT packets in p; mochi gathers small ones into one write.
+func split(p []byte) iter.Seq[[]byte] {
+	return func(yield func([]byte) bool) {
+		for len(p) > 0 {
+			remaining, width := binary.Uvarint(p[1:]) // the same encoding as MQTT's
+			n := min(1+max(width, 0)+int(remaining), len(p))
+			if !yield(p[:n]) {
+				return
+			}
+			p = p[n:]
+		}
+	}
+}

@@ -1,0 +1,169 @@
+package plugin
+
+import (
+	"cmp"
+	"runtime/debug"
+	"sync/atomic"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+
+	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/plugin/internal/socket"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// A session is one accepted connection and its lease. It goes through four
+// steps, in this order, each once:
+//
+//	queued   in Hook.sessions, behind any earlier connection with its id
+//	begun    that one is gone: Connected is emitted, and CONNACK follows
+//	ended    the reason is settled: Ended is emitted, no more packets pass
+//	left     the will is out and mochi is done: the next connection may begin
+//
+// Its reader is the goroutine on which mochi reads and handles its packets.
+type session struct {
+	hook   *Hook
+	client *mqtt.Client
+	conn   conn // what mochi holds as the client's connection
+	sock   socket.Socket
+	out    outbox
+
+	lease *keepalive.Entry[watched]
+	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
+
+	activity   atomic.Uint32          // the type of the last packet, and the handling bit
+	writeLimit atomic.Int64           // a time.Duration, see Options.WriteTimeout
+	accepted   atomic.Bool            // mochi has sent CONNACK
+	ousted     atomic.Bool            // the next connection found this one still up
+	replaced   atomic.Bool            // the next connection asks for a clean start
+	goodbye    atomic.Pointer[[]byte] // the last packet to send; non-nil once ended
+	left       chan struct{}
+
+	// The rest is guarded by hook.mu.
+	prev       *session        // the connection ahead, until this one begins
+	record     storage.Session // as last given to the audit
+	began      time.Time
+	trialLimit time.Duration
+	hangUpSoon *time.Timer
+}
+
+// newSession takes charge of a client that has passed authentication.
+func (h *Hook) newSession(cl *mqtt.Client) *session {
+	s := &session{
+		hook:   h,
+		client: cl,
+		sock:   socket.Under(cl.Net.Conn),
+		left:   make(chan struct{}),
+		record: storage.Session{
+			ClientID:   cl.ID,
+			Username:   string(cl.Properties.Username),
+			RemoteAddr: cl.Net.Remote,
+			Listener:   cl.Net.Listener,
+			Protocol:   storage.Protocol(cl.Properties.ProtocolVersion),
+		},
+	}
+	s.out.init(s, cl.Net.Conn)
+	s.conn.install(s, cl)
+	s.activity.Store(handling | connectPacket)
+
+	t := h.opts.terms(time.Duration(cl.State.Keepalive)*time.Second, s.record.Protocol)
+	if t.tell {
+		cl.State.Keepalive, cl.State.ServerKeepalive = uint16(t.keepalive/time.Second), true // [MQTT-3.2.2-21]
+	}
+	s.record.Keepalive, s.record.Timeout = t.keepalive, t.timeout
+	timeout := h.applyPolicy(s.record)
+
+	s.lease = h.wheel.Watch(s, keepalive.Never)
+	if h.opts.ObserveOnly {
+		s.trial.Store(h.wheel.Watch(trial{s}, keepalive.Never))
+		s.enforce(scale(t.keepalive, mqttMultiplier))
+	}
+	s.setTimeout(timeout)
+	return s
+}
+
+func (h *Hook) applyPolicy(s storage.Session) (timeout time.Duration) {
+	if h.opts.Policy == nil {
+		return s.Timeout
+	}
+	defer func() {
+		if v := recover(); v != nil {
+			h.Log.Error("the policy panicked", "client", s.ClientID, "panic", v, "stack", string(debug.Stack()))
+			timeout = s.Timeout
+		}
+	}()
+	if timeout = h.opts.Policy(s); timeout < 0 {
+		h.Log.Error("the policy returned a negative timeout", "client", s.ClientID, "timeout", timeout)
+		return s.Timeout
+	}
+	return timeout
+}
+
+// The methods below need hook.mu, once the session is queued.
+
+// setTimeout holds the session to timeout, or under ObserveOnly tries it out.
+func (s *session) setTimeout(timeout time.Duration) {
+	timeout = (timeout + time.Millisecond - 1).Truncate(time.Millisecond) // the audit's unit
+	if timeout < 0 {
+		timeout = Unlimited // it overflowed
+	}
+	trial := s.trial.Load()
+	if trial == nil {
+		s.enforce(timeout)
+		return
+	}
+	if plain := s.record.Timeout; plain != Unlimited && timeout >= plain {
+		timeout = Unlimited // plain keepalive gets there first
+	}
+	s.trialLimit = timeout
+	trial.SetTimeout(timeout)
+}
+
+func (s *session) enforce(timeout time.Duration) {
+	s.record.Timeout = timeout
+	s.lease.SetTimeout(timeout)
+	s.writeLimit.Store(int64(max(timeout, cmp.Or(s.hook.opts.WriteTimeout, defaultWriteTimeout))))
+	// Go turns TCP keepalive on, which would drop a device that sleeps for
+	// 150 s of a longer lease. Without a lease it is all that finds a dead peer.
+	s.sock.SetProbing(timeout == Unlimited)
+}
+
+func (s *session) ended() bool { return s.goodbye.Load() != nil }
+func (s *session) open() bool  { return !s.began.IsZero() && !s.ended() }
+
+// begin grants the lease, unless it has been.
+func (s *session) begin() {
+	if !s.began.IsZero() {
+		return
+	}
+	h := s.hook
+	s.prev = nil
+	s.began = h.calendar.now()
+	s.record.ID = h.nextID()
+	s.record = s.describe()
+	h.openCount++
+	h.emit(Connected{s.record})
+}
+
+// describe returns the session as it is now.
+func (s *session) describe() storage.Session {
+	r, _ := s.describeAt()
+	return r
+}
+
+func (s *session) describeAt() (r storage.Session, now time.Time) {
+	cal, seen := &s.hook.calendar, s.lease.LastSeen()
+	now = cal.now()
+	r = s.record
+	r.ConnectedAt = cal.date(s.began)
+	r.LastSeenAt = r.ConnectedAt.Add(max(seen.Sub(s.began), 0))
+	return r, now
+}
+
+func (s *session) checkpoint(r storage.Session) {
+	s.record = r
+	if audit := s.hook.audit; audit != nil {
+		audit.Renewed(r)
+	}
+}

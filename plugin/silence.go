@@ -1,0 +1,101 @@
+package plugin
+
+import (
+	"strings"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// A device is silent only while the broker is waiting for it. This file tells
+// that time apart from the rest.
+
+const (
+	// handling is set in session.activity while the reader is not waiting for
+	// the device, but working on what it sent.
+	handling      = 1 << 8
+	connectPacket = uint32(packets.Connect)
+)
+
+// heard renews the lease for a packet. It reports false if the session ended
+// first. Only the reader calls it.
+func (s *session) heard(packetType byte) bool {
+	if !s.renew() {
+		return false
+	}
+	s.activity.Store(handling | uint32(packetType))
+	return true
+}
+
+// listening notes that the reader waits for the next packet. Silence counts
+// from here, however long the broker took over the last.
+func (s *session) listening() {
+	s.renew()
+	s.activity.And(^uint32(handling))
+}
+
+func (s *session) renew() bool {
+	if trial := s.trial.Load(); trial != nil && !trial.Touch() {
+		s.retry()
+	}
+	return s.lease.Touch()
+}
+
+// recheck looks for life that has not yet become a packet: a slow upload, or
+// bytes that wait behind the broker's own work.
+func (s *session) recheck(silence time.Duration) time.Duration {
+	if s.activity.Load()&handling != 0 {
+		return 0
+	}
+	return s.sock.InboundSilence(silence)
+}
+
+func (s *session) expire(limit time.Duration) {
+	s.hook.mu.Lock()
+	defer s.hook.mu.Unlock()
+	if s.open() {
+		s.timedOut(s.lease.LastSeen(), limit, true)
+		s.evictLocked(storage.EndTimeout)
+	}
+}
+
+// timedOut reports a silence that began at seen. It needs hook.mu.
+func (s *session) timedOut(seen time.Time, limit time.Duration, enforced bool) {
+	cal := &s.hook.calendar
+	now := cal.now()
+	s.hook.emit(TimedOut{storage.Timeout{
+		SessionID:  s.record.ID,
+		ClientID:   s.record.ClientID,
+		RemoteAddr: s.record.RemoteAddr,
+		Kind:       storage.KindKeepalive,
+		Limit:      limit,
+		Silence:    now.Sub(seen),
+		LastPacket: strings.ToUpper(packets.PacketNames[byte(s.activity.Load())]),
+		LastSeenAt: cal.date(seen),
+		TimedOutAt: cal.date(now),
+		Enforced:   enforced,
+	}})
+}
+
+// A trial watches a session against a timeout that is not enforced.
+type trial struct{ *session }
+
+func (t trial) expire(limit time.Duration) {
+	t.hook.mu.Lock()
+	defer t.hook.mu.Unlock()
+	// A packet may have come since, and then this silence is no longer known.
+	if seen := t.trial.Load().LastSeen(); t.open() && time.Since(seen) >= limit {
+		t.timedOut(seen, limit, false)
+	}
+}
+
+// retry starts a new trial after a silence that the last one reported.
+func (s *session) retry() {
+	s.hook.mu.Lock()
+	defer s.hook.mu.Unlock()
+	if !s.ended() {
+		s.trial.Store(s.hook.wheel.Watch(trial{s}, s.trialLimit))
+	}
+}

@@ -1,0 +1,126 @@
+package plugin
+
+import (
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// mochi lets a new connection start while the old one with its id is still
+// ending. The old will can then follow the new connection's first publish, and
+// the old reader can delete the new client from the server. So connections with
+// one id queue up here, and each waits until the one ahead has left.
+
+// handoverPatience bounds that wait, which only a hook that hangs can use up.
+// mochi's own takeover then stops the old client, and its will is not sent.
+const handoverPatience = 5 * time.Second
+
+// takeTurn returns once s is the only connection with its id, and has begun.
+func (s *session) takeTurn() {
+	h, id := s.hook, s.client.ID
+	deadline := time.Now().Add(handoverPatience)
+
+	h.mu.Lock()
+	prev := h.sessions[id]
+	s.prev, h.sessions[id] = prev, s
+	h.mu.Unlock()
+
+	if prev != nil {
+		prev.makeWay(s.client.Properties.Clean, deadline)
+	}
+	// mochi deletes clients by id and tells no hook afterwards, so this polls.
+	for pause := 20 * time.Microsecond; h.aboutToDelete(id) && time.Now().Before(deadline); {
+		time.Sleep(pause)
+		pause = min(2*pause, 10*time.Millisecond)
+	}
+
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	s.begin()
+	if h.stopped {
+		s.evictLocked(storage.EndShutdown)
+	}
+}
+
+// makeWay ends s for the next connection, and waits until it has left.
+func (s *session) makeWay(cleanStart bool, deadline time.Time) {
+	s.replaced.Store(cleanStart)
+	s.ousted.Store(!s.sock.PeerClosed())
+	// A device that reconnects at once may have said its last words, and even
+	// DISCONNECT, only just now. They are read first.
+	if s.sock.CloseRead() && s.waitLeft(linger) {
+		return
+	}
+	if s.ousted.Load() {
+		s.evict(storage.EndTakenOver)
+	}
+	if !s.waitLeft(time.Until(deadline)) {
+		s.evict(storage.EndConnectionLost)
+	}
+}
+
+func (s *session) waitLeft(patience time.Duration) bool {
+	select {
+	case <-s.left:
+		return true
+	case <-time.After(patience):
+		return false
+	}
+}
+
+// leave takes s out of the queue. It may be called more than once.
+func (s *session) leave() {
+	h := s.hook
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	select {
+	case <-s.left:
+		return
+	default:
+		close(s.left)
+	}
+	if s.hangUpSoon != nil {
+		s.hangUpSoon.Stop()
+	}
+	if h.sessions[s.client.ID] == s {
+		delete(h.sessions, s.client.ID)
+	}
+}
+
+// holder returns the open session in the queue that ends with s, or nil. It
+// needs hook.mu.
+func (s *session) holder() *session {
+	for s != nil && !s.open() {
+		s = s.prev
+	}
+	return s
+}
+
+// aboutToDelete reports whether mochi holds a closed client under id that it is
+// about to delete. If a new client took its place now, that would go instead.
+func (h *Hook) aboutToDelete(id string) bool {
+	old, ok := h.opts.Server.Clients.Get(id)
+	if !ok || old.StopTime() == 0 {
+		return false
+	}
+	if s := sessionOf(old); s != nil && s.accepted.Load() && endsWithConnection(old) {
+		return true // as soon as OnDisconnect has returned
+	}
+	// mochi's sweep, once a second, deletes the sessions that have expired.
+	expiry := h.Opts.Capabilities.MaximumSessionExpiryInterval
+	if props := &old.Properties.Props; old.Properties.ProtocolVersion == 5 && props.SessionExpiryIntervalFlag {
+		expiry = props.SessionExpiryInterval
+	}
+	return old.StopTime()+int64(expiry) < time.Now().Add(linger).Unix()
+}
+
+// endsWithConnection reports whether mochi discards the client's subscriptions
+// and messages as soon as its connection ends.
+func endsWithConnection(cl *mqtt.Client) bool {
+	if cl.Properties.ProtocolVersion == 5 {
+		return cl.Properties.Props.SessionExpiryInterval == 0
+	}
+	return cl.Properties.Clean
+}
