@@ -20,8 +20,14 @@ func formatTime(t time.Time) string {
 	return formatMilli(t.UnixMilli())
 }
 
+// formatMilli edits RFC 3339 into timeLayout, because package time has a fast
+// path for the one and not for the other.
 func formatMilli(ms int64) string {
-	return time.UnixMilli(min(max(ms, firstMilli), lastMilli)).UTC().Format(timeLayout)
+	t := time.UnixMilli(min(max(ms, firstMilli), lastMilli)).UTC()
+	b := t.AppendFormat(make([]byte, 0, len(timeLayout)), time.RFC3339)
+	b[len(time.DateOnly)] = ' '
+	n := t.Nanosecond() / 1e6
+	return string(append(b[:len(time.DateTime)], '.', '0'+byte(n/100), '0'+byte(n/10%10), '0'+byte(n%10)))
 }
 
 // timeColumn scans a *_at column. NULL is the zero time.

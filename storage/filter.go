@@ -4,11 +4,13 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"strings"
 )
 
 // fewRows is how many IDs can be collected and sorted in a few milliseconds.
-const fewRows = 20_000
+// Tests lower it.
+var fewRows int64 = 20_000
 
 // A filter builds a query whose rows come by falling ID, without sorting the
 // result.
@@ -21,6 +23,7 @@ const fewRows = 20_000
 type filter struct {
 	db    *sql.DB
 	table string
+	page  Page
 
 	conds []string
 	args  []any
@@ -51,34 +54,50 @@ func (f *filter) equal(cond string, args ...any) {
 // within adds a condition on a range of an index. Its rows are not in ID order,
 // since the wall clock can step, so it leads only if they are few.
 func (f *filter) within(ctx context.Context, cond string, args ...any) {
-	ids := "SELECT id FROM " + f.table + " WHERE " + cond
-	n := fewRows
-	if !f.led && f.err == nil {
-		count := fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows)
-		f.err = f.db.QueryRowContext(ctx, count, args...).Scan(&n)
+	if !f.led {
+		ids := "SELECT id FROM " + f.table + " WHERE " + cond
+		if f.number(ctx, fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows), args) < fewRows {
+			f.equal("id IN ("+ids+")", args...)
+			return
+		}
+		if f.page.Before == 0 {
+			f.page.Before = f.newest(ctx, cond, args) + 1
+		}
 	}
-	if n < fewRows {
-		f.equal("id IN ("+ids+")", args...)
-	} else {
-		f.check(cond, args...)
-	}
+	f.check(cond, args...)
 }
 
-// query runs selectFrom, which takes args, for one page of the matching rows.
-func (f *filter) query(ctx context.Context, page Page, selectFrom string, args ...any) (*sql.Rows, error) {
+// newest returns the highest ID that meets cond. Unless that is a recent one,
+// reading the range of the index costs less than walking back to it.
+func (f *filter) newest(ctx context.Context, cond string, args []any) int64 {
+	return f.number(ctx, fmt.Sprintf(`SELECT coalesce(
+		(SELECT max(id) FROM %[1]s WHERE id > (SELECT max(id) FROM %[1]s) - %[3]d AND (%[2]s) IS TRUE),
+		(SELECT max(id + 0) FROM %[1]s WHERE %[2]s),
+		0)`, f.table, cond, fewRows), slices.Repeat(args, 2))
+}
+
+func (f *filter) number(ctx context.Context, query string, args []any) (n int64) {
+	if f.err == nil {
+		f.err = f.db.QueryRowContext(ctx, query, args...).Scan(&n)
+	}
+	return n
+}
+
+// query runs selectFrom, which takes args, for the page of matching rows.
+func (f *filter) query(ctx context.Context, selectFrom string, args ...any) (*sql.Rows, error) {
 	if f.err != nil {
 		return nil, f.err
 	}
-	if page.Before != 0 {
-		f.add("id < ?", page.Before)
+	if f.page.Before != 0 {
+		f.add("id < ?", f.page.Before)
 	}
 	query := selectFrom
 	if len(f.conds) > 0 {
 		query += " WHERE " + strings.Join(f.conds, " AND ")
 	}
 	query += " ORDER BY id DESC"
-	if page.Limit > 0 {
-		query += fmt.Sprintf(" LIMIT %d", page.Limit)
+	if f.page.Limit > 0 {
+		query += fmt.Sprintf(" LIMIT %d", f.page.Limit)
 	}
 	return f.db.QueryContext(ctx, query, append(args, f.args...)...)
 }

@@ -35,7 +35,7 @@ type SessionQuery struct {
 // Timeouts streams the timeouts that match q, newest first. An error ends the
 // sequence.
 func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout, error] {
-	return stream(s, "timeouts", scanTimeout, func(f *filter) (*sql.Rows, error) {
+	return stream(s, "timeouts", q.Page, scanTimeout, func(f *filter) (*sql.Rows, error) {
 		if q.ClientID != "" {
 			f.equal("client_id = ?", q.ClientID)
 		}
@@ -48,7 +48,7 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.Kind != "" {
 			f.equal("kind = ?", q.Kind)
 		}
-		return f.query(ctx, q.Page, `
+		return f.query(ctx, `
 			SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
 				last_packet, last_seen_at, timed_out_at, enforced
 			FROM timeouts`)
@@ -68,7 +68,7 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // Sessions that a crashed broker left open are not reported as open. They
 // appear as the next [Store.StartRun] will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
-	return stream(s, "session_leases", scanSession, func(f *filter) (*sql.Rows, error) {
+	return stream(s, "session_leases", q.Page, scanSession, func(f *filter) (*sql.Rows, error) {
 		dead, err := s.lastDeadRun(ctx)
 		if err != nil {
 			return nil, err
@@ -87,12 +87,13 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 		if !q.Until.IsZero() {
 			f.within(ctx, "connected_at < ?", formatTime(q.Until))
 		}
-		if q.Reason == EndBrokerCrash {
-			f.within(ctx, "end_reason = ? OR ended_at IS NULL AND run_id <= ?", q.Reason, dead)
+		if q.Reason == EndBrokerCrash && dead > 0 {
+			f.within(ctx, "end_reason = ? OR ended_at IS NULL", q.Reason)
+			f.check("end_reason = ? OR run_id <= ?", q.Reason, dead)
 		} else if q.Reason != "" {
 			f.equal("end_reason = ?", q.Reason)
 		}
-		return f.query(ctx, q.Page, `
+		return f.query(ctx, `
 			SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
 				connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 				CASE WHEN session_id IS NULL THEN coalesce(end_reason, '') ELSE ? END
@@ -101,7 +102,8 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 	})
 }
 
-// lastDeadRun returns the highest ID of a run that is known to be over.
+// lastDeadRun returns the ID up to which runs have no broker to end their
+// sessions. That is 0 while one is running, since it ended them at its start.
 func (s *Store) lastDeadRun(ctx context.Context) (int64, error) {
 	// In this order, a broker that starts meanwhile is not taken for dead.
 	var latest int64
@@ -110,7 +112,7 @@ func (s *Store) lastDeadRun(ctx context.Context) (int64, error) {
 	}
 	running, err := s.db.Claimed()
 	if running {
-		return latest - 1, err
+		return 0, nil
 	}
 	return latest, err
 }
@@ -126,9 +128,9 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 // Stalls streams the stalls that ended at or after since, newest first. An
 // error ends the sequence.
 func (s *Store) Stalls(ctx context.Context, since time.Time) iter.Seq2[Stall, error] {
-	return stream(s, "stalls", scanStall, func(f *filter) (*sql.Rows, error) {
+	return stream(s, "stalls", Page{}, scanStall, func(f *filter) (*sql.Rows, error) {
 		f.within(ctx, "ended_at >= ?", formatTime(since))
-		return f.query(ctx, Page{}, `SELECT ended_at, duration_ms FROM stalls`)
+		return f.query(ctx, `SELECT ended_at, duration_ms FROM stalls`)
 	})
 }
 
@@ -137,10 +139,13 @@ func scanStall(rows *sql.Rows) (s Stall, err error) {
 	return s, err
 }
 
-// stream returns a sequence that runs query on table and yields its rows.
-func stream[T any](s *Store, table string, scan func(*sql.Rows) (T, error), query func(*filter) (*sql.Rows, error)) iter.Seq2[T, error] {
+// stream returns a sequence that runs query for a page of table and yields its rows.
+func stream[T any](
+	s *Store, table string, page Page,
+	scan func(*sql.Rows) (T, error), query func(*filter) (*sql.Rows, error),
+) iter.Seq2[T, error] {
 	each := func(yield func(T, error) bool) error {
-		rows, err := query(&filter{db: s.db.Reader(), table: table})
+		rows, err := query(&filter{db: s.db.Reader(), table: table, page: page})
 		if err != nil {
 			return err
 		}

@@ -12,6 +12,10 @@ const (
 	// lock is held. Only a backlog fills a batch.
 	maxBatch = 25_000
 
+	// maxRenewals keeps the checkpoint of a large fleet from holding up the
+	// events that share a batch with it, or wait for the next.
+	maxRenewals = 2500
+
 	// maxQueueBytes bounds the queue when devices send huge names. At the
 	// default size it leaves over 500 bytes a record, four times the usual.
 	maxQueueBytes = 256 << 20
@@ -196,7 +200,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 
 func (q *queue) moveRenewals(b *batch) {
 	for id, session := range q.renewals {
-		if b.renewals == maxBatch {
+		if b.renewals == maxRenewals {
 			return
 		}
 		b.sessions[id] = session

@@ -2,14 +2,21 @@ package storage
 
 import (
 	"encoding/binary"
+	"slices"
 	"time"
 )
 
 // A row is the values of one table row, packed for the wait in the queue: each
-// is a tag and a varint, and text is followed by its bytes. That takes less
-// than half the memory of a Session and its strings, and holds no pointers
-// for the collector to follow.
+// is a tag and a varint, and text is followed by its bytes. That takes about
+// half the memory of a Session and its strings, and holds no pointers for the
+// collector to follow.
 type row []byte
+
+// newRow returns room on the caller's stack in which to build a row.
+func newRow() row { return make(row, 0, 256) }
+
+// done returns the row on the heap, with no room to spare.
+func (r row) done() row { return slices.Clone(r) }
 
 const (
 	tagNull byte = iota

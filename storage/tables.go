@@ -20,16 +20,16 @@ var insertSessions = newInsert("session_leases", `
 	WHERE session_leases.ended_at IS NULL`)
 
 func openSessionRow(runID int64, s Session) row {
-	return leaseRow(runID, s).null().null().null()
+	return newRow().lease(runID, s).null().null().null().done()
 }
 
 func endedSessionRow(runID int64, s Session) row {
-	return leaseRow(runID, s).time(s.EndedAt).millis(s.Duration).text(string(s.EndReason))
+	return newRow().lease(runID, s).time(s.EndedAt).millis(s.Duration).text(string(s.EndReason)).done()
 }
 
-func leaseRow(runID int64, s Session) row {
-	r := make(row, 0, 88+len(s.ClientID)+len(s.Username)+len(s.RemoteAddr)+len(s.Listener)).
-		int(s.ID).int(runID).text(s.ClientID).text(s.Username).text(s.RemoteAddr).text(s.Listener).
+// lease appends the columns that an open session has.
+func (r row) lease(runID int64, s Session) row {
+	r = r.int(s.ID).int(runID).text(s.ClientID).text(s.Username).text(s.RemoteAddr).text(s.Listener).
 		text(s.Protocol.String()).int(int64(s.Keepalive / time.Second)).
 		time(s.ConnectedAt).time(s.LastSeenAt)
 	if s.Timeout == 0 {
@@ -43,20 +43,20 @@ var insertTimeouts = newInsert("timeouts", `
 	timed_out_at, silent_ms, remote_addr, enforced`, "")
 
 func timeoutRow(t Timeout) row {
-	return make(row, 0, 60+len(t.ClientID)+len(t.RemoteAddr)).
+	return newRow().
 		int(t.SessionID).text(t.ClientID).text(string(t.Kind)).millis(t.Limit).
 		time(t.LastSeenAt).text(t.LastPacket).
-		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced)
+		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced).done()
 }
 
 var insertStalls = newInsert("stalls", "run_id, ended_at, duration_ms", "")
 
 func stallRow(runID int64, s Stall) row {
-	return row{}.int(runID).time(s.EndedAt).millis(s.Duration)
+	return newRow().int(runID).time(s.EndedAt).millis(s.Duration).done()
 }
 
 // rowsPerInsert spreads the fixed cost of a statement over many rows.
-const rowsPerInsert = 64
+const rowsPerInsert = 128
 
 // An insert is an INSERT statement in two sizes, few enough for the driver to
 // keep them prepared.
