@@ -51,6 +51,7 @@ func (h *Hook) SetTimeout(clientID string, timeout time.Duration) error {
 func (h *Hook) withOpen(clientID string, f func(*session)) error {
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	h.calendar.now()
 	s := h.sessions[clientID].holder()
 	if s == nil {
 		return fmt.Errorf("client %q: %w", clientID, ErrNotConnected)

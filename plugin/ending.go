@@ -76,10 +76,18 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 	}
 	s.goodbye.Store(&goodbye)
 
-	r, now := s.describeAt()
-	r.EndedAt, r.Duration, r.EndReason = s.hook.calendar.date(now), now.Sub(s.began), reason
-	s.hook.openCount--
-	s.hook.emit(Ended{r})
+	h := s.hook
+	now := h.calendar.now()
+	r := s.describe()
+	r.EndedAt, r.Duration, r.EndReason = h.calendar.date(now), now.Sub(s.began), reason
+	if r.LastSeenAt.After(r.EndedAt) {
+		r.LastSeenAt = r.EndedAt // a busy wheel rounds it up
+	}
+	if reason == storage.EndTimeout {
+		h.emit(s.timeout(r.LastSeenAt, r.EndedAt, r.Timeout, true))
+	}
+	h.openCount--
+	h.emit(Ended{r})
 }
 
 // evict ends the session and sends its reader home. It does not block.

@@ -203,6 +203,7 @@ func (h *Hook) stalled(d time.Duration) {
 // eachOpen calls f for every open session, holding h.mu for one at a time.
 func (h *Hook) eachOpen(f func(*session)) {
 	h.mu.Lock()
+	h.calendar.now()
 	all := slices.AppendSeq(make([]*session, 0, len(h.sessions)), maps.Values(h.sessions))
 	h.mu.Unlock()
 

@@ -148,17 +148,10 @@ func (s *session) begin() {
 
 // describe returns the session as it is now.
 func (s *session) describe() storage.Session {
-	r, _ := s.describeAt()
+	r := s.record
+	r.ConnectedAt = s.hook.calendar.date(s.began)
+	r.LastSeenAt = r.ConnectedAt.Add(max(s.lease.LastSeen().Sub(s.began), 0))
 	return r
-}
-
-func (s *session) describeAt() (r storage.Session, now time.Time) {
-	cal, seen := &s.hook.calendar, s.lease.LastSeen()
-	now = cal.now()
-	r = s.record
-	r.ConnectedAt = cal.date(s.began)
-	r.LastSeenAt = r.ConnectedAt.Add(max(seen.Sub(s.began), 0))
-	return r, now
 }
 
 func (s *session) checkpoint(r storage.Session) {

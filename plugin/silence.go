@@ -55,28 +55,24 @@ func (s *session) recheck(silence time.Duration) time.Duration {
 func (s *session) expire(limit time.Duration) {
 	s.hook.mu.Lock()
 	defer s.hook.mu.Unlock()
-	if s.open() {
-		s.timedOut(s.lease.LastSeen(), limit, true)
-		s.evictLocked(storage.EndTimeout)
-	}
+	s.record.Timeout = limit // SetTimeout may have come just too late
+	s.evictLocked(storage.EndTimeout)
 }
 
-// timedOut reports a silence that began at seen. It needs hook.mu.
-func (s *session) timedOut(seen time.Time, limit time.Duration, enforced bool) {
-	cal := &s.hook.calendar
-	now := cal.now()
-	s.hook.emit(TimedOut{storage.Timeout{
+// timeout describes a silence. It needs hook.mu.
+func (s *session) timeout(from, to time.Time, limit time.Duration, enforced bool) TimedOut {
+	return TimedOut{storage.Timeout{
 		SessionID:  s.record.ID,
 		ClientID:   s.record.ClientID,
 		RemoteAddr: s.record.RemoteAddr,
 		Kind:       storage.KindKeepalive,
 		Limit:      limit,
-		Silence:    now.Sub(seen),
+		Silence:    to.Sub(from),
 		LastPacket: strings.ToUpper(packets.PacketNames[byte(s.activity.Load())]),
-		LastSeenAt: cal.date(seen),
-		TimedOutAt: cal.date(now),
+		LastSeenAt: from,
+		TimedOutAt: to,
 		Enforced:   enforced,
-	}})
+	}}
 }
 
 // A trial watches a session against a timeout that is not enforced.
@@ -86,8 +82,9 @@ func (t trial) expire(limit time.Duration) {
 	t.hook.mu.Lock()
 	defer t.hook.mu.Unlock()
 	// A packet may have come since, and then this silence is no longer known.
-	if seen := t.trial.Load().LastSeen(); t.open() && time.Since(seen) >= limit {
-		t.timedOut(seen, limit, false)
+	cal := &t.hook.calendar
+	if seen, now := t.trial.Load().LastSeen(), cal.now(); t.open() && now.Sub(seen) >= limit {
+		t.hook.emit(t.timeout(cal.date(seen), cal.date(now), limit, false))
 	}
 }
 

@@ -1,0 +1,236 @@
+package plugin
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+func TestBadOptionsAreRefused(t *testing.T) {
+	server := mqtt.New(&mqtt.Options{Logger: quiet})
+	for want, opts := range map[string]*Options{
+		"Server is not set":    {},
+		"multiplier is 0.9":    {Server: server, Multiplier: 0.9},
+		"multiplier is NaN":    {Server: server, Multiplier: math.NaN()},
+		"multiplier is +Inf":   {Server: server, Multiplier: math.Inf(1)},
+		"bound is 60ns":        {Server: server, MaxKeepalive: 60},
+		"bound is 24h":         {Server: server, MinKeepalive: 24 * time.Hour},
+		"is above the maximum": {Server: server, MinKeepalive: time.Minute, MaxKeepalive: time.Second},
+		"write timeout":        {Server: server, WriteTimeout: -1},
+		"retention":            {Server: server, Retention: -1},
+	} {
+		assert.ErrorContains(t, server.AddHook(new(Hook), opts), want)
+	}
+	assert.ErrorContains(t, server.AddHook(new(Hook), nil), "Server is not set")
+	assert.ErrorIs(t, server.AddHook(new(Hook), Options{}), mqtt.ErrInvalidConfigType)
+}
+
+func TestLiveSessionsCanBeSeenAndChanged(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		start := time.Now().UTC()
+		c := b.connect(hello{ID: "shortened", Keepalive: 60})
+		b.connect(hello{ID: "freed", Keepalive: 4})
+		b.connect(hello{ID: "limited"})
+		time.Sleep(2 * time.Second)
+		require.NoError(t, c.Ping())
+		time.Sleep(time.Second)
+
+		require.NoError(t, b.SetTimeout("shortened", 5*time.Second))
+		require.NoError(t, b.SetTimeout("freed", Unlimited))
+		require.NoError(t, b.SetTimeout("limited", 10*time.Second))
+		require.ErrorContains(t, b.SetTimeout("freed", -1), "want more than 0")
+		require.ErrorIs(t, b.SetTimeout("nobody", 1), ErrNotConnected)
+		require.ErrorIs(t, b.Kick("nobody"), ErrNotConnected)
+
+		sessions := b.Sessions()
+		require.Len(t, sessions, 3)
+		assert.Equal(t, storage.Session{
+			ID: 1, ClientID: "shortened", RemoteAddr: "pipe", Listener: "pipe", Protocol: storage.MQTT311,
+			Keepalive: time.Minute, Timeout: 5 * time.Second, ConnectedAt: start, LastSeenAt: start.Add(2 * time.Second),
+		}, sessions[0])
+
+		assert.Equal(t, 7*time.Second, b.ended("shortened").Duration)
+		assert.Equal(t, 10*time.Second, b.ended("limited").Duration)
+		b.requireOpen("freed")
+		assert.Equal(t, 1, b.Stats().Sessions)
+	})
+}
+
+func TestEachEndHasItsTrueReason(t *testing.T) {
+	withWill := bare(packets.Disconnect)
+	withWill.ReasonCode = packets.CodeDisconnectWillMessage.Code
+	var none packets.Code
+	send := func(pk packets.Packet) func(*broker, *client, string) error {
+		return func(_ *broker, c *client, _ string) error { return c.Send(pk) }
+	}
+	write := func(p ...byte) func(*broker, *client, string) error {
+		return func(_ *broker, c *client, _ string) error { _, err := c.Write(p); return err }
+	}
+	mochiClient := func(b *broker, id string) *mqtt.Client {
+		cl, _ := b.server.Clients.Get(id)
+		return cl
+	}
+
+	cases := []struct {
+		name    string
+		act     func(b *broker, c *client, id string) error
+		reason  storage.EndReason
+		goodbye packets.Code
+	}{
+		{"DISCONNECT", send(bare(packets.Disconnect)), storage.EndDisconnect, none},
+		{"close", func(_ *broker, c *client, _ string) error { return c.Close() }, storage.EndConnectionLost, none},
+		{"reset", func(_ *broker, c *client, _ string) error { c.Reset(); return nil }, storage.EndConnectionLost, none},
+		{"half a packet", func(_ *broker, c *client, _ string) error {
+			_, err := c.Write([]byte{0x30, 100, 0})
+			return errors.Join(err, c.Close())
+		}, storage.EndConnectionLost, none},
+		{"Kick", func(b *broker, _ *client, id string) error { return b.Kick(id) }, storage.EndKicked, packets.ErrAdministrativeAction},
+		{"takeover", func(b *broker, _ *client, id string) error {
+			b.connect(hello{ID: id})
+			return nil
+		}, storage.EndTakenOver, packets.ErrSessionTakenOver},
+		{"bad flags", write(0xC1, 0), storage.EndProtocolError, packets.ErrMalformedPacket},
+		{"packet type 0", write(0, 0), storage.EndProtocolError, packets.ErrMalformedPacket},
+		{"wildcard topic", send(message("a/#", "", 0)), storage.EndProtocolError, packets.ErrProtocolViolation},
+		{"DisconnectClient", func(b *broker, _ *client, id string) error {
+			_ = b.server.DisconnectClient(mochiClient(b, id), packets.ErrServerMoved)
+			return nil
+		}, storage.EndKicked, packets.ErrServerMoved},
+		{"Client.Stop", func(b *broker, _ *client, id string) error {
+			mochiClient(b, id).Stop(errors.New("enough"))
+			return nil
+		}, storage.EndKicked, packets.ErrAdministrativeAction},
+	}
+	onEach(t, func(t *testing.T, transport string) {
+		b := newBroker(t, setup{transport: transport})
+		wills := b.subscriber("will", 0)
+		connect := func(id string, version byte) *client {
+			c := b.connect(hello{ID: id, Version: version, Will: "will"})
+			eventually(t, "mochi waits for a packet", func() bool {
+				return sessionOf(mochiClient(b, id)).activity.Load()&handling == 0
+			})
+			return c
+		}
+		for _, tc := range cases {
+			for version := byte(4); version <= 5; version++ {
+				id := fmt.Sprint(tc.name, " v", version)
+				c := connect(id, version)
+				require.NoError(t, tc.act(b, c, id))
+				require.Equal(t, tc.reason, b.ended(id).EndReason, id)
+				if tc.goodbye != none {
+					requireGoodbye(t, c, version, tc.goodbye)
+				}
+				if tc.reason == storage.EndDisconnect {
+					b.requireMessages(wills, "will")
+				} else {
+					b.requireMessages(wills, "will", id)
+				}
+			}
+		}
+		require.NoError(t, connect("with will", 5).Send(withWill))
+		assert.Equal(t, storage.EndDisconnect, b.ended("with will").EndReason)
+		b.requireMessages(wills, "will", "with will")
+	})
+}
+
+func TestShutdownEndsAndFlushesEverySession(t *testing.T) {
+	onEach(t, func(t *testing.T, transport string) {
+		b := newBroker(t, setup{transport: transport})
+		old, current := b.connect(hello{ID: "old"}), b.connect(hello{ID: "current", Version: 5})
+		require.NoError(t, old.Ping())
+		require.NoError(t, current.Ping())
+		b.close()
+
+		requireGoodbye(t, old, 4, packets.ErrServerShuttingDown)
+		requireGoodbye(t, current, 5, packets.ErrServerShuttingDown)
+		assert.Len(t, only[Ended](b.events), 2, "events are delivered before Close returns")
+		sessions, _ := b.audited()
+		require.Len(t, sessions, 2)
+		for _, s := range sessions {
+			assert.Equal(t, storage.EndShutdown, s.EndReason)
+		}
+	})
+}
+
+func TestCallbacksThatBlockOrPanicHurtNobody(t *testing.T) {
+	t.Parallel()
+	b := newBroker(t, setup{transport: "tcp"})
+	release := make(chan struct{})
+	defer close(release)
+	b.Subscribe(func(Event) { <-release })
+	afterPanic := make(chan Event, 100)
+	b.Subscribe(func(e Event) { afterPanic <- e; panic("oops") })
+
+	requireGoodbye(t, b.connect(hello{ID: "d", Keepalive: 1}), 4, packets.ErrKeepAliveTimeout)
+	_, timeouts := b.audited()
+	assert.Len(t, timeouts, 1)
+	assert.Len(t, afterPanic, len(b.events))
+}
+
+func TestBlockedSubscriberMissesEventsPastTheBound(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		b.subscribers[0].close() // the fixture's own, which would keep them all
+		b.subscribers = nil
+		release, got := make(chan struct{}), 0
+		cancel := b.Subscribe(func(Event) { <-release; got++ })
+		for i := range 1 + maxUndelivered + 7 {
+			b.Hook.mu.Lock()
+			b.emit(Stalled{})
+			b.Hook.mu.Unlock()
+			if i == 0 {
+				synctest.Wait()
+			}
+		}
+		cancel()
+		close(release)
+		synctest.Wait()
+		assert.Equal(t, 1+maxUndelivered, got)
+		assert.EqualValues(t, 7, b.Stats().MissedEvents)
+	})
+}
+
+func TestPacketPathAllocatesNothing(t *testing.T) {
+	b := newBroker(t, setup{transport: "tcp"})
+	require.NoError(t, b.connect(hello{ID: "d", Keepalive: 60}).Ping())
+	cl, _ := b.server.Clients.Get("d")
+	publish, pong := message("a", "", 0), []byte{0xD0, 0}
+	assert.Zero(t, testing.AllocsPerRun(100, func() {
+		_, _ = b.OnPacketRead(cl, ping)
+		b.OnPacketEncode(cl, publish)
+		_, _ = cl.Net.Conn.Write(pong)
+		_ = cl.Net.Conn.SetDeadline(time.Time{})
+	}))
+}
+
+func TestLastSeenIsCheckpointedNotWrittenPerPing(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		store := openStore(t)
+		b := newBroker(t, setup{Options: Options{Store: store}})
+		start := time.Now().UTC()
+		stored := func() storage.Session {
+			time.Sleep(time.Second)
+			return rows(t, store.Sessions(t.Context(), storage.SessionQuery{}))[0]
+		}
+		c, err := mqtttest.Connect(b.dial(), hello{ID: "d", Keepalive: 100})
+		require.NoError(t, err)
+		time.Sleep(10 * time.Second)
+		require.NoError(t, c.Ping())
+		assert.Equal(t, start, stored().LastSeenAt)
+
+		time.Sleep(checkpointEvery)
+		assert.Equal(t, start.Add(10*time.Second), stored().LastSeenAt)
+		require.NoError(t, b.SetTimeout("d", time.Hour))
+		assert.Equal(t, time.Hour, stored().Timeout)
+	})
+}
