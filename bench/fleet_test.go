@@ -72,7 +72,7 @@ func percentile[T cmp.Ordered](samples []T, p int) T {
 // BenchmarkCost gives the broker's own processor time and memory for 5,000
 // devices. The brokers take turns, and each figure is the median of its rounds.
 func BenchmarkCost(b *testing.B) {
-	const devices, rounds, burst = 5000, 9, 2000
+	const devices, rounds, burst = 5000, 7, 2000
 	type figures map[string][]float64
 	all := map[string]figures{}
 	var brokers []*broker
@@ -107,6 +107,7 @@ func BenchmarkCost(b *testing.B) {
 					check(b, errors.Join(err, c.Ping()))
 				}
 			})
+			time.Sleep(time.Second) // for the wheel to notice that the burst is over
 			note("idle-%", 1e4, func() { time.Sleep(time.Second) })
 		}
 	}

@@ -6,7 +6,7 @@ import (
 )
 
 // An Entry is one value watched by a [Wheel]. Its methods are safe for
-// concurrent use, also from the wheel's callbacks. It takes 48 bytes plus the
+// concurrent use, also from the wheel's callbacks. It takes 40 bytes plus the
 // size of a T.
 type Entry[T any] struct {
 	// Touch and expiry settle their race on this word. Both replace it by
@@ -15,13 +15,27 @@ type Entry[T any] struct {
 	state atomic.Uint64
 	wheel *Wheel[T]
 
-	// The rest is guarded by the wheel's mutex.
+	// These are guarded by the wheel's mutex. The last four share a word, which
+	// keeps an entry for a pointer in the allocator's class of 48 bytes.
 	next, prev *Entry[T]
-	timeout    time.Duration
+	ticksLow   uint32 // the timeout in ticks, with ticksHigh
+	ticksHigh  uint8
+	stall      uint8 // the last stall for which it was given grace
 	slot       int16
-	stall      uint32 // the last stall for which it was given grace
 
 	value T
+}
+
+func (e *Entry[T]) timeout() time.Duration {
+	return (time.Duration(e.ticksHigh)<<32 | time.Duration(e.ticksLow)) * tick
+}
+
+func (e *Entry[T]) setTimeout(timeout time.Duration) {
+	var ticks time.Duration
+	if timeout != Never && timeout <= maxTimeout {
+		ticks = max(1, (timeout+tick-1)/tick)
+	}
+	e.ticksLow, e.ticksHigh = uint32(ticks), uint8(ticks>>32)
 }
 
 // A state is the stamp of the last touch, the graces given since, and whether

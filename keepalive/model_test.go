@@ -23,6 +23,8 @@ func boundaries() []time.Duration {
 	return all
 }
 
+func inTicks(d time.Duration) time.Duration { return (d + tick - 1).Truncate(tick) }
+
 // drain turns w until nothing is due.
 func drain[T any](w *Wheel[T]) {
 	for w.turn(); w.wakeAt <= w.clock.now(); {
@@ -122,8 +124,9 @@ func TestWheelAgreesWithNaiveModel(t *testing.T) {
 
 			t.Repeat(map[string]func(*rapid.T){
 				"watch": func(t *rapid.T) {
-					tw := &twin{timeout: timeouts.Draw(t, "timeout")}
-					tw.entry = m.wheel.Watch(tw, tw.timeout)
+					timeout := timeouts.Draw(t, "timeout")
+					tw := &twin{timeout: inTicks(timeout)}
+					tw.entry = m.wheel.Watch(tw, timeout)
 					m.touch(tw)
 					m.twins = append(m.twins, tw)
 				},
@@ -134,8 +137,9 @@ func TestWheelAgreesWithNaiveModel(t *testing.T) {
 				},
 				"set timeout": func(t *rapid.T) {
 					tw := some(t)
-					tw.timeout = timeouts.Draw(t, "timeout")
-					require.Equal(t, !tw.gone, tw.entry.SetTimeout(tw.timeout))
+					timeout := timeouts.Draw(t, "timeout")
+					tw.timeout = inTicks(timeout)
+					require.Equal(t, !tw.gone, tw.entry.SetTimeout(timeout))
 				},
 				"stop": func(t *rapid.T) {
 					tw := some(t)
@@ -171,7 +175,7 @@ func TestEveryBoundaryFiresOnItsTick(t *testing.T) {
 			skip(w, offset)
 			drain(w)
 			for _, timeout := range all {
-				w.Watch(w.clock.now()+timeout, timeout)
+				w.Watch(w.clock.now()+inTicks(timeout), timeout)
 			}
 			for due, ok := w.slots.next(); ok; due, ok = w.slots.next() {
 				skip(w, due-w.clock.now())

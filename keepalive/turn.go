@@ -70,14 +70,14 @@ func (w *Wheel[T]) settle(now instant) {
 
 	for _, s := range w.suspects {
 		e := s.entry
-		for st := e.load(); st&gone == 0 && e.timeout != Never; st = e.load() {
+		for st := e.load(); st&gone == 0 && e.timeout() != Never; st = e.load() {
 			seen, dead := w.judge(e, st, now)
 			if !dead {
 				break
 			}
 			if e.swap(st, st|gone) {
 				w.forget(e)
-				w.expired = append(w.expired, Expiry[T]{e.value, e.timeout, now - seen})
+				w.expired = append(w.expired, Expiry[T]{e.value, e.timeout(), now - seen})
 			}
 		}
 	}
@@ -94,8 +94,8 @@ func (w *Wheel[T]) settle(now instant) {
 // was last seen. If it has time left, judge files it for then.
 func (w *Wheel[T]) judge(e *Entry[T], st state, now instant) (seen instant, dead bool) {
 	seen = w.clock.resolve(st.stamp())
-	deadline := seen + e.timeout
-	if grace := min(w.graceUntil, w.stallEnd+e.timeout); deadline <= now && now < grace {
+	deadline := seen + e.timeout()
+	if grace := min(w.graceUntil, w.stallEnd+e.timeout()); deadline <= now && now < grace {
 		if e.stall != w.stalls && st.graces() < maxGraces {
 			e.stall = w.stalls
 			e.swap(st, st+oneGrace) // if a touch wins, it starts the count afresh

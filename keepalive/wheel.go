@@ -9,8 +9,8 @@ import (
 const Never time.Duration = 0
 
 const (
-	// A timeout past maxTimeout is Never, which keeps deadlines from overflowing.
-	maxTimeout = 50 * 365 * 24 * time.Hour
+	// A timeout past maxTimeout is Never. In ticks, it fits 40 bits.
+	maxTimeout = 30 * 365 * 24 * time.Hour
 	// maxBatch is how many entries are handled in one hold of the mutex.
 	maxBatch = 1024
 
@@ -71,7 +71,7 @@ type Wheel[T any] struct {
 	ranAt   instant // the start of the last turn
 	wakeAt  instant // when timer fires
 
-	stalls     uint32
+	stalls     uint8 // a serial number, free to wrap
 	stallEnd   instant
 	graceUntil instant
 
@@ -129,8 +129,9 @@ func (w *Wheel[T]) Close() {
 	w.clock.share(0) // nobody is left to renew it
 }
 
-// Watch starts watching value as if it had just been touched. With a timeout of
-// [Never], the entry only keeps track of when it was last seen.
+// Watch starts watching value as if it had just been touched. The timeout is
+// rounded up to a whole, positive number of milliseconds. With [Never], the
+// entry only keeps track of when it was last seen.
 func (w *Wheel[T]) Watch(value T, timeout time.Duration) *Entry[T] {
 	e := &Entry[T]{wheel: w, slot: unfiled, value: value}
 	e.state.Store(uint64(stamped(w.clock.stamp())))
@@ -164,15 +165,12 @@ func (w *Wheel[T]) Stats() Stats {
 
 // schedule gives e a timeout, and wakes the wheel sooner if that needs it.
 func (w *Wheel[T]) schedule(e *Entry[T], timeout time.Duration) {
-	if timeout > maxTimeout {
-		timeout = Never
-	}
-	if e.timeout = timeout; timeout == Never {
+	if e.setTimeout(timeout); e.timeout() == Never {
 		w.slots.remove(e)
 		return
 	}
 	// An unresolved stamp can only be early, and an early look does no harm.
-	at := e.load().stamp() + e.timeout
+	at := e.load().stamp() + e.timeout()
 	w.slots.file(e, at)
 	if at < w.wakeAt {
 		w.plan(w.clock.now(), w.wakeAt)

@@ -80,7 +80,7 @@ func TestWheelWakesForEachDeadline(t *testing.T) {
 		time.Sleep(2 * time.Hour)
 
 		f.check(t, map[string]time.Duration{
-			"overdue":                   0,
+			"overdue":                   time.Millisecond,
 			"sooner than the heartbeat": 3 * time.Millisecond,
 			"shortened":                 1010 * time.Millisecond,
 			"touched":                   3010 * time.Millisecond,
@@ -215,7 +215,7 @@ func TestATurnLooksOnlyAtWhatIsDue(t *testing.T) {
 		for i := range 10 * maxBatch {
 			w.Watch(i, time.Second)
 		}
-		idle.timeout = time.Millisecond // a look would now expire it
+		idle.setTimeout(time.Millisecond) // a look would now expire it
 		run(w, time.Minute)
 
 		assert.Equal(t, slot, idle.slot)
@@ -276,5 +276,5 @@ func TestTouchTakesNoLockAndAllocatesNothing(t *testing.T) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	assert.Zero(t, testing.AllocsPerRun(100, func() { e.Touch() }))
-	assert.LessOrEqual(t, unsafe.Sizeof(*e), 48+unsafe.Sizeof(e.value))
+	assert.LessOrEqual(t, unsafe.Sizeof(*e), 40+unsafe.Sizeof(e.value))
 }
