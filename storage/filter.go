@@ -25,10 +25,11 @@ type filter struct {
 	table string
 	page  Page
 
-	conds []string
-	args  []any
-	led   bool  // a condition leads
-	err   error // deferred until query
+	conds  []string
+	args   []any
+	starts []int64 // IDs above which nothing matches
+	led    bool    // a condition leads
+	err    error   // deferred until query
 }
 
 func (f *filter) add(cond string, args ...any) {
@@ -60,8 +61,8 @@ func (f *filter) within(ctx context.Context, cond string, args ...any) {
 			f.equal("id IN ("+ids+")", args...)
 			return
 		}
-		if f.page.Before == 0 {
-			f.page.Before = f.newest(ctx, cond, args) + 1
+		if f.page.Before == 0 { // later pages know where to start
+			f.starts = append(f.starts, f.newest(ctx, cond, args))
 		}
 	}
 	f.check(cond, args...)
@@ -90,6 +91,8 @@ func (f *filter) query(ctx context.Context, selectFrom string, args ...any) (*sq
 	}
 	if f.page.Before != 0 {
 		f.add("id < ?", f.page.Before)
+	} else if len(f.starts) > 0 {
+		f.add("id <= ?", slices.Min(f.starts))
 	}
 	query := selectFrom
 	if len(f.conds) > 0 {

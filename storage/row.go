@@ -7,9 +7,9 @@ import (
 )
 
 // A row is the values of one table row, packed for the wait in the queue: each
-// is a tag and a varint, and text is followed by its bytes. That takes about
-// half the memory of a Session and its strings, and holds no pointers for the
-// collector to follow.
+// is a tag and a varint, and text is followed by its bytes. That is smaller than
+// a Session without its strings, and holds no pointers for the collector to
+// follow.
 type row []byte
 
 // newRow returns room on the caller's stack in which to build a row.

@@ -149,14 +149,10 @@ func (d *database) connect(patience time.Duration) error {
 	settings := []pragma{
 		{"busy_timeout", fmt.Sprint(patience.Milliseconds())},
 		{"journal_mode", "wal"},
-		{"synchronous", "2"}, // FULL: a commit survives a power cut
-		// Client ids come in random order, so a batch dirties pages all over
-		// their indexes. Keep those in memory, and let several batches share
-		// the cost of copying them from the WAL to the file.
-		{"cache_size", "-32768"}, // KiB
-		{"wal_autocheckpoint", "16384"},
-		{"journal_size_limit", "134217728"}, // shrink a WAL that a long reader made grow
-		{"temp_store", "2"},                 // in memory
+		{"synchronous", "2"},               // FULL: a commit survives a power cut
+		{"cache_size", "-32768"},           // KiB; a batch dirties pages all over the client id indexes
+		{"journal_size_limit", "67108864"}, // shrink a WAL that a long reader made grow
+		{"temp_store", "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
 	}
 	d.reader = openPool(d.path, "mode=ro")
 	d.writer = openPool(d.path, "mode=rw&_txlock=immediate&_stmt_cache_size=16&_mutex=no", settings...)
