@@ -7,6 +7,7 @@ import (
 	"io"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // bufferSize is that of a Linux pipe.
@@ -43,15 +44,30 @@ func (v Value) appendJSON(b []byte) []byte {
 	case null:
 		return append(b, "null"...)
 	case text:
+		if !strings.ContainsFunc(v.text, mayNeedEscape) {
+			return append(append(append(b, '"'), v.text...), '"')
+		}
 		quoted, _ := json.Marshal(v.text) // cannot fail on a string
 		return append(b, quoted...)
 	case boolean:
 		return strconv.AppendBool(b, v.n != 0)
 	case instant:
-		return v.time().AppendFormat(b, `"2006-01-02T15:04:05.000Z"`)
+		return append(v.appendTime(append(b, '"'), 'T'), `Z"`...)
 	default:
 		return strconv.AppendInt(b, v.n, 10)
 	}
+}
+
+func mayNeedEscape(r rune) bool { return r < ' ' || r > '~' || r == '"' || r == '\\' }
+
+// appendTime appends the date, separator and the time to the millisecond. It
+// starts from RFC 3339, the one layout that package time has a fast path for.
+func (v Value) appendTime(b []byte, separator byte) []byte {
+	t := v.time()
+	b = t.AppendFormat(b, time.RFC3339)
+	b[len(b)-len("T15:04:05Z")] = separator
+	ms := t.Nanosecond() / 1e6
+	return append(b[:len(b)-len("Z")], '.', byte('0'+ms/100), byte('0'+ms/10%10), byte('0'+ms%10))
 }
 
 // CSV streams a header and rows. Values are spelled as the audit stores them,
@@ -90,7 +106,7 @@ func (v Value) csv() string {
 		}
 		return v.text
 	case instant:
-		return v.time().Format("2006-01-02 15:04:05.000")
+		return string(v.appendTime(make([]byte, 0, 32), ' '))
 	default:
 		return strconv.FormatInt(v.n, 10)
 	}
@@ -98,5 +114,6 @@ func (v Value) csv() string {
 
 // isFormula looks past leading white space, as some spreadsheets do.
 func isFormula(s string) bool {
-	return strings.IndexAny(strings.TrimSpace(s), "=+-@") == 0
+	s = strings.TrimSpace(s)
+	return s != "" && strings.IndexByte("=+-@", s[0]) >= 0
 }

@@ -32,7 +32,7 @@ var columns = []report.Column[record]{
 	{Name: "ok", Heading: "OK", Value: func(r *record) report.Value { return report.Bool(!r.at.IsZero()) }},
 }
 
-var noon = time.Date(2027, 1, 2, 13, 0, 0, 4e6, time.FixedZone("CET", 3600))
+var noon = time.Date(2027, 1, 2, 13, 0, 0, 124e6, time.FixedZone("CET", 3600))
 
 type format func(io.Writer, []report.Column[record], report.Rows[record]) error
 
@@ -61,11 +61,11 @@ gw-07   2027-01-02 12:00:00  1.504s  1m30s  yes
 温度計  -                    1.504s  1m30s  no
 `, render(t, table(0), records...))
 	assert.Equal(t, `id,name,at,took_ms,every_s,ok
-7,gw-07,2027-01-02 12:00:00.004,1504,90,1
+7,gw-07,2027-01-02 12:00:00.124,1504,90,1
 7,温度計,,1504,90,0
 `, render(t, report.CSV, records...))
 	assert.Equal(t, `[
-{"id":7,"name":"gw-07","at":"2027-01-02T12:00:00.004Z","took_ms":1504,"every_s":90,"ok":true},
+{"id":7,"name":"gw-07","at":"2027-01-02T12:00:00.124Z","took_ms":1504,"every_s":90,"ok":true},
 {"id":7,"name":"温度計","at":null,"took_ms":1504,"every_s":90,"ok":false}
 ]
 `, render(t, report.JSON, records...))
