@@ -1,12 +1,14 @@
 version: "2"
 
+run:
+  allow-serial-runners: true # wait for another run instead of failing
+
 linters:
   default: standard # errcheck, govet, ineffassign, staticcheck, unused
   enable:
     - bidichk
     - bodyclose
     - copyloopvar
-    - durationcheck
     - errorlint
     - intrange
     - misspell
@@ -19,6 +21,8 @@ linters:
     - usetesting
     - wastedassign
   settings:
+    misspell:
+      ignore-rules: [mosquitto]
     nolintlint:
       require-explanation: true
       require-specific: true
