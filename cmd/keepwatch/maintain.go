@@ -1,0 +1,95 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/sqlite"
+)
+
+func pruneCommand() *cobra.Command {
+	var (
+		db     string
+		before time.Time
+	)
+	cmd := &cobra.Command{
+		Use:   "prune {--before TIME | --older-than DURATION}",
+		Short: "Delete old records from the audit",
+		Long: "Delete old records from the audit, in small batches, beside a running broker\n" +
+			"or without one. Open sessions are never deleted.\n\n" + timeHelp,
+		Example: "  keepwatch prune --older-than 90d\n  keepwatch prune --before 2026-01-01",
+		Args:    cobra.NoArgs,
+		RunE:    func(cmd *cobra.Command, _ []string) error { return prune(cmd, db, before) },
+	}
+	dbFlag(cmd, &db)
+	timeFlag(cmd, &before, "before", "delete what ended before this `TIME`")
+	parsedFlag(cmd, &before, "older-than", "delete what ended more than this `DURATION` ago", func(s string) (time.Time, error) {
+		age, err := when.Duration(s)
+		return time.Now().Add(-age), err
+	})
+	cmd.MarkFlagsOneRequired("before", "older-than")
+	cmd.MarkFlagsMutuallyExclusive("before", "older-than")
+	return cmd
+}
+
+func prune(cmd *cobra.Command, db string, before time.Time) error {
+	if before.After(time.Now()) { // more likely a mistyped year than a wish
+		return fmt.Errorf("--before (%s) is in the future; to delete all that has ended, use --older-than 0", utc(before))
+	}
+	store, err := sqlite.OpenExisting(db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+
+	status := func(string) {}
+	if terminalWidth(cmd.ErrOrStderr()) > 0 {
+		status = func(line string) { cmd.PrintErr("\r\x1b[K", line) } // overwrites the last
+	}
+	pruned, err := store.Prune(cmd.Context(), before, func(p storage.Pruned) { status(describePruned(p)) })
+	status("")
+	if err == nil || pruned != (storage.Pruned{}) { // finished batches stay deleted
+		cmd.Printf("%s from before %s.\n", describePruned(pruned), utc(before))
+	}
+	return err
+}
+
+func describePruned(p storage.Pruned) string {
+	return fmt.Sprintf("Deleted %s, %s, %s and %s",
+		count(p.Sessions, "session"), count(p.Timeouts, "timeout"), count(p.Stalls, "stall"), count(p.Runs, "run"))
+}
+
+func count(n int64, noun string) string {
+	if n != 1 {
+		noun += "s"
+	}
+	return fmt.Sprint(n, " ", noun)
+}
+
+func backupCommand() *cobra.Command {
+	var db string
+	cmd := &cobra.Command{
+		Use:   "backup FILE",
+		Short: "Copy the audit to a new file, also while a broker writes to it",
+		Args: func(_ *cobra.Command, args []string) error {
+			if len(args) != 1 {
+				return errors.New("backup takes one argument, the FILE to create")
+			}
+			return nil
+		},
+		RunE: func(cmd *cobra.Command, args []string) error {
+			if err := sqlite.Backup(cmd.Context(), db, args[0]); err != nil {
+				return err
+			}
+			cmd.Printf("Copied %s to %s.\n", db, args[0])
+			return nil
+		},
+	}
+	dbFlag(cmd, &db)
+	return cmd
+}
