@@ -125,7 +125,8 @@ func TestLeavingALoopReleasesItsConnection(t *testing.T) {
 		a := newAudit(t)
 		recordHistory(a.start(storage.RunOptions{}))
 		pass(promised)
-		for range a.Timeouts(t.Context(), storage.TimeoutQuery{}) {
+		for _, err := range a.Timeouts(t.Context(), storage.TimeoutQuery{}) {
+			require.NoError(t, err)
 			assert.Equal(t, 1, a.Database().Reader().Stats().InUse)
 			break
 		}
