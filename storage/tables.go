@@ -7,10 +7,12 @@ import (
 )
 
 // A later state of a session replaces an earlier one, but its end is final.
+// connected_at changes only when the wall clock has stepped.
 var insertSessions = newInsert("session_leases", `
 	id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
 	connected_at, last_seen_at, timeout_ms, expires_at, ended_at, duration_ms, end_reason`, `
 	ON CONFLICT (id) DO UPDATE SET
+		connected_at = excluded.connected_at,
 		last_seen_at = excluded.last_seen_at,
 		timeout_ms   = excluded.timeout_ms,
 		expires_at   = excluded.expires_at,
