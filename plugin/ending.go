@@ -113,7 +113,7 @@ func (s *session) interrupt() {
 func (s *session) interruptLocked() {
 	if s.hangUpSoon == nil {
 		s.hangUpSoon = time.AfterFunc(linger, s.hangUp)
-		_ = s.conn.Conn.SetReadDeadline(time.Unix(1, 0))
+		_ = s.conn.SetReadDeadline(time.Unix(1, 0))
 	}
 }
 

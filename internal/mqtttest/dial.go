@@ -86,7 +86,7 @@ func Layer(socket net.Conn, scheme string) (net.Conn, error) {
 		Subprotocols:   []string{"mqtt"},
 		NetDialContext: func(context.Context, string, string) (net.Conn, error) { return conn, nil },
 	}
-	ws, _, err := dialer.Dial("ws://"+socket.RemoteAddr().String()+"/mqtt", nil) //nolint:bodyclose // the dialer closes it
+	ws, _, err := dialer.Dial("ws://"+socket.RemoteAddr().String()+"/mqtt", nil)
 	if err != nil {
 		return nil, err
 	}

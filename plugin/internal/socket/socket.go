@@ -21,8 +21,8 @@ func Unwrap(c net.Conn) net.Conn {
 	// mochi's WebSocket connection has no such method, and its type is private.
 	// Like most wrappers it embeds a net.Conn, which makes an exported field.
 	if v := reflect.Indirect(reflect.ValueOf(c)); v.Kind() == reflect.Struct {
-		for i := range v.NumField() {
-			if f := v.Field(i); f.Type() == reflect.TypeFor[net.Conn]() && f.CanInterface() {
+		for _, f := range v.Fields() {
+			if f.Type() == reflect.TypeFor[net.Conn]() && f.CanInterface() {
 				inner, _ := reflect.TypeAssert[net.Conn](f)
 				return inner
 			}
