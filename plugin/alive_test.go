@@ -30,9 +30,11 @@ func TestSlowUploadIsLifeWhileItLasts(t *testing.T) {
 		b := newBroker(t, setup{transport: transport})
 		sub := b.subscriber("big", 0)
 		c := b.connect(hello{ID: "d", Keepalive: 1, Will: "big"})
-		payload := strings.Repeat("x", 200)
+		require.NoError(t, c.Subscribe("news", 0))
+		keepSending(t, b.connect(hello{ID: "sender"}), 50*time.Millisecond, message("news", "", 0))
+		payload := strings.Repeat("x", 1000)
 		upload := func(p []byte) (last time.Time) {
-			for piece := range slices.Chunk(p, 8) {
+			for piece := range slices.Chunk(p, 40) {
 				time.Sleep(200 * time.Millisecond)
 				last = time.Now()
 				_, err := c.Write(piece)
@@ -42,7 +44,7 @@ func TestSlowUploadIsLifeWhileItLasts(t *testing.T) {
 		}
 		whole := c.Encode(message("big", payload, 0))
 		upload(whole)
-		stopped := upload(whole[:40])
+		stopped := upload(whole[:200])
 
 		b.requireMessages(sub, "big", payload, "d")
 		timeout := only[TimedOut](b.story("d"))[0]
@@ -51,26 +53,46 @@ func TestSlowUploadIsLifeWhileItLasts(t *testing.T) {
 	})
 }
 
-func TestWebsocketPingsAreNotLife(t *testing.T) {
+func TestWebsocketControlFramesAreNotLife(t *testing.T) {
 	t.Parallel()
 	b := newBroker(t, setup{transport: "wss"})
-	c := b.connect(hello{ID: "d", Keepalive: 1})
-	go func() {
-		for c.Conn.(*mqtttest.Websocket).Frames.WriteControl(websocket.PingMessage, nil, time.Time{}) == nil {
-			time.Sleep(300 * time.Millisecond)
+	frames := map[string]int{"ping": websocket.PingMessage, "pong": websocket.PongMessage}
+	for id, frame := range frames {
+		c := b.connect(hello{ID: id, Keepalive: 1})
+		go func() {
+			for c.Conn.(*mqtttest.Websocket).Frames.WriteControl(frame, nil, time.Time{}) == nil {
+				time.Sleep(700 * time.Millisecond)
+			}
+		}()
+	}
+	for id := range frames {
+		assert.Equal(t, storage.EndTimeout, b.ended(id).EndReason)
+	}
+}
+
+func TestKeepaliveSetByALaterHookIsHonoured(t *testing.T) {
+	inBubble(t, setup{after: &neighbour{on: func(call byte, cl *mqtt.Client, _ packets.Packet) {
+		if call == mqtt.OnSessionEstablish {
+			cl.State.Keepalive, cl.State.ServerKeepalive = 10, true
 		}
-	}()
-	assert.Equal(t, storage.EndTimeout, b.ended("d").EndReason)
+	}}}, func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "d", Version: 5, Keepalive: 1})
+		assert.Equal(t, 15*time.Second, b.ended("d").Duration)
+		assert.Equal(t, 10*time.Second, b.ended("d").Keepalive)
+	})
 }
 
 func TestTimeInsideTheBrokerIsNotSilence(t *testing.T) {
 	onEach(t, func(t *testing.T, transport string) {
 		b := newBroker(t, setup{transport: transport, after: slowOn(mqtt.OnPublish, 4*time.Second)})
 		c := b.connect(hello{ID: "d", Keepalive: 1})
+		time.Sleep(100 * time.Millisecond)
 		_, err := c.Ask(message("slow", "", 1), packets.Puback)
 		require.NoError(t, err)
-		require.NoError(t, c.Ping())
 		assert.Greater(t, b.ended("d").Duration, 5500*time.Millisecond)
+		if runtime.GOOS == "linux" {
+			assert.Greater(t, only[TimedOut](b.story("d"))[0].Silence, 5400*time.Millisecond, "the record has the true silence")
+		}
 	})
 }
 

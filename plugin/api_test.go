@@ -138,6 +138,14 @@ func TestEachEndHasItsTrueReason(t *testing.T) {
 				}
 			}
 		}
+		illegal := bare(packets.Disconnect)
+		illegal.Properties = expiresAfter(60)
+		c := connect("illegal", 5)
+		require.NoError(t, c.Send(illegal))
+		requireGoodbye(t, c, 5, packets.ErrProtocolViolation)
+		assert.Equal(t, storage.EndProtocolError, b.ended("illegal").EndReason)
+		b.requireMessages(wills, "will", "illegal")
+
 		require.NoError(t, connect("with will", 5).Send(withWill))
 		assert.Equal(t, storage.EndDisconnect, b.ended("with will").EndReason)
 		b.requireMessages(wills, "will", "with will")
@@ -184,18 +192,15 @@ func TestBlockedSubscriberMissesEventsPastTheBound(t *testing.T) {
 		b.subscribers = nil
 		release, got := make(chan struct{}), 0
 		cancel := b.Subscribe(func(Event) { <-release; got++ })
-		for i := range 1 + maxUndelivered + 7 {
+		for range maxUndelivered + 7 {
 			b.Hook.mu.Lock()
 			b.emit(Stalled{})
 			b.Hook.mu.Unlock()
-			if i == 0 {
-				synctest.Wait()
-			}
 		}
 		cancel()
 		close(release)
 		synctest.Wait()
-		assert.Equal(t, 1+maxUndelivered, got)
+		assert.Equal(t, maxUndelivered, got)
 		assert.EqualValues(t, 7, b.Stats().MissedEvents)
 	})
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"math"
 	"strings"
 	"sync"
 	"testing"
@@ -66,6 +67,34 @@ func TestStuckPeerDelaysNobody(t *testing.T) {
 		assert.Equal(t, defaultWriteTimeout, b.ended("unlimited").Duration)
 		assert.Equal(t, storage.EndSlowConsumer, b.ended("unlimited").EndReason)
 	})
+}
+
+func TestPeerThatPingsWithoutReadingGetsLonger(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		keepSending(t, b.stuck(hello{ID: "pinging", Keepalive: 10}), 5*time.Second, ping)
+		b.stuck(hello{ID: "extended"})
+		require.NoError(t, b.SetTimeout("extended", time.Hour))
+		time.Sleep(heardFactor*defaultWriteTimeout - time.Second)
+		b.requireOpen("pinging")
+		assert.Equal(t, storage.EndSlowConsumer, b.ended("pinging").EndReason)
+		b.requireOpen("extended")
+	})
+}
+
+func TestWriteThatBlocksAfterAllLosesNoWill(t *testing.T) {
+	b := newBroker(t, setup{transport: "tcp"})
+	wills := b.subscriber("will", 0)
+	c := b.connect(hello{ID: "d", Keepalive: 1, Will: "will"})
+	require.NoError(t, c.Subscribe("bulk", 0))
+	cl, _ := b.server.Clients.Get("d")
+	out := &sessionOf(cl).out
+	out.mu.Lock()
+	out.room = math.MaxInt
+	out.mu.Unlock()
+
+	keepSending(t, c, 100*time.Millisecond, ping) // so that its reader is stuck too
+	b.flood("bulk", 0)
+	b.requireMessages(wills, "will", "d")
 }
 
 func TestPeerThatAsksAndNeverReadsIsBounded(t *testing.T) {
@@ -135,6 +164,7 @@ func TestWillDelayFollowsMQTT5(t *testing.T) {
 		"both are equal":          {properties: expiresAfter(5), after: 5 * time.Second},
 		"no expiry":               {},
 		"back in time":            {properties: expiresAfter(60), back: &hello{Resume: true}, after: never},
+		"back with a clean start": {properties: expiresAfter(60), back: &hello{}, after: time.Second},
 		"taken over and resumed":  {properties: expiresAfter(60), takeover: &hello{Resume: true}, after: never},
 		"taken over, clean start": {properties: expiresAfter(60), takeover: &hello{}},
 	} {

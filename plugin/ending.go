@@ -84,6 +84,9 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 		r.LastSeenAt = r.EndedAt // a busy wheel rounds it up
 	}
 	if reason == storage.EndTimeout {
+		if spoke := r.LastSeenAt.Add(-s.unheard); spoke.After(r.ConnectedAt) {
+			r.LastSeenAt = spoke
+		}
 		h.emit(s.timeout(r.LastSeenAt, r.EndedAt, r.Timeout, true))
 	}
 	h.openCount--
@@ -126,14 +129,15 @@ func (s *session) hangUp() {
 	s.out.close(goodbye)
 }
 
-// finish ends a session whose reader has returned with err, and lets the next
-// connection begin.
+// finish ends a session whose reader has returned with err.
 func (s *session) finish(err error) {
 	if !s.ended() {
 		s.end(s.diagnose(err))
 	}
 	s.hangUp()
-	s.leave()
+	if !s.tailed {
+		s.leave()
+	}
 }
 
 // diagnose finds why a session that nobody evicted is over.

@@ -50,6 +50,7 @@ type subscriber struct {
 	mu       sync.Mutex
 	changed  sync.Cond
 	queue    []Event
+	taken    int // events that the goroutine is delivering
 	closed   bool
 	dropping bool
 }
@@ -72,7 +73,7 @@ func newSubscriber(callback func(Event), log *slog.Logger) *subscriber {
 func (s *subscriber) put(e Event) bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if len(s.queue) < maxUndelivered {
+	if s.taken+len(s.queue) < maxUndelivered {
 		s.queue = append(s.queue, e)
 		s.changed.Signal()
 		return true
@@ -89,10 +90,11 @@ func (s *subscriber) put(e Event) bool {
 func (s *subscriber) take() (batch []Event) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for s.queue == nil && !s.closed {
+	for s.taken = 0; s.queue == nil && !s.closed; {
 		s.changed.Wait()
 	}
 	batch, s.queue, s.dropping = s.queue, nil, false
+	s.taken = len(batch)
 	return batch
 }
 

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -29,10 +30,11 @@ const (
 type Hook struct {
 	mqtt.HookBase
 
-	opts  Options
-	wheel *keepalive.Wheel[watched]
-	audit *storage.Run // nil without a store
-	wills pacer
+	opts   Options
+	wheel  *keepalive.Wheel[watched]
+	audit  *storage.Run // nil without a store
+	wills  pacer
+	tailed atomic.Bool // the tail has been added to the server
 
 	// mu puts events in one order. Nothing blocks while holding it, and no
 	// packet takes it.

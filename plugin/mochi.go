@@ -12,21 +12,28 @@ import (
 
 // Provides reports which of mochi's calls the hook wants.
 func (h *Hook) Provides(call byte) bool {
-	const wanted uint64 = 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
+	const wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
 		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode |
-		1<<mqtt.OnWill | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
+		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
 	return wanted>>call&1 != 0
+}
+
+// OnStarted adds the hook's tail, now that the other hooks are in place.
+func (h *Hook) OnStarted() {
+	h.tailed.Store(h.opts.Server.AddHook(new(tail), nil) == nil)
 }
 
 // OnSessionEstablish grants a lease to a client that has passed authentication.
 func (h *Hook) OnSessionEstablish(cl *mqtt.Client, _ packets.Packet) {
-	h.newSession(cl).takeTurn()
+	if !cl.Closed() { // by another hook; mochi would never call again
+		h.newSession(cl).takeTurn()
+	}
 }
 
 // OnSessionEstablished notes that CONNACK is out, and OnDisconnect will follow.
 func (h *Hook) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
 	if s := sessionOf(cl); s != nil {
-		s.accepted.Store(true)
+		s.accept()
 	}
 }
 
@@ -40,7 +47,8 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 		if !s.heard(pk.FixedHeader.Type) {
 			return pk, packets.ErrRejectPacket // fails the read
 		}
-		if pk.FixedHeader.Type == packets.Disconnect {
+		// One that asks to keep a session that had no expiry is a protocol error.
+		if pk.FixedHeader.Type == packets.Disconnect && (pk.Properties.SessionExpiryInterval == 0 || !endsWithConnection(cl)) {
 			s.end(storage.EndDisconnect, nil)
 		}
 	}
@@ -62,6 +70,9 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 		if s := sessionOf(cl); s != nil {
 			s.end(reasonFor(pk.ReasonCode), s.goodbyeWith(pk.ReasonCode, pk.Properties))
 			s.interrupt()
+			if pk.ReasonCode == packets.ErrServerShuttingDown.Code {
+				h.dismiss(cl.ID)
+			}
 		}
 	}
 	return pk
@@ -80,6 +91,13 @@ func (h *Hook) OnWill(cl *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
 		}
 	}
 	return will, nil
+}
+
+// OnWillSent forgets a will that was delayed.
+func (h *Hook) OnWillSent(cl *mqtt.Client, _ packets.Packet) {
+	if s := sessionOf(cl); s != nil {
+		s.will.Store(nil)
+	}
 }
 
 // OnDisconnect records why a session ended, if that is not known yet.
@@ -102,4 +120,27 @@ func (h *Hook) discardState(cl *mqtt.Client) bool {
 	cl.ClearInflights()
 	h.opts.Server.UnsubscribeClient(cl)
 	return true
+}
+
+// A tail is a second hook, for what has to come after all the others.
+type tail struct{ mqtt.HookBase }
+
+func (*tail) ID() string { return "keepwatch-tail" }
+
+func (*tail) Provides(call byte) bool { return call == mqtt.OnWill || call == mqtt.OnDisconnect }
+
+// OnWill sees the will as the other hooks have left it.
+func (*tail) OnWill(cl *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
+	if s := sessionOf(cl); s != nil {
+		s.noteWill(will)
+	}
+	return will, nil
+}
+
+// OnDisconnect lets the next connection begin, now that every hook has seen
+// this one end.
+func (*tail) OnDisconnect(cl *mqtt.Client, _ error, _ bool) {
+	if s := sessionOf(cl); s != nil {
+		s.leave()
+	}
 }

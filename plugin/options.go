@@ -62,7 +62,8 @@ type Options struct {
 
 	// WriteTimeout is how long a device whose buffers are full may take
 	// nothing before it is ended as a slow consumer. A device with a longer
-	// timeout gets that long. The default is 20 s.
+	// timeout gets that long, and one that is still heard from six times that.
+	// The default is 20 s.
 	WriteTimeout time.Duration
 
 	// OnEvent, if set, is passed to [Hook.Subscribe] before the first event.
@@ -112,11 +113,15 @@ func (o *Options) terms(asked time.Duration, protocol storage.Protocol) terms {
 		granted = o.MinKeepalive
 	}
 
-	t := terms{keepalive: asked, timeout: scale(granted, cmp.Or(o.Multiplier, mqttMultiplier))}
+	t := terms{keepalive: asked, timeout: o.timeout(granted)}
 	if canTell && granted != asked {
 		t.keepalive, t.tell = granted, true
 	}
 	return t
+}
+
+func (o *Options) timeout(keepalive time.Duration) time.Duration {
+	return scale(keepalive, cmp.Or(o.Multiplier, mqttMultiplier))
 }
 
 // scale multiplies a keepalive, to the millisecond.

@@ -6,10 +6,12 @@ import (
 	"net"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -23,6 +25,10 @@ const (
 	maxReplies = 1 << 20
 	// chunkSize is how much is written between two proofs of progress.
 	chunkSize = 16 << 10
+	// heardFactor lengthens the write timeout of a device that is still heard
+	// from. TCP reopens its window in steps of up to 64 KiB, so one that reads
+	// slowly looks stuck in between.
+	heardFactor = 6
 )
 
 // An outbox writes to a connection without ever making its caller wait for the
@@ -33,13 +39,18 @@ type outbox struct {
 	session *session
 	conn    net.Conn
 
+	direct   atomic.Bool // a write straight through is under way
+	closed   atomic.Bool
+	limit    atomic.Int64                             // a time.Duration, see Options.WriteTimeout
+	watch    atomic.Pointer[keepalive.Entry[watched]] // of the latest backlog
+	progress atomic.Pointer[time.Time]                // when the last chunk went out
+
 	mu       sync.Mutex
 	taken    sync.Cond // the backlog was taken, or the outbox is closed
 	room     int       // what the socket is still known to take without blocking
 	backlog  []byte
 	replies  int // bytes in backlog that are not PUBLISH packets
 	flushing bool
-	closed   bool
 	abort    *time.Timer // runs from close until the connection is closed
 }
 
@@ -51,14 +62,16 @@ func (o *outbox) init(s *session, conn net.Conn) {
 func (o *outbox) write(p []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.closed {
+	if !o.closed.Load() {
 		o.send(p)
 	}
 }
 
 func (o *outbox) send(p []byte) {
 	if o.reserve(len(p)) {
+		o.direct.Store(true)
 		_, _ = o.conn.Write(p) // the reader finds out too
+		o.direct.Store(false)
 		return
 	}
 	o.backlog = append(o.backlog, p...)
@@ -87,12 +100,16 @@ func (o *outbox) reserve(n int) bool {
 	return true
 }
 
+// jammed reports whether a write straight through has blocked after all, which
+// takes a tiny send buffer or a kernel that is short of memory.
+func (o *outbox) jammed() bool { return o.direct.Load() && o.session.sock.Room() == 0 }
+
 // wait blocks while the backlog is high. It is for whoever is about to write a
 // message, and does not hold the client's lock yet.
 func (o *outbox) wait() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for len(o.backlog) >= highWater && !o.closed {
+	for len(o.backlog) >= highWater && !o.closed.Load() {
 		o.taken.Wait()
 	}
 }
@@ -100,21 +117,22 @@ func (o *outbox) wait() {
 // close sends the backlog and last, then closes the connection. A peer that
 // does not take them within linger is reset.
 func (o *outbox) close(last []byte) {
-	o.mu.Lock()
-	defer o.mu.Unlock()
-	if o.closed {
+	if o.closed.Swap(true) {
 		return
 	}
-	o.closed = true
+	abort := time.AfterFunc(linger, o.session.sock.Abort) // which also frees a jammed mutex
+	o.mu.Lock()
+	defer o.mu.Unlock()
 	o.taken.Broadcast()
 	if len(last) > 0 {
 		o.send(last)
 	}
 	if o.reserve(0) { // closing TLS writes too
 		_ = o.conn.Close()
+		abort.Stop()
 		return
 	}
-	o.abort = time.AfterFunc(linger, o.session.sock.Abort)
+	o.abort = abort
 	o.startFlushing()
 }
 
@@ -126,13 +144,15 @@ func (o *outbox) startFlushing() {
 }
 
 func (o *outbox) flush() {
-	progress := o.session.hook.wheel.Watch(o, time.Duration(o.session.writeLimit.Load()))
-	defer progress.Stop()
+	o.progress.Store(new(time.Now()))
+	watch := o.session.hook.wheel.Watch(o, time.Duration(o.limit.Load()))
+	o.watch.Store(watch)
+	defer watch.Stop()
 	for {
 		batch, abort := o.take()
 		for chunk := range slices.Chunk(batch, chunkSize) {
 			_, _ = o.conn.Write(chunk)
-			progress.Touch()
+			o.progress.Store(new(time.Now()))
 		}
 		if batch == nil {
 			if abort != nil {
@@ -154,8 +174,19 @@ func (o *outbox) take() (batch []byte, abort *time.Timer) {
 	return batch, o.abort
 }
 
-func (o *outbox) recheck(silence time.Duration) time.Duration {
-	return o.session.sock.OutboundSilence(silence)
+func (o *outbox) setLimit(limit time.Duration) {
+	o.limit.Store(int64(limit))
+	if watch := o.watch.Load(); watch != nil {
+		watch.SetTimeout(limit)
+	}
+}
+
+func (o *outbox) recheck(time.Duration) time.Duration {
+	stuck := o.session.sock.OutboundSilence(time.Since(*o.progress.Load()))
+	if stuck/heardFactor < time.Duration(o.limit.Load()) {
+		return min(stuck, time.Since(o.session.lease.LastSeen()))
+	}
+	return stuck
 }
 
 func (o *outbox) expire(time.Duration) { o.session.evict(storage.EndSlowConsumer) }

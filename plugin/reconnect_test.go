@@ -14,6 +14,7 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/storage/bolt"
+	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -158,6 +159,76 @@ func TestOneOfSimultaneousConnectsSurvives(t *testing.T) {
 			}
 		}
 	})
+}
+
+func TestOldConnectionsLastWordsAreRead(t *testing.T) {
+	t.Parallel()
+	b := newBroker(t, setup{transport: "tcp", after: slowOn(mqtt.OnPublish, 10*time.Millisecond)})
+	wills := b.subscriber("will", 0)
+	backlog := func(n int) []packets.Packet { return slices.Repeat([]packets.Packet{message("slow", "", 0)}, n) }
+
+	polite := hello{ID: "polite", Will: "will"}
+	require.NoError(t, b.connect(polite).Send(append(backlog(50), bare(packets.Disconnect))...))
+	b.connect(polite)
+	assert.Equal(t, storage.EndDisconnect, b.ended("polite").EndReason)
+
+	endless := hello{ID: "endless", Will: "will"}
+	require.NoError(t, b.connect(endless).Send(backlog(2000)...))
+	b.connect(endless)
+	b.requireMessages(wills, "will", "endless")
+}
+
+func TestLaterHooksSeeTheOldEndFirst(t *testing.T) {
+	var mu sync.Mutex
+	var seen []byte
+	inBubble(t, setup{after: &neighbour{on: func(call byte, _ *mqtt.Client, _ packets.Packet) {
+		if call == mqtt.OnDisconnect {
+			time.Sleep(time.Second)
+		}
+		mu.Lock()
+		defer mu.Unlock()
+		if call == mqtt.OnDisconnect || call == mqtt.OnSessionEstablish {
+			seen = append(seen, call)
+		}
+	}}}, func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "d", Resume: true})
+		b.connect(hello{ID: "d", Resume: true})
+		mu.Lock()
+		defer mu.Unlock()
+		assert.Equal(t, []byte{mqtt.OnSessionEstablish, mqtt.OnDisconnect, mqtt.OnSessionEstablish}, seen)
+	})
+}
+
+func TestShutdownReachesAConnectionThatWaitsItsTurn(t *testing.T) {
+	inBubble(t, setup{after: slowOn(mqtt.OnPublish, time.Second)}, func(t *testing.T, b *broker) {
+		require.NoError(t, b.server.AddListener(listeners.NewMockListener("pipe", "")))
+		require.NoError(t, b.connect(hello{ID: "d"}).Send(message("slow", "", 0)))
+		synctest.Wait()
+		_, err := mqtttest.Start(b.dial(), hello{ID: "d"})
+		require.NoError(t, err)
+		synctest.Wait()
+		b.close()
+		assert.Equal(t, storage.EndShutdown, only[Ended](b.story("d"))[1].EndReason)
+	})
+}
+
+func TestClientStoppedByAnotherHookIsNoSession(t *testing.T) {
+	stopper := &neighbour{on: func(call byte, cl *mqtt.Client, _ packets.Packet) {
+		if call == mqtt.OnSessionEstablish && len(cl.Properties.Username) > 0 {
+			cl.Stop(packets.ErrBanned)
+		}
+	}}
+	for _, s := range []setup{{before: stopper}, {after: stopper}} {
+		inBubble(t, s, func(t *testing.T, b *broker) {
+			_, err := mqtttest.Connect(b.dial(), hello{ID: "d", Username: "banned"})
+			require.Error(t, err)
+			synctest.Wait()
+			assert.Equal(t, 0, b.Stats().Sessions)
+			start := time.Now()
+			b.connect(hello{ID: "d"})
+			assert.Zero(t, time.Since(start))
+		})
+	}
 }
 
 func TestTakeoverOutlastsAHungHook(t *testing.T) {

@@ -32,13 +32,15 @@ type session struct {
 	lease *keepalive.Entry[watched]
 	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
 
-	activity   atomic.Uint32          // the type of the last packet, and the handling bit
-	writeLimit atomic.Int64           // a time.Duration, see Options.WriteTimeout
-	accepted   atomic.Bool            // mochi has sent CONNACK
-	ousted     atomic.Bool            // the next connection found this one still up
-	replaced   atomic.Bool            // the next connection asks for a clean start
-	goodbye    atomic.Pointer[[]byte] // the last packet to send; non-nil once ended
-	left       chan struct{}
+	activity atomic.Uint32               // the type of the last packet, and the handling bit
+	accepted atomic.Bool                 // mochi has sent CONNACK
+	ousted   atomic.Bool                 // the next connection found this one still up
+	goodbye  atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
+	will     atomic.Pointer[delayedWill] // waiting in mochi
+	left     chan struct{}
+
+	tailed  bool          // the tail was in place when it was queued
+	unheard time.Duration // how long before the lease's last renewal the device last spoke; the wheel's
 
 	// The rest is guarded by hook.mu.
 	prev       *session        // the connection ahead, until this one begins
@@ -55,6 +57,7 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 		client: cl,
 		sock:   socket.Under(cl.Net.Conn),
 		left:   make(chan struct{}),
+		tailed: h.tailed.Load(),
 		record: storage.Session{
 			ClientID:   cl.ID,
 			Username:   string(cl.Properties.Username),
@@ -71,19 +74,36 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 	if t.tell {
 		cl.State.Keepalive, cl.State.ServerKeepalive = uint16(t.keepalive/time.Second), true // [MQTT-3.2.2-21]
 	}
-	s.record.Keepalive, s.record.Timeout = t.keepalive, t.timeout
-	timeout := h.applyPolicy(s.record)
-
 	s.lease = h.wheel.Watch(s, keepalive.Never)
 	if h.opts.ObserveOnly {
 		s.trial.Store(h.wheel.Watch(trial{s}, keepalive.Never))
-		s.enforce(scale(t.keepalive, mqttMultiplier))
 	}
-	s.setTimeout(timeout)
+	s.agree(t.keepalive, h.applyPolicy(s.record, t))
 	return s
 }
 
-func (h *Hook) applyPolicy(s storage.Session) (timeout time.Duration) {
+// accept notes that CONNACK is out. If a later hook has put another keepalive in
+// it, that is the one the device will keep.
+func (s *session) accept() {
+	s.accepted.Store(true)
+	h, told := s.hook, time.Duration(s.client.State.Keepalive)*time.Second
+	h.mu.Lock()
+	r := s.record
+	h.mu.Unlock()
+	if told == r.Keepalive {
+		return
+	}
+	timeout := h.applyPolicy(r, terms{keepalive: told, timeout: h.opts.timeout(told)})
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if s.open() {
+		s.agree(told, timeout)
+		s.checkpoint(s.describe())
+	}
+}
+
+func (h *Hook) applyPolicy(s storage.Session, t terms) (timeout time.Duration) {
+	s.Keepalive, s.Timeout = t.keepalive, t.timeout
 	if h.opts.Policy == nil {
 		return s.Timeout
 	}
@@ -101,6 +121,14 @@ func (h *Hook) applyPolicy(s storage.Session) (timeout time.Duration) {
 }
 
 // The methods below need hook.mu, once the session is queued.
+
+func (s *session) agree(keepalive, timeout time.Duration) {
+	s.record.Keepalive = keepalive
+	if s.hook.opts.ObserveOnly {
+		s.enforce(scale(keepalive, mqttMultiplier))
+	}
+	s.setTimeout(timeout)
+}
 
 // setTimeout holds the session to timeout, or under ObserveOnly tries it out.
 func (s *session) setTimeout(timeout time.Duration) {
@@ -123,7 +151,7 @@ func (s *session) setTimeout(timeout time.Duration) {
 func (s *session) enforce(timeout time.Duration) {
 	s.record.Timeout = timeout
 	s.lease.SetTimeout(timeout)
-	s.writeLimit.Store(int64(max(timeout, cmp.Or(s.hook.opts.WriteTimeout, defaultWriteTimeout))))
+	s.out.setLimit(max(timeout, cmp.Or(s.hook.opts.WriteTimeout, defaultWriteTimeout)))
 	// Go turns TCP keepalive on, which would drop a device that sleeps for
 	// 150 s of a longer lease. Without a lease it is all that finds a dead peer.
 	s.sock.SetProbing(timeout == Unlimited)

@@ -46,10 +46,15 @@ func (s *session) renew() bool {
 // recheck looks for life that has not yet become a packet: a slow upload, or
 // bytes that wait behind the broker's own work.
 func (s *session) recheck(silence time.Duration) time.Duration {
-	if s.activity.Load()&handling != 0 {
+	switch {
+	case s.out.jammed():
+		return silence // whatever the broker waits for, it is this device
+	case s.activity.Load()&handling != 0:
 		return 0
 	}
-	return s.sock.InboundSilence(silence)
+	actual := s.sock.InboundSilence(silence)
+	s.unheard = max(actual-silence, 0)
+	return actual
 }
 
 func (s *session) expire(limit time.Duration) {

@@ -13,9 +13,13 @@ import (
 // the old reader can delete the new client from the server. So connections with
 // one id queue up here, and each waits until the one ahead has left.
 
-// handoverPatience bounds that wait, which only a hook that hangs can use up.
-// mochi's own takeover then stops the old client, and its will is not sent.
-const handoverPatience = 5 * time.Second
+const (
+	// drainPatience bounds the time spent on the old connection's last packets.
+	drainPatience = 3 * time.Second
+	// handoverPatience bounds the whole wait, in case a hook hangs. mochi's own
+	// takeover then stops the old client, and its will is not sent.
+	handoverPatience = 5 * time.Second
+)
 
 // takeTurn returns once s is the only connection with its id, and has begun.
 func (s *session) takeTurn() {
@@ -28,13 +32,14 @@ func (s *session) takeTurn() {
 	h.mu.Unlock()
 
 	if prev != nil {
-		prev.makeWay(s.client.Properties.Clean, deadline)
+		prev.makeWay(deadline)
 	}
-	// mochi deletes clients by id and tells no hook afterwards, so this polls.
-	for pause := 20 * time.Microsecond; h.aboutToDelete(id) && time.Now().Before(deadline); {
+	// mochi tells no hook when it has deleted a client, so this polls.
+	for pause := 20 * time.Microsecond; h.sweepIsDue(id) && time.Now().Before(deadline); {
 		time.Sleep(pause)
 		pause = min(2*pause, 10*time.Millisecond)
 	}
+	h.settleDelayedWill(s.client)
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
@@ -45,20 +50,22 @@ func (s *session) takeTurn() {
 }
 
 // makeWay ends s for the next connection, and waits until it has left.
-func (s *session) makeWay(cleanStart bool, deadline time.Time) {
-	s.replaced.Store(cleanStart)
+func (s *session) makeWay(deadline time.Time) {
 	s.ousted.Store(!s.sock.PeerClosed())
 	// A device that reconnects at once may have said its last words, and even
 	// DISCONNECT, only just now. They are read first.
-	if s.sock.CloseRead() && s.waitLeft(linger) {
-		return
+	for working, waited := s.sock.CloseRead(), time.Duration(0); working && waited < drainPatience; waited += linger {
+		if s.waitLeft(linger) {
+			return
+		}
+		working = s.activity.Load()&handling != 0 || time.Since(s.lease.LastSeen()) < linger
 	}
 	if s.ousted.Load() {
 		s.evict(storage.EndTakenOver)
-	}
-	if !s.waitLeft(time.Until(deadline)) {
+	} else {
 		s.evict(storage.EndConnectionLost)
 	}
+	s.waitLeft(time.Until(deadline))
 }
 
 func (s *session) waitLeft(patience time.Duration) bool {
@@ -98,22 +105,38 @@ func (s *session) holder() *session {
 	return s
 }
 
-// aboutToDelete reports whether mochi holds a closed client under id that it is
-// about to delete. If a new client took its place now, that would go instead.
-func (h *Hook) aboutToDelete(id string) bool {
+// sweepIsDue reports whether mochi holds a closed client under id that it is
+// about to delete, or whose will it is about to publish. It does both by id, so
+// a new client that took the old one's place now would be hit instead.
+func (h *Hook) sweepIsDue(id string) bool {
 	old, ok := h.opts.Server.Clients.Get(id)
 	if !ok || old.StopTime() == 0 {
 		return false
 	}
-	if s := sessionOf(old); s != nil && s.accepted.Load() && endsWithConnection(old) {
-		return true // as soon as OnDisconnect has returned
+	soon := time.Now().Add(linger).Unix()
+	if s := sessionOf(old); s != nil && s.accepted.Load() {
+		if endsWithConnection(old) {
+			return true // as soon as OnDisconnect has returned
+		}
+		if will := s.will.Load(); will != nil && will.due.Unix() < soon {
+			return true
+		}
 	}
-	// mochi's sweep, once a second, deletes the sessions that have expired.
 	expiry := h.Opts.Capabilities.MaximumSessionExpiryInterval
 	if props := &old.Properties.Props; old.Properties.ProtocolVersion == 5 && props.SessionExpiryIntervalFlag {
 		expiry = props.SessionExpiryInterval
 	}
-	return old.StopTime()+int64(expiry) < time.Now().Add(linger).Unix()
+	return old.StopTime()+int64(expiry) < soon
+}
+
+// dismiss ends every connection with an id, since mochi is shutting down. It
+// does not know of those that wait their turn, and would wait for them in vain.
+func (h *Hook) dismiss(id string) {
+	h.mu.Lock()
+	defer h.mu.Unlock()
+	if newest := h.sessions[id]; newest != nil {
+		newest.evictLocked(storage.EndShutdown)
+	}
 }
 
 // endsWithConnection reports whether mochi discards the client's subscriptions

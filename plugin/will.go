@@ -3,6 +3,9 @@ package plugin
 import (
 	"math"
 	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // timeWill makes the delay of a will that is about to be published agree with
@@ -14,16 +17,47 @@ func (s *session) timeWill() {
 		return
 	}
 	// The will is due when the session ends, if that is sooner [MQTT-3.1.2-8].
-	// mochi forgets this when CONNECT names no expiry, and on a clean start.
+	// mochi forgets this when CONNECT names no expiry.
 	will.WillDelayInterval = min(will.WillDelayInterval, *expiry)
-	if s.replaced.Load() {
-		will.WillDelayInterval = 0
-	}
 	// mochi retains a delayed will only if it still holds the client, so the
 	// two must not fall due in the same second.
 	if will.Retain && will.WillDelayInterval == *expiry && *expiry != 0 && *expiry != math.MaxUint32 && !s.client.Closed() {
 		*expiry++
 	}
+}
+
+// A delayedWill is a copy of one that waits in mochi.
+type delayedWill struct {
+	mqtt.Will
+	due time.Time
+}
+
+func (s *session) noteWill(will mqtt.Will) {
+	if delay := s.client.Properties.Will.WillDelayInterval; delay > 0 {
+		s.will.Store(&delayedWill{will, time.Now().Add(time.Duration(delay) * time.Second)})
+	}
+}
+
+// settleDelayedWill publishes the will that waits under a new client's id, if
+// its delay is over or a clean start ends its session [MQTT-3.1.2-8]. mochi is
+// about to drop it either way.
+func (h *Hook) settleDelayedWill(next *mqtt.Client) {
+	server := h.opts.Server
+	old, ok := server.Clients.Get(next.ID)
+	if !ok || sessionOf(old) == nil {
+		return
+	}
+	will := sessionOf(old).will.Swap(nil)
+	if will == nil || !next.Properties.Clean && time.Now().Before(will.due) {
+		return
+	}
+	_ = server.InjectPacket(server.NewClient(nil, old.Net.Listener, old.ID, true), packets.Packet{
+		FixedHeader: packets.FixedHeader{Type: packets.Publish, Qos: will.Qos, Retain: will.Retain},
+		PacketID:    uint16(will.Qos), // unused, but must be set at QoS 1 and 2
+		TopicName:   will.TopicName,
+		Payload:     will.Payload,
+		Properties:  packets.Properties{User: will.User},
+	})
 }
 
 // willsPerPause wills are published between two pauses of a millisecond.

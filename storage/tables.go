@@ -14,6 +14,7 @@ var insertSessions = newInsert("session_leases", `
 	ON CONFLICT (id) DO UPDATE SET
 		connected_at = excluded.connected_at,
 		last_seen_at = excluded.last_seen_at,
+		keepalive_s  = excluded.keepalive_s,
 		timeout_ms   = excluded.timeout_ms,
 		expires_at   = excluded.expires_at,
 		ended_at     = excluded.ended_at,

@@ -85,42 +85,40 @@ type traffic struct {
 	at                          time.Time
 	sinceIn, sinceOut, sinceAck time.Duration
 	bytesIn                     uint64
-	segmentsIn, segmentsOut     uint32 // with data
 }
 
 // resolution covers the kernel's coarsest clock tick, 10 ms, at both ends of an
 // interval. Ages that differ by less are taken for the same event.
 const resolution = 20 * time.Millisecond
 
+// minWebsocketRate, in bytes a second, tells an upload from WebSocket pings and
+// pongs. Those come from a browser or a proxy, and say nothing about the MQTT
+// client behind it. One a second, framed and encrypted, stays below it.
+const minWebsocketRate = 64
+
 // InboundSilence returns how long the peer has sent nothing, given that its
-// reader has got nothing for known. Bytes that wait to be read, or the end of
-// the stream, make that zero: it is the reader who is behind.
+// reader has waited for known. Bytes that wait to be read, or the end of the
+// stream, make that zero: it is the reader who is behind.
 func (s *Socket) InboundSilence(known time.Duration) time.Duration {
-	if readable, _ := s.poll(); readable {
+	if s.poll().readable {
 		return 0
 	}
 	now, ok := s.traffic()
-	if !ok || now.sinceIn > known-resolution {
+	if !ok || (now.sinceIn-known).Abs() < resolution {
 		return known
 	}
-	if s.websocket {
+	if s.websocket && now.sinceIn < known {
+		// The first look in a silence has nothing to compare with.
 		last := s.last
 		s.last = &now
-		if last != nil && time.Since(last.at) <= known+resolution && onlyPings(*last, now) {
-			return known
+		if last != nil {
+			if elapsed := now.at.Sub(last.at); elapsed <= known+resolution &&
+				float64(now.bytesIn-last.bytesIn) < minWebsocketRate*elapsed.Seconds() {
+				return known
+			}
 		}
 	}
 	return now.sinceIn
-}
-
-// onlyPings reports whether the traffic between two moments looks like
-// WebSocket pings, which are small and each answered. They come from a browser
-// or proxy, and say nothing about the MQTT client behind it.
-func onlyPings(from, to traffic) bool {
-	const largestPing = 160 // 125 bytes of payload, framed and encrypted
-	in, out := to.segmentsIn-from.segmentsIn, to.segmentsOut-from.segmentsOut
-	// The answer to the latest ping may be just about to leave.
-	return out > 0 && out+1 >= in && to.bytesIn-from.bytesIn <= largestPing*uint64(in)
 }
 
 // OutboundSilence returns how long the peer has taken nothing, given that no
@@ -138,7 +136,16 @@ func (s *Socket) OutboundSilence(known time.Duration) time.Duration {
 
 // PeerClosed reports whether the peer has closed or reset the connection, even
 // if its reader has yet to find out.
-func (s *Socket) PeerClosed() bool {
-	_, closed := s.poll()
-	return closed
+func (s *Socket) PeerClosed() bool { return s.poll().closed }
+
+// Room returns how many bytes can be written without blocking.
+func (s *Socket) Room() int {
+	if !s.poll().writable {
+		return 0
+	}
+	// A socket is writable when a third of its send buffer, and half of any
+	// low-water mark, is free. That is far more, unless someone has shrunk them.
+	return 4096
 }
+
+type readiness struct{ readable, writable, closed bool }

@@ -1,63 +1,61 @@
 package socket
 
 import (
+	"sync"
 	"time"
 
 	"golang.org/x/sys/unix"
 )
 
-// control runs f on the socket's descriptor and reports whether it succeeded.
-func (s *Socket) control(f func(fd int) error) (ok bool) {
+func (s *Socket) control(f func(fd uintptr)) {
 	if s.sys != nil {
-		_ = s.sys.Control(func(fd uintptr) { ok = f(int(fd)) == nil })
+		_ = s.sys.Control(f) // fails once the socket is closed
 	}
-	return ok
 }
 
-func (s *Socket) poll() (readable, closed bool) {
-	s.control(func(fd int) error {
-		fds := []unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN | unix.POLLRDHUP}}
-		_, err := unix.Poll(fds, 0)
-		readable, closed = fds[0].Revents != 0, fds[0].Revents&^unix.POLLIN != 0
-		return err
-	})
-	return readable, closed
+// A poller is a closure and its result. They are pooled because Room is on the
+// packet path, which does not allocate.
+type poller struct {
+	fds [1]unix.PollFd
+	run func(fd uintptr)
+}
+
+const closed = unix.POLLRDHUP | unix.POLLHUP | unix.POLLERR
+
+var pollers = sync.Pool{New: func() any {
+	p := new(poller)
+	p.run = func(fd uintptr) {
+		p.fds[0].Fd = int32(fd)
+		_, _ = unix.Poll(p.fds[:], 0)
+	}
+	return p
+}}
+
+func (s *Socket) poll() readiness {
+	p := pollers.Get().(*poller)
+	defer pollers.Put(p)
+	p.fds[0] = unix.PollFd{Events: unix.POLLIN | unix.POLLOUT | closed}
+	s.control(p.run)
+	ready := p.fds[0].Revents
+	return readiness{
+		readable: ready&(unix.POLLIN|closed) != 0,
+		writable: ready&unix.POLLOUT != 0,
+		closed:   ready&closed != 0,
+	}
 }
 
 func (s *Socket) traffic() (t traffic, ok bool) {
-	ok = s.control(func(fd int) error {
-		info, err := unix.GetsockoptTCPInfo(fd, unix.IPPROTO_TCP, unix.TCP_INFO)
-		if err != nil {
-			return err
+	s.control(func(fd uintptr) {
+		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
+		if ok = err == nil; ok {
+			t = traffic{
+				at:       time.Now(),
+				sinceIn:  time.Duration(info.Last_data_recv) * time.Millisecond,
+				sinceOut: time.Duration(info.Last_data_sent) * time.Millisecond,
+				sinceAck: time.Duration(info.Last_ack_recv) * time.Millisecond,
+				bytesIn:  info.Bytes_received,
+			}
 		}
-		t = traffic{
-			at:          time.Now(),
-			sinceIn:     time.Duration(info.Last_data_recv) * time.Millisecond,
-			sinceOut:    time.Duration(info.Last_data_sent) * time.Millisecond,
-			sinceAck:    time.Duration(info.Last_ack_recv) * time.Millisecond,
-			bytesIn:     info.Bytes_received,
-			segmentsIn:  info.Data_segs_in,
-			segmentsOut: info.Data_segs_out,
-		}
-		return nil
 	})
 	return t, ok
-}
-
-// Room returns how many bytes can surely be written without blocking.
-func (s *Socket) Room() (n int) {
-	s.control(func(fd int) error {
-		size, err := unix.GetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_SNDBUF)
-		if err != nil {
-			return err
-		}
-		queued, err := unix.IoctlGetInt(fd, unix.SIOCOUTQ)
-		if err == nil {
-			// The kernel keeps half of the buffer for its own overhead, see
-			// socket(7). Half of the rest is a margin.
-			n = max(size/4-queued, 0)
-		}
-		return err
-	})
-	return n
 }
