@@ -90,14 +90,15 @@ func (h *Hook) Health() storage.Health {
 
 // Stats are a hook's running figures.
 type Stats struct {
-	Sessions     int   // open now
-	MissedEvents int64 // by subscribers that fell too far behind
-	Wheel        keepalive.Stats
+	Sessions        int   // open now
+	DroppedMessages int64 // for subscribers whose queues were full
+	MissedEvents    int64 // by subscribers that fell too far behind
+	Wheel           keepalive.Stats
 }
 
 // Stats returns the hook's running figures.
 func (h *Hook) Stats() Stats {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return Stats{Sessions: h.openCount, MissedEvents: h.missed, Wheel: h.wheel.Stats()}
+	return Stats{Sessions: h.openCount, DroppedMessages: h.droppedMessages(), MissedEvents: h.missed, Wheel: h.wheel.Stats()}
 }

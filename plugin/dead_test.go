@@ -225,7 +225,7 @@ func TestTenThousandGoTogether(t *testing.T) {
 	b := newBroker(t, setup{transport: "tcp"})
 	var readers sync.WaitGroup
 	for qos := range byte(2) {
-		sub := b.connect(hello{ID: fmt.Sprint("watcher", qos)})
+		sub := b.connect(hello{ID: fmt.Sprint("watcher", qos), Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}})
 		require.NoError(t, sub.Subscribe("will", qos))
 		readers.Go(func() {
 			seen := map[string]bool{}

@@ -30,11 +30,12 @@ const (
 type Hook struct {
 	mqtt.HookBase
 
-	opts   Options
-	wheel  *keepalive.Wheel[watched]
-	audit  *storage.Run // nil without a store
-	wills  pacer
-	tailed atomic.Bool // the tail has been added to the server
+	opts          Options
+	wheel         *keepalive.Wheel[watched]
+	audit         *storage.Run // nil without a store
+	wills         pacer
+	warnedOfDrops atomic.Pointer[time.Time]
+	tailed        atomic.Bool // the tail has been added to the server
 
 	// mu puts events in one order. Nothing blocks while holding it, and no
 	// packet takes it.
@@ -89,7 +90,7 @@ func (h *Hook) Init(config any) error {
 	h.opts = *opts
 	h.sessions = make(map[string]*session)
 	h.calendar.wall = time.Now
-	h.wills = newPacer()
+	h.wills.turn = make(chan struct{}, 1)
 	h.quit = make(chan struct{})
 	h.stop = sync.OnceValue(h.shutDown)
 	if opts.OnEvent != nil {

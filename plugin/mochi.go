@@ -13,7 +13,7 @@ import (
 // Provides reports which of mochi's calls the hook wants.
 func (h *Hook) Provides(call byte) bool {
 	const wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
-		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode |
+		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped |
 		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
 	return wanted>>call&1 != 0
 }
@@ -43,16 +43,49 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	if pk.FixedHeader.Type == packets.Connect {
 		return pk, nil
 	}
-	if s := sessionOf(cl); s != nil {
-		if !s.heard(pk.FixedHeader.Type) {
-			return pk, packets.ErrRejectPacket // fails the read
+	s := sessionOf(cl)
+	if s == nil {
+		return pk, nil
+	}
+	if !s.heard(pk.FixedHeader.Type) {
+		return pk, packets.ErrRejectPacket // fails the read
+	}
+	switch pk.FixedHeader.Type {
+	case packets.Puback, packets.Pubcomp:
+		s.out.acknowledged(pk.PacketID)
+	case packets.Pubrec:
+		if pk.ReasonCode >= packets.ErrUnspecifiedError.Code {
+			s.out.acknowledged(pk.PacketID)
 		}
+	case packets.Disconnect:
 		// One that asks to keep a session that had no expiry is a protocol error.
-		if pk.FixedHeader.Type == packets.Disconnect && (pk.Properties.SessionExpiryInterval == 0 || !endsWithConnection(cl)) {
+		if pk.Properties.SessionExpiryInterval == 0 || !endsWithConnection(cl) {
 			s.end(storage.EndDisconnect, nil)
 		}
 	}
 	return pk, nil
+}
+
+// OnQosPublish runs on a publisher's goroutine, before mochi queues its message
+// for the subscriber cl.
+func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
+	if pk.FixedHeader.Type != packets.Publish || pk.FixedHeader.Dup {
+		return
+	}
+	if s := sessionOf(cl); s != nil && !s.ended() {
+		s.pushback.queued.Add(1)
+		if pk.Origin != cl.ID { // or it would wait for its own reader
+			s.pushBack()
+		}
+	}
+}
+
+// OnPublishDropped warns of a message that found mochi's queue full.
+func (h *Hook) OnPublishDropped(cl *mqtt.Client, pk packets.Packet) {
+	if s := sessionOf(cl); s != nil {
+		s.pushback.dequeued(pk.FixedHeader.Qos)
+	}
+	h.warnOfDrops(cl)
 }
 
 // OnPacketEncode runs before mochi takes the client's lock to write.
@@ -62,6 +95,7 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
 		if s := sessionOf(cl); s != nil && !pk.FixedHeader.Dup {
+			s.pushback.dequeued(pk.FixedHeader.Qos)
 			s.out.wait()
 		}
 	case packets.Disconnect:

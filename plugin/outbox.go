@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/keepalive"
@@ -46,28 +47,36 @@ type outbox struct {
 	progress atomic.Pointer[time.Time]                // when the last chunk went out
 
 	mu       sync.Mutex
-	taken    sync.Cond // the backlog was taken, or the outbox is closed
+	taken    sync.Cond // the backlog or the window has room, or the outbox is closed
 	room     int       // what the socket is still known to take without blocking
+	window   *window   // nil if the client takes any number of messages
 	backlog  []byte
 	replies  int // bytes in backlog that are not PUBLISH packets
 	flushing bool
 	abort    *time.Timer // runs from close until the connection is closed
 }
 
-func (o *outbox) init(s *session, conn net.Conn) {
-	o.session, o.conn, o.taken.L = s, conn, &o.mu
+func (o *outbox) init(s *session, cl *mqtt.Client) {
+	o.session, o.conn, o.window, o.taken.L = s, cl.Net.Conn, takeWindow(cl), &o.mu
 }
 
 // write sends whole packets.
 func (o *outbox) write(p []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	if !o.closed.Load() {
+	switch {
+	case o.closed.Load():
+	case o.window != nil:
+		o.sendInWindow(p)
+	default:
 		o.send(p)
 	}
 }
 
 func (o *outbox) send(p []byte) {
+	if len(p) == 0 {
+		return
+	}
 	if o.reserve(len(p)) {
 		o.direct.Store(true)
 		_, _ = o.conn.Write(p) // the reader finds out too
@@ -124,9 +133,7 @@ func (o *outbox) close(last []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.taken.Broadcast()
-	if len(last) > 0 {
-		o.send(last)
-	}
+	o.send(last)
 	if o.reserve(0) { // closing TLS writes too
 		_ = o.conn.Close()
 		abort.Stop()

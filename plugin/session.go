@@ -23,11 +23,12 @@ import (
 //
 // Its reader is the goroutine on which mochi reads and handles its packets.
 type session struct {
-	hook   *Hook
-	client *mqtt.Client
-	conn   conn // what mochi holds as the client's connection
-	sock   socket.Socket
-	out    outbox
+	hook     *Hook
+	client   *mqtt.Client
+	conn     conn // what mochi holds as the client's connection
+	sock     socket.Socket
+	out      outbox
+	pushback pushback
 
 	lease *keepalive.Entry[watched]
 	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
@@ -66,7 +67,7 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 			Protocol:   storage.Protocol(cl.Properties.ProtocolVersion),
 		},
 	}
-	s.out.init(s, cl.Net.Conn)
+	s.out.init(s, cl)
 	s.conn.install(s, cl)
 	s.activity.Store(handling | connectPacket)
 

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"math"
+	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -60,24 +61,30 @@ func (h *Hook) settleDelayedWill(next *mqtt.Client) {
 	})
 }
 
-// willsPerPause wills are published between two pauses of a millisecond.
-const willsPerPause = 32
+// willsPerPause wills are published between two pauses. A pause lasts a
+// millisecond, or up to maxWillPause while some subscriber is catching up.
+const (
+	willsPerPause = 32
+	maxWillPause  = 20 * time.Millisecond
+)
 
 // A pacer spaces wills out. When thousands of devices go at once, their readers
 // would otherwise all run before any subscriber's writer does, and mochi drops
 // what overflows a subscriber's queue.
-type pacer chan int // holds the count of wills, for one reader at a time
-
-func newPacer() pacer {
-	p := make(pacer, 1)
-	p <- 0
-	return p
+type pacer struct {
+	turn  chan struct{} // full while a reader has its turn
+	count int           // of wills; needs the turn
+	holds atomic.Int32  // subscribers that publishers are waiting for
 }
 
-func (p pacer) wait() {
-	count := <-p + 1
-	if count%willsPerPause == 0 {
+func (p *pacer) wait() {
+	p.turn <- struct{}{}
+	defer func() { <-p.turn }()
+	if p.count++; p.count%willsPerPause != 0 {
+		return
+	}
+	time.Sleep(time.Millisecond)
+	for start := time.Now(); p.holds.Load() > 0 && time.Since(start) < maxWillPause; {
 		time.Sleep(time.Millisecond)
 	}
-	p <- count
 }

@@ -1,0 +1,138 @@
+package plugin
+
+import (
+	"fmt"
+	"strconv"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+func windowOf(n uint16) hello {
+	return hello{ID: "sub", Version: 5, Properties: packets.Properties{ReceiveMaximum: n}}
+}
+
+func (b *broker) publish(topic string, payload int, qos byte) {
+	assert.NoError(b.t, b.server.Publish(topic, []byte(strconv.Itoa(payload)), false, qos))
+}
+
+// requireWindow reads these messages, and checks that a ping is answered next.
+func requireWindow(t *testing.T, c *client, want ...int) (ids []uint16) {
+	t.Helper()
+	for _, n := range want {
+		pk, err := c.Expect(packets.Publish)
+		require.NoError(t, err)
+		require.Equal(t, strconv.Itoa(n), string(pk.Payload))
+		ids = append(ids, pk.PacketID)
+	}
+	require.NoError(t, c.Ping())
+	return ids
+}
+
+func TestReceiveMaximumIsHonouredAndLosesNothing(t *testing.T) {
+	const window, total = 20, 200_000
+	b := newBroker(t, setup{transport: "tcp", prepare: func(server *mqtt.Server) {
+		server.Options.Capabilities.MaximumClientWritesPending = 1024
+	}})
+	sub := b.connect(windowOf(window))
+	require.NoError(t, sub.Subscribe("a", 1))
+	go func() {
+		for n := range total {
+			b.publish("a", n, 1)
+		}
+	}()
+	for n := 0; n < total; n += window {
+		var want []int
+		for i := range window {
+			want = append(want, n+i)
+		}
+		var acks []packets.Packet
+		for _, id := range requireWindow(t, sub, want...) {
+			acks = append(acks, mqtttest.Ack(packets.Puback, id))
+		}
+		require.NoError(t, sub.Send(acks...))
+	}
+	assert.Zero(t, b.Stats().DroppedMessages)
+}
+
+func TestWindowOpensOnlyForFinishedDeliveries(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		sub := b.connect(windowOf(1))
+		require.NoError(t, sub.Subscribe("a", 2))
+		for n, qos := range []byte{2, 2, 0, 1, 1} {
+			b.publish("a", n, qos)
+		}
+		id := requireWindow(t, sub, 0)[0]
+
+		require.NoError(t, sub.Send(mqtttest.Ack(packets.Puback, 999)))
+		_, err := sub.Ask(mqtttest.Ack(packets.Pubrec, id), packets.Pubrel)
+		require.NoError(t, err)
+		requireWindow(t, sub)
+		require.NoError(t, sub.Send(mqtttest.Ack(packets.Pubcomp, id)))
+		id = requireWindow(t, sub, 1, 2)[0]
+
+		refusal := mqtttest.Ack(packets.Pubrec, id)
+		refusal.ReasonCode = packets.ErrUnspecifiedError.Code
+		require.NoError(t, sub.Send(refusal))
+		requireWindow(t, sub, 3)
+	})
+}
+
+func TestResumedSessionKeepsToItsWindow(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		h := windowOf(2)
+		h.Resume, h.Properties.SessionExpiryInterval, h.Properties.SessionExpiryIntervalFlag = true, 60, true
+		require.NoError(t, b.connect(h).Subscribe("a", 1))
+		for n := range 3 {
+			b.publish("a", n, 1)
+			time.Sleep(time.Second) // mochi resends in order of the second
+		}
+		sub := b.connect(h)
+		require.NoError(t, sub.Send(mqtttest.Ack(packets.Puback, requireWindow(t, sub, 0, 1)[0])))
+		requireWindow(t, sub, 2)
+	})
+}
+
+func TestSubscriberThatNeverAcknowledgesCostsOneSecond(t *testing.T) {
+	for _, qos := range []byte{0, 1} {
+		t.Run(fmt.Sprint("QoS ", qos), func(t *testing.T) {
+			small := func(server *mqtt.Server) { server.Options.Capabilities.MaximumInflight = 100 }
+			inBubble(t, setup{prepare: small}, func(t *testing.T, b *broker) {
+				require.NoError(t, b.connect(windowOf(1)).Subscribe("a", 1))
+				start := time.Now()
+				b.publish("a", 0, 1)
+				b.publish("a", 0, 1)
+				for n := range 298 {
+					b.publish("a", n, qos)
+				}
+				synctest.Wait()
+				assert.Equal(t, time.Duration(qos)*catchUpWithin, time.Since(start))
+				assert.EqualValues(t, 199+int(qos), b.Stats().DroppedMessages)
+				b.requireOpen("sub")
+			})
+		})
+	}
+}
+
+func TestAcknowledgingUnsentMessagesIsBounded(t *testing.T) {
+	small := func(server *mqtt.Server) { server.Options.Capabilities.MaximumInflight = 10 }
+	inBubble(t, setup{prepare: small}, func(t *testing.T, b *broker) {
+		sub := b.connect(windowOf(1))
+		require.NoError(t, sub.Subscribe("a", 1))
+		b.publish("a", 0, 1)
+		for id := range uint16(30) {
+			b.publish("a", 0, 1)
+			synctest.Wait()
+			_ = sub.Send(mqtttest.Ack(packets.Puback, id+2))
+		}
+		assert.Equal(t, storage.EndSlowConsumer, b.ended("sub").EndReason)
+	})
+}

@@ -1,0 +1,104 @@
+package plugin
+
+import (
+	"encoding/binary"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// A window honours a client's Receive Maximum [MQTT-3.3.4-9]. mochi's own
+// attempt stops delivering after a burst and can deadlock the server, so it is
+// told that there is no limit, and the outbox holds back what it sends too soon.
+//
+// A window is guarded by its outbox's mutex.
+type window struct {
+	size    int
+	unacked map[uint16]struct{} // packet ids
+	held    [][]byte            // in order; QoS 0 waits too, so as not to overtake
+}
+
+// takeWindow returns the client's window, or nil if it asked for none.
+func takeWindow(cl *mqtt.Client) *window {
+	props := &cl.Properties.Props
+	if props.ReceiveMaximum == 0 {
+		return nil
+	}
+	w := &window{size: int(props.ReceiveMaximum)}
+	props.ReceiveMaximum = 0
+	cl.State.Inflight.ResetSendQuota(0)
+	props.TopicAliasMaximum = 0 // a held message that is dropped must not be the one to define an alias
+	return w
+}
+
+// admit reports whether there is room for a PUBLISH, and takes it.
+func (w *window) admit(publish []byte) bool {
+	id := packetID(publish)
+	if id == 0 {
+		return true
+	}
+	if len(w.unacked) >= w.size {
+		return false
+	}
+	if w.unacked == nil {
+		w.unacked = make(map[uint16]struct{})
+	}
+	w.unacked[id] = struct{}{}
+	return true
+}
+
+// sendInWindow sends the packets in p, apart from the messages that must wait.
+func (o *outbox) sendInWindow(p []byte) {
+	w, limits := o.window, o.session.hook.Opts.Capabilities
+	from, to := 0, 0 // the run of packets that may go
+	for packet := range split(p) {
+		if packetType(packet) != packets.Publish || len(w.held) == 0 && w.admit(packet) {
+			to += len(packet)
+			continue
+		}
+		o.send(p[from:to])
+		to += len(packet)
+		from = to
+
+		// mochi bounds the messages in flight, unless they expire or the client
+		// acknowledges what it has not been sent.
+		switch waiting := len(w.held) - int(limits.MaximumInflight); {
+		case packetID(packet) == 0 && waiting >= 0:
+			o.session.hook.dropped(o.session.client)
+		case waiting >= int(limits.MaximumInflight):
+			o.session.evict(storage.EndSlowConsumer)
+		default:
+			w.held = append(w.held, append([]byte(nil), packet...))
+		}
+	}
+	o.send(p[from:to])
+}
+
+// acknowledged frees a message's place in the window, for those that are held.
+func (o *outbox) acknowledged(id uint16) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	w := o.window
+	if w == nil || o.closed.Load() {
+		return
+	}
+	delete(w.unacked, id)
+	for len(w.held) > 0 && w.admit(w.held[0]) {
+		o.send(w.held[0])
+		w.held[0], w.held = nil, w.held[1:]
+	}
+	o.taken.Broadcast()
+}
+
+// packetID returns the id of a PUBLISH, which is 0 at QoS 0.
+func packetID(publish []byte) uint16 {
+	const qosBits = 0b0110
+	if publish[0]&qosBits == 0 {
+		return 0
+	}
+	_, width := binary.Uvarint(publish[1:])
+	topic := publish[1+width:]
+	return binary.BigEndian.Uint16(topic[2+int(binary.BigEndian.Uint16(topic)):])
+}
