@@ -3,7 +3,8 @@
 // arriving, whether they are leaving, and whether a write would block.
 //
 // Only Linux is asked. Elsewhere, and for connections that are not sockets,
-// every answer is the one that claims no knowledge.
+// every answer is the one that claims no knowledge, except that a [Meter] knows
+// what has arrived.
 package socket
 
 import (
@@ -37,6 +38,7 @@ func Unwrap(c net.Conn) net.Conn {
 type Socket struct {
 	conn      net.Conn
 	sys       syscall.RawConn // nil unless conn is a socket
+	meter     *meter          // nil unless one of the layers is
 	websocket bool
 	last      *traffic // at the previous InboundSilence, if websocket
 }
@@ -46,7 +48,14 @@ func Under(c net.Conn) Socket {
 	var s Socket
 	for ; c != nil; c = Unwrap(c) {
 		s.conn = c
-		s.websocket = s.websocket || reflect.TypeOf(c).String() == "*listeners.wsConn"
+		switch c := c.(type) {
+		case *meter:
+			s.meter = c
+		case interface{ WebSocket() }:
+			s.websocket = true
+		default:
+			s.websocket = s.websocket || reflect.TypeOf(c).String() == "*listeners.wsConn"
+		}
 	}
 	if sc, ok := s.conn.(syscall.Conn); ok {
 		s.sys, _ = sc.SyscallConn()
@@ -80,7 +89,7 @@ func (s *Socket) SetProbing(on bool) {
 	}
 }
 
-// traffic is the kernel's account of a TCP connection at one moment.
+// traffic is the kernel's or a meter's account of a connection at one moment.
 type traffic struct {
 	at                          time.Time
 	sinceIn, sinceOut, sinceAck time.Duration

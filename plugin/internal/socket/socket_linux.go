@@ -2,6 +2,7 @@ package socket
 
 import (
 	"sync"
+	"syscall"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -44,7 +45,7 @@ func (s *Socket) poll() readiness {
 	}
 }
 
-func (s *Socket) traffic() (t traffic, ok bool) {
+func (s *Socket) kernelTraffic() (t traffic, ok bool) {
 	s.control(func(fd uintptr) {
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
 		if ok = err == nil; ok {
@@ -58,4 +59,13 @@ func (s *Socket) traffic() (t traffic, ok bool) {
 		}
 	})
 	return t, ok
+}
+
+// BindPrivately is a net.ListenConfig.Control with which a unix socket's file
+// is its owner's alone from the start, whatever the umask.
+func BindPrivately(_, _ string, c syscall.RawConn) (err error) {
+	if err := c.Control(func(fd uintptr) { err = unix.Fchmod(int(fd), 0o600) }); err != nil {
+		return err
+	}
+	return err
 }

@@ -1,0 +1,123 @@
+// Package listener gives a mochi server sockets that are fit for a real
+// network: TCP or unix, with or without TLS and WebSocket. Unlike mochi's own
+// they time out and cap handshakes, enforce stated limits, survive a lack of
+// file descriptors, and close promptly whatever their peers do.
+//
+// [Listen] binds a socket before there is a server, and [Attach] hands all of a
+// server's sockets to it. Neither needs the keepwatch hook.
+package listener
+
+import (
+	"cmp"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+)
+
+// Config describes one socket. TLS and WebSocket combine freely.
+type Config struct {
+	// ID names the listener in logs and in the audit, and must be unique in a
+	// server. The default is its protocol: tcp, tls, ws, wss or unix.
+	ID string
+
+	// Address is host:port, or with Unix the path of a socket file. Port 0
+	// picks a free one.
+	Address string
+
+	// Unix makes a socket file that only its owner and group can use. One that
+	// nothing listens on any more is replaced.
+	Unix bool
+
+	// TLS, unless nil, is used as it is, for client certificates too.
+	TLS *tls.Config
+
+	// WebSocket carries MQTT in WebSocket messages, on any path.
+	WebSocket bool
+
+	// Origins are the web pages that may connect over WebSocket, such as
+	// "https://app.example.com", or "*" for all. The default is no foreign one.
+	Origins []string
+}
+
+// Validate reports what is wrong with c, as far as that shows without binding.
+func (c Config) Validate() error {
+	switch {
+	case c.Address == "":
+		return errors.New("no address: want host:port, or the path of a unix socket")
+	case c.Unix && (c.Address[0] == '@' || c.Address[0] == 0):
+		return fmt.Errorf("%q is an abstract socket, which every user could connect to: give a file path", c.Address)
+	case c.TLS != nil && len(c.TLS.Certificates) == 0 && c.TLS.GetCertificate == nil && c.TLS.GetConfigForClient == nil:
+		return errors.New("the TLS configuration has no certificate")
+	case len(c.Origins) > 0 && !c.WebSocket:
+		return errors.New("origins apply only to WebSocket listeners")
+	}
+	if !c.Unix {
+		if _, _, err := net.SplitHostPort(c.Address); err != nil {
+			return fmt.Errorf("want host:port: %w", err)
+		}
+	}
+	for _, origin := range c.Origins {
+		if _, ok := parseOrigin(origin); !ok && origin != anyOrigin {
+			return fmt.Errorf(`origin %q: want a scheme and a host, as in "https://app.example.com", or "*"`, origin)
+		}
+	}
+	return nil
+}
+
+func (c Config) protocol() string {
+	switch {
+	case c.WebSocket && c.TLS != nil:
+		return "wss"
+	case c.WebSocket:
+		return "ws"
+	case c.TLS != nil:
+		return "tls"
+	case c.Unix:
+		return "unix"
+	}
+	return "tcp"
+}
+
+// A Listener is a bound socket. Clients wait in the kernel's queue until it has
+// been attached to a server, and that server serves.
+type Listener struct {
+	config Config
+	socket net.Listener
+}
+
+// Listen binds a socket.
+func Listen(c Config) (*Listener, error) {
+	if err := c.Validate(); err != nil {
+		return nil, err
+	}
+	l := &Listener{config: c}
+	var err error
+	if c.Unix {
+		l.socket, err = listenUnix(c.Address)
+	} else {
+		l.socket, err = net.Listen("tcp", c.Address)
+	}
+	if err != nil {
+		return nil, err
+	}
+	return l, nil
+}
+
+// ID returns the listener's name.
+func (l *Listener) ID() string { return cmp.Or(l.config.ID, l.Protocol()) }
+
+// Protocol returns tcp, tls, ws, wss or unix.
+func (l *Listener) Protocol() string { return l.config.protocol() }
+
+// Addr returns the address that was bound.
+func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
+
+// Close releases the socket, and leaves its connections alone. Closing the
+// server ends both. Close may be called again, so it is safe to defer.
+func (l *Listener) Close() error {
+	if err := l.socket.Close(); !errors.Is(err, net.ErrClosed) {
+		return err
+	}
+	return nil
+}
