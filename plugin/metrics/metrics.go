@@ -1,0 +1,104 @@
+// Package metrics exports a keepwatch hook's figures to Prometheus. It stands
+// apart from the hook so that only programs that want Prometheus link it.
+//
+//	prometheus.MustRegister(metrics.New(hook))
+//
+// Every series exists from the start, and no label names a device, so the
+// number of series does not depend on the fleet.
+package metrics
+
+import (
+	"strconv"
+
+	"github.com/prometheus/client_golang/prometheus"
+
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+const prefix = "keepwatch_"
+
+// A Collector is a [prometheus.Collector] of one hook.
+type Collector struct {
+	hook *plugin.Hook
+
+	started, stalls, stalled prometheus.Counter
+	ended, timeouts          *prometheus.CounterVec
+	lateness                 prometheus.Histogram
+}
+
+// New returns a collector that counts from now until the hook stops. Call it
+// after the hook has been added to its server, and before the server serves.
+func New(hook *plugin.Hook) *Collector {
+	counter := func(name, help string) prometheus.CounterOpts {
+		return prometheus.CounterOpts{Name: prefix + name, Help: help}
+	}
+	c := &Collector{
+		hook:    hook,
+		started: prometheus.NewCounter(counter("sessions_started_total", "Sessions that began.")),
+		stalls:  prometheus.NewCounter(counter("stalls_total", "Times that the broker did not run for a while.")),
+		stalled: prometheus.NewCounter(counter("stalled_seconds_total", "Time spent in stalls.")),
+		ended:   prometheus.NewCounterVec(counter("sessions_ended_total", "Sessions that ended, by reason."), []string{"reason"}),
+		timeouts: prometheus.NewCounterVec(counter("timeouts_total", "Silences that outlasted their limit."),
+			[]string{"kind", "enforced"}),
+		lateness: prometheus.NewHistogram(prometheus.HistogramOpts{
+			Name: prefix + "detection_lateness_seconds",
+			Help: "How long after its limit an enforced timeout was noticed.",
+			// From the wheel's tick to the grace after a stall.
+			Buckets: []float64{.001, .002, .005, .01, .025, .05, .1, .25, .5, 1, 2.5, 10},
+		}),
+	}
+	for _, reason := range storage.EndReasons() {
+		c.ended.WithLabelValues(string(reason))
+	}
+	for _, kind := range storage.TimeoutKinds() {
+		c.timeouts.WithLabelValues(string(kind), "true")
+		c.timeouts.WithLabelValues(string(kind), "false")
+	}
+	hook.Subscribe(c.count)
+	return c
+}
+
+func (c *Collector) count(e plugin.Event) {
+	switch e := e.(type) {
+	case plugin.Connected:
+		c.started.Inc()
+	case plugin.Ended:
+		c.ended.WithLabelValues(string(e.EndReason)).Inc()
+	case plugin.TimedOut:
+		c.timeouts.WithLabelValues(string(e.Kind), strconv.FormatBool(e.Enforced)).Inc()
+		if e.Enforced {
+			c.lateness.Observe((e.Silence - e.Limit).Seconds())
+		}
+	case plugin.Stalled:
+		c.stalls.Inc()
+		c.stalled.Add(e.Duration.Seconds())
+	}
+}
+
+// Describe implements [prometheus.Collector].
+func (c *Collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeByCollect(c, ch) }
+
+// Collect implements [prometheus.Collector].
+func (c *Collector) Collect(ch chan<- prometheus.Metric) {
+	for _, counted := range []prometheus.Collector{c.started, c.ended, c.timeouts, c.lateness, c.stalls, c.stalled} {
+		counted.Collect(ch)
+	}
+
+	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
+	report := func(kind prometheus.ValueType, name string, value float64, help string) {
+		ch <- prometheus.MustNewConstMetric(prometheus.NewDesc(prefix+name, help, nil, nil), kind, value)
+	}
+	stats, health := c.hook.Stats(), c.hook.Health()
+	failing := 0.0
+	if health.Err != nil {
+		failing = 1
+	}
+	report(gauge, "sessions", float64(stats.Sessions), "Sessions that are open.")
+	report(counter, "dropped_messages_total", float64(stats.DroppedMessages), "Messages dropped because a subscriber's queue was full.")
+	report(counter, "missed_events_total", float64(stats.MissedEvents), "Events that a callback, or this collector, fell too far behind to get.")
+	report(gauge, "audit_queued_records", float64(health.Queued), "Records that wait to be written.")
+	report(gauge, "audit_lag_seconds", health.Lag.Seconds(), "How long the oldest queued record has waited.")
+	report(counter, "audit_lost_records_total", float64(health.Lost), "Records dropped because the audit's queue was full.")
+	report(gauge, "audit_failing", failing, "1 if the last write to the audit failed, else 0.")
+}
