@@ -1,0 +1,189 @@
+package auth
+
+import (
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"runtime"
+	"sync/atomic"
+	"syscall"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/socket"
+)
+
+var (
+	errAnonymous   = errors.New("anonymous clients are not allowed")
+	errPassword    = errors.New("unknown user or wrong password")
+	errUserGone    = errors.New("the user is not in the password file")
+	errNewPassword = errors.New("the password has changed")
+	errCertificate = errors.New("certificate names are not accepted")
+	errClientID    = errors.New("the client id does not belong to this user")
+	errWillTopic   = errors.New("the will's topic is empty or holds a wildcard")
+)
+
+// A login is how one connection proved who it is.
+type login struct {
+	user      string // "" if anonymous
+	certified bool   // the name is from a certificate
+	key       key    // of the password given with a name
+	chosenID  bool   // the server did not assign the id
+
+	verifier    atomic.Pointer[verifier] // that the password last matched
+	established atomic.Bool
+	ended       atomic.Bool
+	will        atomic.Pointer[string] // the topic of a will that is on its way
+}
+
+// OnConnect admits or refuses a client. OnConnectAuthenticate would be too
+// late: it cannot choose the reason code, and the keepalive already runs.
+func (h *Hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
+	if err := h.addTail(); err != nil {
+		return err
+	}
+	l, err := h.admit(h.rules.Load(), cl, &pk.Connect)
+	if err != nil {
+		_ = h.server.SendConnack(cl, refusalCode(cl, err), false, nil)
+		return fmt.Errorf("refused client %q from %s: %w", cl.ID, cl.Net.Remote, err)
+	}
+	cl.Properties.Username = []byte(l.user)
+	h.remember(cl, l)
+	return nil
+}
+
+// OnConnectAuthenticate confirms what OnConnect decided.
+func (h *Hook) OnConnectAuthenticate(cl *mqtt.Client, _ packets.Packet) bool {
+	return h.loginOf(cl) != nil
+}
+
+// OnSessionEstablished catches a client that a reload overtook as it connected.
+func (h *Hook) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
+	if l := h.loginOf(cl); l != nil {
+		l.established.Store(true)
+		if h.recheck(h.rules.Load(), cl, l) != nil {
+			_ = h.server.DisconnectClient(cl, packets.ErrNotAuthorized)
+		}
+	}
+}
+
+func (h *Hook) admit(r *Rules, cl *mqtt.Client, hello *packets.ConnectParams) (*login, error) {
+	l := &login{chosenID: hello.ClientIdentifier != ""}
+	if r.certificateNames {
+		l.user = certificateName(cl.Net.Conn)
+		l.certified = l.user != ""
+	}
+	// Where only certificates prove names, a bare name counts for nothing.
+	if !l.certified && len(hello.Username) > 0 && (r.passwords != nil || r.trustsNames()) {
+		l.user, l.key = string(hello.Username), newKey(hello.Password)
+		if r.passwords != nil {
+			h.inTurn(func() {
+				if !isClosed(cl.Net.Conn) { // or a shutdown would wait for the whole queue
+					l.verifier.Store(r.passwords.check(l.user, hello.Password, l.key))
+				}
+			})
+			if l.verifier.Load() == nil {
+				return nil, errPassword
+			}
+		}
+	}
+	if err := h.recheck(r, cl, l); err != nil {
+		return nil, err
+	}
+	// An id that the server assigned to a user fits no pattern, but is theirs.
+	if holder, ok := h.server.Clients.Get(cl.ID); ok && r.ids != nil && l.user == "" && len(holder.Properties.Username) > 0 {
+		return nil, errClientID
+	}
+	if hello.WillFlag && (hello.WillTopic == "" || hasWildcard(hello.WillTopic)) {
+		return nil, errWillTopic
+	}
+	return l, nil
+}
+
+// recheck returns why r does not admit a login, or nil.
+func (h *Hook) recheck(r *Rules, cl *mqtt.Client, l *login) error {
+	switch {
+	case l.certified:
+		if !r.certificateNames {
+			return errCertificate
+		}
+	case l.user == "":
+		if !r.allowAnonymous {
+			return errAnonymous
+		}
+	case r.trustsNames():
+	case r.passwords == nil || r.passwords.byUser[l.user] == nil:
+		return errUserGone
+	case !h.stillMatches(l, r.passwords.byUser[l.user]):
+		return errNewPassword
+	}
+	if l.chosenID && !r.mayUseID(l.user, cl.ID) {
+		return errClientID
+	}
+	return nil
+}
+
+// stillMatches reports whether the password of a login is known to match v. A
+// key cannot be checked against a $6$ hash.
+func (h *Hook) stillMatches(l *login, v *verifier) bool {
+	old := l.verifier.Load()
+	matches := old != nil && *old == *v
+	if !matches && v.iterations > 0 {
+		h.inTurn(func() { matches = v.is(l.key.derive(v.salt, v.iterations)) })
+	}
+	if matches {
+		l.verifier.Store(v)
+	}
+	return matches
+}
+
+// inTurn runs a password check when a processor can be spared.
+func (h *Hook) inTurn(check func()) {
+	h.hashing <- struct{}{}
+	defer func() { <-h.hashing }()
+	runtime.Gosched() // a woken waiter runs next, ahead of readers that have work
+	check()
+}
+
+// refusalCode returns Mosquitto's CONNACK code for a refusal.
+func refusalCode(cl *mqtt.Client, err error) packets.Code {
+	switch {
+	case errors.Is(err, errClientID):
+		return packets.ErrClientIdentifierNotValid
+	case cl.Properties.ProtocolVersion < 5:
+		return packets.ErrBadUsernameOrPassword // which mochi sends as 5, not authorized
+	case errors.Is(err, errWillTopic):
+		return packets.ErrTopicNameInvalid
+	}
+	return packets.ErrNotAuthorized
+}
+
+// layer returns the outermost layer of a connection that is a T.
+func layer[T any](conn net.Conn) (found T, ok bool) {
+	for ; conn != nil && !ok; conn = socket.Unwrap(conn) {
+		found, ok = conn.(T)
+	}
+	return found, ok
+}
+
+// certificateName returns the common name of a verified peer, or "".
+func certificateName(conn net.Conn) string {
+	if secure, ok := layer[*tls.Conn](conn); ok {
+		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
+			return chains[0][0].Subject.CommonName
+		}
+	}
+	return ""
+}
+
+// isClosed reports whether this process has closed the connection's socket.
+func isClosed(conn net.Conn) bool {
+	sock, ok := layer[syscall.Conn](conn)
+	if !ok {
+		return false
+	}
+	raw, err := sock.SyscallConn()
+	return err == nil && raw.Control(func(uintptr) {}) != nil
+}
