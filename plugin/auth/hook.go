@@ -18,9 +18,10 @@ type Options struct {
 	Rules  *Rules       // from [Load]
 }
 
-// Hook enforces [Rules]. Add it to a server before any storage hook, and add no
-// other hook that grants topics: mochi allows what any one hook allows. Once it
-// is added, its methods are safe for concurrent use.
+// Hook enforces [Rules]. Add it to a server before plugin.Hook and any storage
+// hook, so that they see the subscriptions it grants. Add no other hook that
+// grants topics: mochi allows what any one hook allows. Once it is added, its
+// methods are safe for concurrent use.
 type Hook struct {
 	mqtt.HookBase
 

@@ -181,8 +181,8 @@ func TestWillsObeyTheACLInForce(t *testing.T) {
 			Properties: packets.Properties{SessionExpiryInterval: 100, SessionExpiryIntervalFlag: true},
 		}, nothing)
 	}
-	delayed("barred", 1)
 	delayed("restarted", 50)
+	delayed("barred", 2)
 	delayed("last", 3)
 	next := Config{AllowAnonymous: true, ACLFile: file(t, "topic will/last\n"+rootACL)}
 	b.visit(hello{ID: "c", Will: "will/c"}, func(*mqtttest.Client) { require.Empty(t, b.reload(next)) })
