@@ -1,4 +1,5 @@
-# Every target needs only Go, make and a C compiler.
+# Every target needs only Go, make and a C compiler; dist also needs tar, and
+# verify-dist git and bash-completion.
 # Pass flags to demo and run like this: make run ARGS='--db fleet.db'
 
 GOLANGCI_VERSION := v2.15.0
@@ -10,7 +11,9 @@ MODULES := $(dir $(wildcard go.mod bench/go.mod))
 # SQLite is C. Without cgo it would build, and then fail at first use.
 export CGO_ENABLED := 1
 
-.PHONY: build demo run test lint bench soak
+DIST = keepwatch-$(shell go env GOOS)-$(shell go env GOARCH)
+
+.PHONY: build demo run test lint bench soak dist verify-dist
 
 build:
 	go build -o bin/keepwatch ./cmd/keepwatch
@@ -33,6 +36,15 @@ bench:
 
 soak:
 	KEEPWATCH_SOAK=3m go test -race -run Chaos -timeout 30m ./plugin
+
+dist:
+	rm -rf dist/$(DIST)
+	go build -trimpath -ldflags=-s -o dist/$(DIST)/ ./cmd/keepwatch
+	cp -R packaging/keepwatch.yaml packaging/keepwatch.service README.md $(wildcard LICENSE CHANGELOG.md) docs dist/$(DIST)
+	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
+
+verify-dist: dist
+	packaging/verify dist/$(DIST).tar.gz
 
 $(GOLANGCI):
 	GOBIN=$(@D) go install github.com/golangci/golangci-lint/v2/cmd/golangci-lint@$(GOLANGCI_VERSION)

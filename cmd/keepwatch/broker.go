@@ -3,65 +3,129 @@ package main
 import (
 	"cmp"
 	"errors"
-	"log/slog"
+	"fmt"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/listeners"
+	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/auth"
+	"github.com/keepwatch/keepwatch/plugin/listener"
+	"github.com/keepwatch/keepwatch/plugin/metrics"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
-type brokerOptions struct {
-	db        string
-	node      string
-	retention time.Duration
-	log       *slog.Logger
-	onEvent   func(plugin.Event)
-}
+// stopPatience is how long after a stop has begun mochi is still waited for.
+// What can hold it up is saving thousands of retained wills, one by one.
+const stopPatience = 4 * time.Second
 
-// A broker is mochi, the hook and the audit, wired together and running.
+// A broker is mochi, its hooks, its listeners and the audit, wired together.
 type broker struct {
-	server *mqtt.Server
-	hook   *plugin.Hook
-	store  *storage.Store
+	config    *config.Config // once it runs, only reload may use this
+	log       logs
+	server    *mqtt.Server
+	hook      plugin.Hook
+	auth      auth.Hook
+	trust     trust
+	listeners []*listener.Listener
+	store     *storage.Store
+	metrics   *metrics.Collector
+	reloadOK  prometheus.Gauge
 }
 
-// startBroker takes a listener that is already bound, so that a busy port
-// fails before the audit is touched.
-func startBroker(ln listeners.Listener, opts brokerOptions) (*broker, error) {
-	store, err := sqlite.Open(opts.db)
+// startBroker reads every file and binds every port before it touches the audit.
+func startBroker(cfg *config.Config, log logs) (*broker, error) {
+	state, err := loadState(cfg, log)
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{
-		server: mqtt.New(&mqtt.Options{Logger: opts.log}),
-		hook:   new(plugin.Hook),
-		store:  store,
+	b := &broker{config: cfg, log: log, server: newServer(cfg, log), reloadOK: newReloadGauge()}
+	b.trust.server, b.trust.kick = b.server, b.hook.Kick
+	b.trust.configs.Store(&state.tls)
+
+	if err = b.listen(); err == nil {
+		b.store, err = sqlite.Open(string(cfg.DB))
 	}
-	err = b.server.AddHook(b.hook, &plugin.Options{
-		Server:    b.server,
-		Store:     store,
-		Node:      opts.node,
-		Retention: opts.retention,
-		OnEvent:   opts.onEvent,
-	})
+	if err == nil {
+		if err = b.run(state); err != nil {
+			err = errors.Join(err, b.stop())
+		}
+	}
 	if err != nil {
-		store.Close()
-		return nil, cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
-	}
-	if err := errors.Join(b.server.AddHook(new(auth.AllowHook), nil), b.server.AddListener(ln), b.server.Serve()); err != nil {
-		return nil, errors.Join(err, b.stop())
+		for _, l := range b.listeners {
+			l.Close()
+		}
+		return nil, err
 	}
 	return b, nil
 }
 
+func newServer(cfg *config.Config, log logs) *mqtt.Server {
+	c := mqtt.NewDefaultServerCapabilities()
+	c.MaximumMessageExpiryInterval = 0 // or retained and queued messages vanish after a day
+	c.MaximumClientWritesPending = int32(cfg.Limits.MaxPendingWrites)
+	c.MaximumInflight = uint16(cfg.Limits.MaxQueuedMessages)
+	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
+	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger})
+}
+
+func (b *broker) listen() error {
+	for i, c := range b.config.Listeners {
+		socket := c.Socket()
+		if c.Secure() {
+			socket.TLS = b.trust.serverConfig(c.Name)
+		}
+		l, err := listener.Listen(socket)
+		if err != nil {
+			return b.config.Blame(fmt.Sprintf("listeners[%d]", i), err)
+		}
+		b.listeners = append(b.listeners, l)
+	}
+	return nil
+}
+
+// run adds the hooks, keepwatch's first and storage last, and serves.
+func (b *broker) run(state *state) error {
+	opts := b.config.Hook()
+	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.event
+	if err := b.server.AddHook(&b.hook, &opts); err != nil {
+		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
+	}
+	b.metrics = metrics.New(&b.hook)
+
+	err := errors.Join(
+		listener.Attach(b.server, b.config.Limits.Listener(), b.listeners...),
+		b.server.AddHook(&b.trust, nil),
+		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: state.auth}),
+		b.server.AddHook(&resumeInOrder{server: b.server}, nil),
+	)
+	if err == nil && b.config.Persistence != "" {
+		err = b.config.Blame("persistence", persist(b.server, string(b.config.Persistence)))
+	}
+	if err != nil {
+		return err
+	}
+	return b.server.Serve()
+}
+
 // stop ends every session and flushes the audit.
 func (b *broker) stop() error {
+	impatient := time.After(stopPatience)
 	// The hook goes first: it ends all sessions at one stroke, as shutdown, and
 	// turns away those that are just arriving.
-	return errors.Join(b.hook.Stop(), b.server.Close(), b.store.Close())
+	err := b.hook.Stop()
+	closed := make(chan struct{})
+	go func() {
+		defer close(closed)
+		_ = b.server.Close() // always nil
+	}()
+	select {
+	case <-closed:
+	case <-impatient:
+		b.log.always.Warn("stopping before every connection has ended; some wills may not have been sent or saved")
+	}
+	return errors.Join(err, b.store.Close())
 }

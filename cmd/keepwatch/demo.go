@@ -13,6 +13,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
@@ -20,8 +21,8 @@ import (
 )
 
 const (
-	demoName      = "demo"           // its node and its listener, by which its rows are known
-	demoKeepalive = 6 * time.Second  // mochi warns about less
+	demoName      = "demo" // its node and its listener, by which its rows are known
+	demoKeepalive = 6 * time.Second
 	demoDeadline  = 15 * time.Second // the script needs 11 s
 )
 
@@ -69,7 +70,8 @@ func demoCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 		RunE:  func(cmd *cobra.Command, _ []string) error { return demo(cmd, db) },
 	}
-	dbFlag(cmd, &db)
+	// Variables and config files are left out: they name a real broker's audit.
+	cmd.Flags().StringVar(&db, "db", defaultDB, "the demo's SQLite `FILE`")
 	return cmd
 }
 
@@ -77,22 +79,18 @@ func demo(cmd *cobra.Command, db string) error {
 	if err := refuseRealAudit(cmd.Context(), db); err != nil {
 		return err
 	}
-	ln, err := listenLoopback("127.0.0.1:0")
+	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": "127.0.0.1:0"}})
 	if err != nil {
 		return err
 	}
-	defer ln.Close()
-
+	cfg.Listeners[0].Name = demoName
+	b, err := startBroker(cfg, newLogs(cmd.ErrOrStderr(), cfg.Log))
+	if err != nil {
+		return err
+	}
+	ln := b.listeners[0]
 	n := narrator{out: log.New(cmd.OutOrStdout(), "", 0), start: time.Now()}
-	b, err := startBroker(newListener(demoName, ln), brokerOptions{
-		db:      db,
-		node:    demoName,
-		log:     newLogger(cmd.ErrOrStderr()),
-		onEvent: n.event,
-	})
-	if err != nil {
-		return err
-	}
+	b.hook.Subscribe(n.event)
 	cmd.Printf("A broker at %s, and %d devices that ping it every %s.\n\n", ln.Addr(), len(demoFleet), demoKeepalive)
 
 	ctx, cancel := context.WithTimeout(cmd.Context(), demoDeadline)

@@ -2,19 +2,57 @@ package main
 
 import (
 	"fmt"
+	"log/slog"
+	"os"
 	"slices"
 	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/when"
 )
 
-const defaultDB = "keepwatch.db"
+const defaultDB = config.DefaultDB
 
+// configFlags adds the flags by which every command finds its settings.
+func configFlags(cmd *cobra.Command) {
+	cmd.Flags().String("config", "", "read settings from this YAML `FILE` (default: $KEEPWATCH_CONFIG)")
+	cmd.Flags().String("db", defaultDB, "the audit's SQLite `FILE`")
+	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
+}
+
+// sources returns the environment, and the flags that were given.
+func sources(cmd *cobra.Command) config.Sources {
+	src := config.Sources{Env: os.Environ(), Flags: map[string]string{}}
+	cmd.Flags().Visit(func(f *pflag.Flag) { src.Flags[f.Name] = f.Value.String() })
+	return src
+}
+
+// dbFlag has *path name the audit by the time that the command runs.
 func dbFlag(cmd *cobra.Command, path *string) {
-	cmd.Flags().StringVar(path, "db", defaultDB, "the audit's SQLite `FILE`")
+	configFlags(cmd)
+	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
+		src := sources(cmd)
+		if *path = src.Flags["db"]; *path != "" {
+			return nil // so that a broken config file does not lock anyone out
+		}
+		cfg, err := config.Load(src)
+		if err != nil {
+			return err
+		}
+		warnOfVariables(newLogs(cmd.ErrOrStderr(), cfg.Log).always, cfg)
+		*path = string(cfg.DB)
+		return nil
+	}
+}
+
+func warnOfVariables(log *slog.Logger, cfg *config.Config) {
+	for _, name := range cfg.UnknownVariables {
+		log.Warn("ignoring a variable that names no setting; is it misspelt?", "variable", name)
+	}
 }
 
 // parsedFlag adds a flag whose argument parse turns into *p.

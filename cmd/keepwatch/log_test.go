@@ -9,12 +9,14 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
+
+	"github.com/keepwatch/keepwatch/internal/config"
 )
 
 func TestLogHoldsNoPacketsAndCountsRepeats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		log := newLogger(&out)
+		log := newLogs(&out, config.Log{Level: "warn"})
 		log.Info("routine")
 		for range 1000 {
 			log.With("client", "a").Warn("bad packet", "pk", packets.Packet{TopicName: "secret"})

@@ -34,7 +34,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		SilenceUsage:  true,
 	}
 	root.AddCommand(
-		serveCommand(), demoCommand(),
+		serveCommand(), checkCommand(), demoCommand(),
 		timeoutsCommand(), sessionsCommand(),
 		pruneCommand(), backupCommand(),
 		versionCommand(),

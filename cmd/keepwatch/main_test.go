@@ -7,6 +7,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"strings"
+	"sync"
 	"testing"
 	"time"
 
@@ -24,8 +25,15 @@ const patience = time.Minute
 // tests start run the real main, under the race detector if the tests are.
 func TestMain(m *testing.M) {
 	os.Setenv("GORACE", "halt_on_error=1 atexit_sleep_ms=0")
+	for _, entry := range os.Environ() { // or the tests would use a real broker's files
+		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "KEEPWATCH_") && !isChild() {
+			os.Unsetenv(name)
+		}
+	}
 	testscript.Main(m, map[string]func(){"keepwatch": main})
 }
+
+func isChild() bool { return filepath.Base(os.Args[0]) == "keepwatch" }
 
 func tempDB(t testing.TB) string { return filepath.Join(t.TempDir(), "audit.db") }
 
@@ -72,9 +80,28 @@ func awaitQuery(t *testing.T, db, sql, want string) {
 // A server is a running keepwatch serve.
 type server struct {
 	cmd       *exec.Cmd
-	stderr    strings.Builder // read it after stop
-	mqttAddr  string
+	stderr    transcript
+	mqttAddr  string   // of the first listener
+	urls      []string // of every listener, as printed
 	healthURL string
+}
+
+// A transcript can be read while it is written.
+type transcript struct {
+	mu   sync.Mutex
+	text strings.Builder
+}
+
+func (t *transcript) Write(p []byte) (int, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.Write(p)
+}
+
+func (t *transcript) String() string {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.text.String()
 }
 
 func serveArgs(db string, flags ...string) []string {
@@ -83,21 +110,29 @@ func serveArgs(db string, flags ...string) []string {
 
 func startServer(t *testing.T, db string, flags ...string) *server {
 	t.Helper()
-	s := &server{cmd: exec.CommandContext(t.Context(), "keepwatch", serveArgs(db, flags...)...)}
+	return start(t, serveArgs(db, flags...)...)
+}
+
+func start(t *testing.T, args ...string) *server {
+	t.Helper()
+	s := &server{cmd: exec.CommandContext(t.Context(), "keepwatch", args...)}
 	s.cmd.Stderr = &s.stderr
 	stdout, err := s.cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, s.cmd.Start())
 	t.Cleanup(func() { _ = s.cmd.Wait() }) // killed with the context, if stop was not called
 
-	lines := bufio.NewScanner(stdout)
-	for _, addr := range []*string{&s.mqttAddr, &s.healthURL} {
-		if !lines.Scan() {
-			t.Fatalf("serve did not start: %v: %s", s.cmd.Wait(), &s.stderr)
+	for lines := bufio.NewScanner(stdout); lines.Scan(); {
+		switch fields := strings.Fields(lines.Text()); fields[0] {
+		case "MQTT":
+			s.urls = append(s.urls, fields[1])
+		case "Health":
+			s.mqttAddr, s.healthURL = s.urls[0], fields[1]
+			return s
 		}
-		*addr = strings.Fields(lines.Text())[1]
 	}
-	return s
+	t.Fatalf("serve did not start: %v: %s", s.cmd.Wait(), &s.stderr)
+	return nil
 }
 
 // stop sends sig and returns how the process ended.

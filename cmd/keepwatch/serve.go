@@ -3,76 +3,98 @@ package main
 import (
 	"encoding/json"
 	"errors"
-	"fmt"
 	"net"
 	"net/http"
+	"os"
+	"os/signal"
+	"syscall"
 	"time"
 
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-type serveOptions struct {
-	mqttAddr, httpAddr string
-	brokerOptions
-}
-
 func serveCommand() *cobra.Command {
-	var opts serveOptions
 	cmd := &cobra.Command{
 		Use:   "serve",
 		Short: "Run the broker",
-		Long:  "Run the broker until SIGINT or SIGTERM. It lets every client in, so it takes\nMQTT connections on loopback only. Port 0 picks a free port.",
-		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return serve(cmd, opts) },
+		Long: "Run the broker until SIGINT or SIGTERM. SIGHUP reloads credentials, certificates\n" +
+			"and rules. Flags override KEEPWATCH_* variables, which override the config file.\n" +
+			"Beyond loopback, clients must authenticate. Port 0 picks a free port.",
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error { return serve(cmd) },
 	}
-	dbFlag(cmd, &opts.db)
-	cmd.Flags().StringVar(&opts.mqttAddr, "mqtt", "127.0.0.1:1883", "take MQTT connections at this `HOST:PORT`")
-	cmd.Flags().StringVar(&opts.httpAddr, "http", "127.0.0.1:8183", "serve /healthz at this `HOST:PORT`")
-	cmd.Flags().StringVar(&opts.node, "node", "", "this broker's `NAME` in the audit (default: the host name)")
-	parsedFlag(cmd, &opts.retention, "retention", "delete records older than this `DURATION`, such as 90d (default: keep all)", when.Duration)
+	serveFlags(cmd)
 	return cmd
 }
 
-func serve(cmd *cobra.Command, opts serveOptions) error {
-	mqttListener, err := listenLoopback(opts.mqttAddr)
-	if err != nil {
-		return fmt.Errorf("--mqtt: %w", err)
-	}
-	defer mqttListener.Close()
-	if opts.httpAddr == "" { // net.Listen would take it for every interface
-		return errors.New("--http: want HOST:PORT")
-	}
-	httpListener, err := net.Listen("tcp", opts.httpAddr)
-	if err != nil {
-		return fmt.Errorf("--http: %w", err)
-	}
-	defer httpListener.Close()
+// serveFlags adds the flags that package config lays over the other settings.
+func serveFlags(cmd *cobra.Command) {
+	configFlags(cmd)
+	cmd.Flags().String("mqtt", config.DefaultMQTT, "take MQTT over TCP at this `HOST:PORT`, in place of the config's listeners")
+	cmd.Flags().String("http", config.DefaultHTTP, "serve /healthz and /metrics at this `HOST:PORT`")
+	cmd.Flags().String("node", "", "this broker's `NAME` in the audit (default: the host name)")
+	cmd.Flags().String("retention", "", "delete records older than this `DURATION`, such as 90d (default: keep all)")
+}
 
-	opts.log = newLogger(cmd.ErrOrStderr())
-	b, err := startBroker(newListener("tcp", mqttListener), opts.brokerOptions)
+func serve(cmd *cobra.Command) error {
+	hangups := make(chan os.Signal, 1)
+	signal.Notify(hangups, syscall.SIGHUP) // from now until exit, or one would kill
+
+	src := sources(cmd)
+	cfg, err := config.Load(src)
 	if err != nil {
 		return err
 	}
+	log := newLogs(cmd.ErrOrStderr(), cfg.Log)
+	warnOfVariables(log.always, cfg)
 
-	mux := http.NewServeMux()
-	mux.Handle("GET /healthz", healthz(b.hook.Health))
-	web := &http.Server{
-		Handler:     mux,
-		ReadTimeout: 10 * time.Second,
+	httpListener, err := net.Listen("tcp", cfg.HTTP.Address)
+	if err != nil {
+		return cfg.Blame("http.address", err)
 	}
+	defer httpListener.Close()
+	b, err := startBroker(cfg, log)
+	if err != nil {
+		return err
+	}
+	web := &http.Server{Handler: routes(b), ReadTimeout: 10 * time.Second}
 	defer web.Close()
 	failed := make(chan error, 1)
 	go func() { failed <- web.Serve(httpListener) }()
 
-	cmd.Printf("MQTT    %s\nHealth  http://%s/healthz\nAudit   %s\n", mqttListener.Addr(), httpListener.Addr(), opts.db)
+	for _, l := range b.listeners {
+		scheme := l.Protocol() + "://"
+		if l.Protocol() == "tcp" {
+			scheme = ""
+		}
+		cmd.Printf("MQTT    %s%s\n", scheme, l.Addr())
+	}
+	cmd.Printf("Health  http://%[1]s/healthz\nMetrics http://%[1]s/metrics\nAudit   %s\n", httpListener.Addr(), cfg.DB)
+
+	// A reload may check many passwords, and shutdown does not wait for it.
+	go b.reloadOn(cmd.Context(), hangups, src)
 	select {
 	case <-cmd.Context().Done():
 	case err = <-failed:
 	}
 	return errors.Join(err, b.stop())
+}
+
+func routes(b *broker) http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(b.metrics, b.reloadOK,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	mux := http.NewServeMux()
+	mux.Handle("GET /healthz", healthz(b.hook.Health))
+	mux.Handle("GET /metrics", promhttp.HandlerFor(registry, promhttp.HandlerOpts{}))
+	return mux
 }
 
 // healthz answers 503 while the audit cannot be written, and from the first

@@ -40,6 +40,10 @@ func TestSilentDevicesAreDroppedAndListed(t *testing.T) {
 	assert.Regexp(t, `^CLIENT.*(\nmqtt[35] +keepalive +1.5s .*){2}$`, output(t, "keepwatch", "timeouts", "--db", db, "--since=1h"))
 	assert.Regexp(t, `^CLIENT.*\nalive .*$`, output(t, "keepwatch", "sessions", "--db", db, "--open"))
 
+	s.awaitMetric(t, `keepwatch_sessions_ended_total{reason="timeout"} 2`)
+	s.awaitMetric(t, "keepwatch_detection_lateness_seconds_count 2")
+	assert.NotContains(t, s.stderr.String(), "keepalive")
+
 	resp, err := http.Get(s.healthURL)
 	require.NoError(t, err)
 	defer resp.Body.Close()

@@ -1,0 +1,97 @@
+package main
+
+import (
+	"crypto/tls"
+	"crypto/x509"
+	"errors"
+	"fmt"
+	"net"
+	"sync/atomic"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/auth"
+)
+
+// trust holds the listeners' TLS settings, and holds clients to the newest.
+// It is a hook because a reload can come between a handshake and its CONNECT.
+type trust struct {
+	mqtt.HookBase
+	server  *mqtt.Server
+	kick    func(clientID string) error
+	configs atomic.Pointer[map[string]*tls.Config] // by listener name
+}
+
+func (t *trust) serverConfig(listener string) *tls.Config {
+	return &tls.Config{GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) {
+		return (*t.configs.Load())[listener], nil
+	}}
+}
+
+// reload returns the connected clients that configs would not have let in.
+func (t *trust) reload(configs map[string]*tls.Config) (revoked []auth.Revocation) {
+	t.configs.Store(&configs)
+	for id, cl := range t.server.Clients.GetAll() {
+		if err := t.check(cl); err != nil && !cl.Closed() {
+			revoked = append(revoked, auth.Revocation{ClientID: id, Reason: err})
+		}
+	}
+	return revoked
+}
+
+func (*trust) ID() string { return "trust" }
+
+func (*trust) Provides(call byte) bool {
+	return call == mqtt.OnConnect || call == mqtt.OnSessionEstablished
+}
+
+func (t *trust) OnConnect(cl *mqtt.Client, _ packets.Packet) error { return t.check(cl) }
+
+// OnSessionEstablished catches a client that reload did not yet find in the server.
+func (t *trust) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
+	if t.check(cl) != nil {
+		_ = t.kick(cl.ID) // fails if it has left
+	}
+}
+
+func (t *trust) check(cl *mqtt.Client) error {
+	config, conn := (*t.configs.Load())[cl.Net.Listener], tlsLayer(cl.Net.Conn)
+	if config == nil || conn == nil {
+		return nil
+	}
+	chains := conn.ConnectionState().VerifiedChains
+	switch {
+	case len(chains) == 0 && config.ClientAuth == tls.RequireAndVerifyClientCert:
+		return errors.New("a client certificate is now required")
+	case len(chains) == 0:
+		return nil
+	case config.ClientCAs == nil:
+		return errors.New("client certificates are no longer accepted")
+	}
+	// Mostly the same root is still trusted, which takes no signature to show.
+	// Failing that, the root may have been issued anew.
+	chain := chains[0]
+	opts := x509.VerifyOptions{Roots: config.ClientCAs, KeyUsages: []x509.ExtKeyUsage{x509.ExtKeyUsageAny}}
+	if _, err := chain[len(chain)-1].Verify(opts); err == nil {
+		return nil
+	}
+	opts.Intermediates = x509.NewCertPool()
+	for _, cert := range chain[1:] {
+		opts.Intermediates.AddCert(cert)
+	}
+	if _, err := chain[0].Verify(opts); err != nil {
+		return fmt.Errorf("its certificate is no longer trusted: %w", err)
+	}
+	return nil
+}
+
+func tlsLayer(conn net.Conn) *tls.Conn {
+	switch c := conn.(type) {
+	case *tls.Conn:
+		return c
+	case interface{ NetConn() net.Conn }:
+		return tlsLayer(c.NetConn())
+	}
+	return nil
+}

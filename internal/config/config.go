@@ -1,0 +1,167 @@
+// Package config reads the broker's settings from a YAML file, variables and
+// flags, and says where a bad one came from. See docs/configuration.md.
+//
+// A field with a key tag is all that a setting needs: a struct is a section, a
+// slice is a list, and anything else is a scalar, which also gets a variable.
+// Scalars are strings, numbers, booleans, durations, a [Path], or an
+// encoding.TextUnmarshaler. The other tags are:
+//
+//	oneof:"a b"    the values of a string
+//	range:"1 10"   the least and, optionally, the greatest value of an int
+//	reload:"live"  the field takes effect on a reload; others need a restart
+//
+// For further rules, make the section a [validator].
+package config
+
+import (
+	"errors"
+	"log/slog"
+	"time"
+
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
+)
+
+// The defaults of the settings that have flags.
+const (
+	DefaultDB   = "keepwatch.db"
+	DefaultMQTT = "127.0.0.1:1883"
+	DefaultHTTP = "127.0.0.1:8183"
+)
+
+// Config holds every setting.
+type Config struct {
+	Node        string        `key:"node"`
+	DB          Path          `key:"db"`
+	Retention   time.Duration `key:"retention"`
+	Persistence Path          `key:"persistence"`
+	Listeners   Listeners     `key:"listeners"`
+	Auth        Auth          `key:"auth" reload:"live"`
+	Keepalive   Keepalive     `key:"keepalive"`
+	Limits      Limits        `key:"limits"`
+	HTTP        HTTP          `key:"http"`
+	Log         Log           `key:"log"`
+
+	File             string   // the config file; "" if there is none
+	UnknownVariables []string // KEEPWATCH_* variables that were ignored
+
+	origins map[string]origin // by key, of what is not a default
+}
+
+func defaults() *Config {
+	return &Config{
+		DB:        DefaultDB,
+		Listeners: Listeners{{Address: DefaultMQTT}},
+		Keepalive: Keepalive{Multiplier: 1.5},
+		Limits: Limits{
+			MaxPacketSize:     listener.DefaultMaxPacketSize,
+			MaxConnections:    listener.DefaultMaxConnections,
+			MaxClientIDLength: listener.DefaultMaxClientIDLength,
+			MaxHandshakes:     listener.DefaultMaxHandshakes,
+			HandshakeTimeout:  listener.DefaultHandshakeTimeout,
+			WriteTimeout:      20 * time.Second,
+			MaxPendingWrites:  1024, // each costs every client 8 bytes, used or not
+			MaxQueuedMessages: 8192,
+		},
+		HTTP: HTTP{Address: DefaultHTTP},
+		Log:  Log{Level: "warn", Format: "text"},
+	}
+}
+
+func (c *Config) validate() (string, error) {
+	switch c.DB {
+	case "":
+		return "db", errors.New("want a file name")
+	case c.Persistence:
+		return "persistence", errors.New("want a file other than the audit")
+	}
+	return "", nil
+}
+
+// Hook returns the options of the hook, but for those that only a program can set.
+func (c *Config) Hook() plugin.Options {
+	return plugin.Options{
+		Node:               c.Node,
+		Retention:          c.Retention,
+		Multiplier:         c.Keepalive.Multiplier,
+		MinKeepalive:       c.Keepalive.Min,
+		MaxKeepalive:       c.Keepalive.Max,
+		StrictMaxKeepalive: c.Keepalive.StrictMax,
+		ObserveOnly:        c.Keepalive.ObserveOnly,
+		WriteTimeout:       c.Limits.WriteTimeout,
+	}
+}
+
+// Keepalive says how long a device may be silent.
+type Keepalive struct {
+	Multiplier  float64       `key:"multiplier"`
+	Min         time.Duration `key:"min"`
+	Max         time.Duration `key:"max"`
+	StrictMax   bool          `key:"strict_max"`
+	ObserveOnly bool          `key:"observe_only"`
+}
+
+func (k Keepalive) validate() (string, error) {
+	if k.Multiplier == 0 { // which the hook would take for its default
+		return "multiplier", errors.New("want 1 or more")
+	}
+	if err := (plugin.Options{Multiplier: k.Multiplier}).Validate(); err != nil {
+		return "multiplier", err
+	}
+	if err := (plugin.Options{MaxKeepalive: k.Max}).Validate(); err != nil {
+		return "max", err
+	}
+	return "min", plugin.Options{MinKeepalive: k.Min, MaxKeepalive: k.Max}.Validate()
+}
+
+// Limits bound what clients can cost.
+type Limits struct {
+	MaxPacketSize     Size          `key:"max_packet_size"`
+	MaxConnections    int           `key:"max_connections" range:"1"`
+	MaxClientIDLength int           `key:"max_client_id_length" range:"1 65535"`
+	MaxHandshakes     int           `key:"max_handshakes" range:"1"`
+	HandshakeTimeout  time.Duration `key:"handshake_timeout"`
+	WriteTimeout      time.Duration `key:"write_timeout"`
+	MaxPendingWrites  int           `key:"max_pending_writes" range:"16 1048576"`
+	MaxQueuedMessages int           `key:"max_queued_messages" range:"16 65535"`
+}
+
+// Listener returns the limits that the listeners enforce.
+func (l Limits) Listener() listener.Limits {
+	return listener.Limits{
+		MaxPacketSize:     int(l.MaxPacketSize),
+		MaxConnections:    l.MaxConnections,
+		MaxClientIDLength: l.MaxClientIDLength,
+		MaxHandshakes:     l.MaxHandshakes,
+		HandshakeTimeout:  l.HandshakeTimeout,
+	}
+}
+
+func (l Limits) validate() (string, error) {
+	switch errZero := errors.New("want more than 0"); {
+	case l.HandshakeTimeout == 0:
+		return "handshake_timeout", errZero
+	case l.WriteTimeout == 0:
+		return "write_timeout", errZero
+	}
+	return "max_packet_size", l.Listener().Validate()
+}
+
+// HTTP is where /healthz and /metrics are served.
+type HTTP struct {
+	Address string `key:"address"`
+}
+
+func (h HTTP) validate() (string, error) { return "address", checkAddress(h.Address) }
+
+// Log says what is logged, and how.
+type Log struct {
+	Level  string `key:"level" oneof:"debug info warn error" reload:"live"`
+	Format string `key:"format" oneof:"text json"`
+}
+
+// Threshold returns the least level that is logged.
+func (l Log) Threshold() (level slog.Level) {
+	_ = level.UnmarshalText([]byte(l.Level)) // knows every choice
+	return level
+}

@@ -1,0 +1,161 @@
+package config
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/plugin"
+)
+
+// file writes a config file, and returns sources that name it.
+func file(t *testing.T, text string) Sources {
+	path := filepath.Join(t.TempDir(), "k.yaml")
+	require.NoError(t, os.WriteFile(path, []byte(text), 0o600))
+	return Sources{Flags: map[string]string{"config": path}}
+}
+
+func load(t *testing.T, src Sources) *Config {
+	t.Helper()
+	c, err := Load(src)
+	require.NoError(t, err)
+	return c
+}
+
+func read(t *testing.T, path string) string {
+	text, err := os.ReadFile(path)
+	require.NoError(t, err)
+	return string(text)
+}
+
+// values returns c without what depends on where its file is.
+func values(c *Config) Config {
+	v := *c
+	v.File, v.origins, v.DB = "", nil, Path(filepath.Base(string(c.DB)))
+	return v
+}
+
+func TestExampleHoldsTheDefaultsHoweverItIsSaved(t *testing.T) {
+	example := read(t, "../../packaging/keepwatch.yaml")
+	for _, text := range []string{example, "\ufeff" + strings.ReplaceAll(example, "\n", "\r\n"), "---\n" + example + "---\n", ""} {
+		assert.Equal(t, values(load(t, Sources{})), values(load(t, file(t, text))))
+	}
+}
+
+func TestExampleAndManualHaveEveryKey(t *testing.T) {
+	switchedOff := regexp.MustCompile(`(?m)^(?:#([a-z])|( +)#([a-z-]|  ))`)
+	c := load(t, file(t, switchedOff.ReplaceAllString(read(t, "../../packaging/keepwatch.yaml"), "$1$2$3")))
+	manual := read(t, "../../docs/configuration.md")
+	for _, s := range c.root().scalars() {
+		assert.Contains(t, c.origins, s.key)
+		assert.Contains(t, manual, "`"+s.key+"`")
+	}
+}
+
+func TestSettingsReachTheHook(t *testing.T) {
+	c := load(t, file(t, `{node: n, retention: 1d, limits: {write_timeout: 3s},
+  keepalive: {multiplier: 2, min: 1s, max: 2s, strict_max: yes, observe_only: TRUE}}`))
+	assert.EqualExportedValues(t, plugin.Options{
+		Node: "n", Retention: 24 * time.Hour, WriteTimeout: 3 * time.Second,
+		Multiplier: 2, MinKeepalive: time.Second, MaxKeepalive: 2 * time.Second, StrictMaxKeepalive: true, ObserveOnly: true,
+	}, c.Hook())
+}
+
+func TestMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
+	for text, want := range map[string]string{
+		"node: a\nretension: 1d":               `k.yaml:2: unknown key "retension"; want one of node, db, retention`,
+		"log:\n  Level: info":                  `k.yaml:2: log: unknown key "Level"; want one of level, format`,
+		"log:\n  level: loud":                  "k.yaml:2: log.level: want one of debug, info, warn, error",
+		"log: info":                            `k.yaml:1: log: want "key: value" lines`,
+		"node: a\n\nnode: b":                   "k.yaml:3: node is already set on line 1",
+		"node: a\n---\nnode: b":                "k.yaml:2: want one YAML document",
+		"log:\n\tlevel: info":                  "k.yaml:2: not valid YAML",
+		"auth:\n  password_file:":              "k.yaml:2: auth.password_file: want one value",
+		"auth:\n  allow_anonymous: maybe":      "k.yaml:2: auth.allow_anonymous: want true or false",
+		"retention: 90":                        "k.yaml:1: retention: want a duration",
+		"db: a\npersistence: a":                "k.yaml:2: persistence: want a file other",
+		"keepalive:\n  multiplier: 1,5":        "k.yaml:2: keepalive.multiplier: want a number",
+		"keepalive:\n  multiplier: 0.5":        "k.yaml:2: keepalive.multiplier: multiplier is 0.5, want 1 to",
+		"keepalive:\n  max: 1s\n  min: 2s":     "k.yaml:3: keepalive.min: the minimum keepalive",
+		"limits:\n  max_connections: 0":        "k.yaml:2: limits.max_connections: want a whole number from 1 to",
+		"limits:\n  max_packet_size: 1 potato": "k.yaml:2: limits.max_packet_size: want a size",
+		"limits:\n  max_packet_size: 300MiB":   "k.yaml:2: limits.max_packet_size: the packet size limit",
+		"listeners: []":                        "k.yaml:1: listeners: want at least one",
+		"listeners:\n  address: a:1":           "k.yaml:1: listeners: want a list",
+		"listeners: &a [*a]":                   `listeners[0]: want "key: value" lines`,
+		"listeners:\n- address: 1883":          "k.yaml:2: listeners[0].address: want HOST:PORT",
+
+		"listeners:\n- address: a:1\n- address: a:1":                  "k.yaml:3: listeners[1]: want an address that no other",
+		"listeners:\n- address: a:1\n- {address: a:2, type: tls}":     "k.yaml:3: listeners[1].tls: want cert_file",
+		"listeners:\n- address: a:1\n  tls: {cert_file: a}":           "k.yaml:3: listeners[0].tls: want both",
+		"listeners:\n- {address: a:1, type: ws,\n   origins: [page]}": `k.yaml:3: listeners[0].origins: origin "page": want`,
+		strings.Repeat("#", maxFileSize+1):                            "at most 16 MiB",
+	} {
+		_, err := Load(file(t, text))
+		assert.ErrorContains(t, err, want)
+	}
+}
+
+func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
+	path := file(t, "{node: file, retention: 1d, db: a.db, auth: {acl_file: acl}, listeners: [{type: unix, path: s}]}").Flags["config"]
+	c := load(t, Sources{
+		Env: []string{
+			"KEEPWATCH_CONFIG=" + path, "KEEPWATCH_NODE=env", "KEEPWATCH_RETENTION=2d", "KEEPWATCH_DB=b.db",
+			"KEEPWATCH_MQTT=127.0.0.1:1", "KEEPWATCH_HTTP_ADDRESS=127.0.0.1:2", "KEEPWATCH_LOG_LEVEL=DEBUG", "KEEPWATCH_AUTH_ACL_FILE=",
+			"KEEPWATCH_LOGLEVEL=info", "KEEPWATCH_SOAK=1m", "KEEPWATCH_TEST_X=1", "KEEPWATCH_SERVICE_HOST=x",
+		},
+		Flags: map[string]string{"node": "flag", "http": "127.0.0.1:3"},
+	})
+	assert.Equal(t, "flag", c.Node)
+	assert.Equal(t, "127.0.0.1:3", c.HTTP.Address)
+	assert.Equal(t, 48*time.Hour, c.Retention)
+	assert.Equal(t, "debug", c.Log.Level)
+	assert.Equal(t, Path("b.db"), c.DB)
+	assert.Equal(t, Path(filepath.Join(filepath.Dir(path), "acl")), c.Auth.ACLFile)
+	assert.Equal(t, Listeners{{Type: "tcp", Name: "tcp", Address: "127.0.0.1:1"}}, c.Listeners)
+	assert.Equal(t, []string{"KEEPWATCH_LOGLEVEL"}, c.UnknownVariables)
+
+	_, err := Load(Sources{Env: []string{"KEEPWATCH_LOG_FORMAT=xml"}})
+	assert.EqualError(t, err, "KEEPWATCH_LOG_FORMAT: want one of text, json")
+}
+
+// Nothing here binds or resolves an address.
+func TestListenerBeyondLoopbackNeedsAuthentication(t *testing.T) {
+	const secure = "address: ':1', type: tls, tls: {cert_file: c, key_file: k"
+	for text, allowed := range map[string]bool{
+		"[{address: 127.0.0.1:1}, {address: '[::1]:1'}, {address: localhost:2}, {type: unix, path: s}]": true,
+
+		"[{address: 0.0.0.0:1}]":                                               false,
+		"[{address: '[::]:1'}]":                                                false,
+		"[{address: 127.0.0.1:1}, {address: ':2', type: ws}]":                  false,
+		"[{address: broker.invalid:1}]":                                        false,
+		"[{address: ':1'}]\nauth: {acl_file: /dev/null}":                       false,
+		"[{address: 127.0.0.1:1}]\nauth: {allow_anonymous: false}":             false,
+		"[{" + secure + "}}]":                                                  false,
+		"[{" + secure + ", client_ca_file: a, client_certificate: optional}}]": false,
+		"[{" + secure + ", client_ca_file: a}}]":                               true,
+		"[{address: ':1'}]\nauth: {allow_anonymous: true}":                     true,
+		"[{address: ':1'}]\nauth: {password_file: /dev/null}":                  true,
+	} {
+		_, err := load(t, file(t, "listeners: "+text)).AuthRules()
+		assert.Equal(t, allowed, err == nil, "%s: %v", text, err)
+	}
+}
+
+func TestReloadJudgesTheListenersThatAreRunning(t *testing.T) {
+	running := load(t, file(t, "{listeners: [{address: ':1'}], auth: {password_file: p}}"))
+	next, needRestart, err := running.Reload(file(t, "{db: "+string(running.DB)+", node: b, log: {level: info}}"))
+	require.NoError(t, err)
+	assert.Equal(t, []string{"node", "listeners[0].address"}, needRestart)
+	assert.Empty(t, next.Node)
+	assert.Equal(t, "info", next.Log.Level)
+
+	_, err = next.AuthRules()
+	assert.ErrorContains(t, err, "not a loopback address")
+}

@@ -1,0 +1,85 @@
+# keepwatch serve --config keepwatch.yaml
+#
+# Every key is optional. A line that starts with "#" and no space is a setting
+# that is switched off. Paths are relative to this file. Try a change with
+# "keepwatch check"; docs/configuration.md has the details.
+
+# The audit. Under systemd, use /var/lib/keepwatch/keepwatch.db.
+db: keepwatch.db
+
+# This broker's name in the audit. The default is the host name.
+#node: edge-1
+
+# Delete audit records older than this. The default is to keep them all.
+#retention: 90d
+
+# Keep persistent sessions, their queues and retained messages across restarts.
+#persistence: sessions.bolt
+
+# Beyond loopback, a listener needs a password file, client certificates or
+# allow_anonymous. Types are tcp, tls, ws, wss and unix.
+listeners:
+  - type: tcp
+    address: 127.0.0.1:1883
+
+  #- type: tls
+  #  address: 0.0.0.0:8883
+  #  name: devices # in the audit; the default is the type
+  #  tls:
+  #    cert_file: server.crt
+  #    key_file: server.key
+  #    client_ca_file: clients.crt # without it, none is asked for
+  #    client_certificate: required # or optional
+
+  #- type: ws
+  #  address: 127.0.0.1:8080
+  #  origins: [https://app.example.com] # web pages that may connect
+
+  #- type: unix
+  #  path: keepwatch.sock
+
+# SIGHUP reloads this section, its files, the certificates and the log level.
+auth:
+  # Mosquitto's files, unchanged.
+  #password_file: passwd
+  #acl_file: acl
+
+  # Admit clients that give no user name, on every listener.
+  #allow_anonymous: false
+
+  # Take the common name of a client certificate as the user name.
+  #certificate_names: true
+
+  # Tie client ids to users, so that nobody can take over another's session.
+  #client_id_pattern: "%u"
+
+keepalive:
+  # How many keepalives a device may stay silent for.
+  multiplier: 1.5
+
+  # Bounds on the keepalive. MQTT 5 clients are told; older ones cannot be, so
+  # max spares them unless strict_max is set.
+  #min: 5s
+  #max: 5m
+  strict_max: false
+
+  # Only record what the settings above would have cut short.
+  observe_only: false
+
+limits:
+  max_packet_size: 16MiB
+  max_connections: 250000
+  max_client_id_length: 1024
+  max_handshakes: 20000 # sockets that have yet to send CONNECT
+  handshake_timeout: 10s
+  write_timeout: 20s # for a client that has stopped reading
+  max_pending_writes: 1024 # messages waiting for one client's socket
+  max_queued_messages: 8192 # unacknowledged by one client, online or not
+
+# /healthz and /metrics.
+http:
+  address: 127.0.0.1:8183
+
+log:
+  level: warn # debug, info, warn or error
+  format: text # or json
