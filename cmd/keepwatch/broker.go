@@ -28,7 +28,7 @@ type broker struct {
 	log       logs
 	server    *mqtt.Server
 	hook      plugin.Hook
-	auth      auth.Hook
+	auth      loggedAuth
 	trust     trust
 	listeners []*listener.Listener
 	store     *storage.Store

@@ -87,6 +87,9 @@ func TestPahoOnEveryListener(t *testing.T) {
 		require.NoError(t, finish(c.Publish("data/"+user, 1, false, s.urls[i])))
 		expectMessage(t, ann, "data/"+user+" "+s.urls[i])
 	}
+	require.NoError(t, s.stop(syscall.SIGTERM))
+	assert.Regexp(t, `a login failed.*stranger.*wrong password`, s.stderr.String())
+	assert.NotContains(t, s.stderr.String(), password)
 }
 
 func TestMosquittoClients(t *testing.T) {

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"errors"
 	"fmt"
 	"os"
 	"slices"
@@ -25,7 +26,7 @@ type persistence struct {
 
 func persist(server *mqtt.Server, path string) error {
 	if err := server.AddHook(&persistence{server: server}, &bolt.Options{Path: path}); err != nil {
-		return fmt.Errorf("open %s, which no other broker may be using: %w", path, err)
+		return fmt.Errorf("open %s: %w; want a new file, or a bolt file that no other broker has open", path, cmp.Or(errors.Unwrap(err), err))
 	}
 	return os.Chmod(path, 0o600) // in case someone else created it
 }

@@ -109,6 +109,12 @@ type Auth struct {
 	ClientIDPattern  string `key:"client_id_pattern"`
 }
 
+// authUnstated reports whether nothing says who may connect.
+func (c *Config) authUnstated() bool {
+	_, stated := c.origins["auth.allow_anonymous"]
+	return !stated && c.Auth.PasswordFile == "" && !c.Auth.CertificateNames
+}
+
 // AuthRules reads the password and ACL files. It fails if they would leave a
 // listener open to the network, unless that was asked for.
 func (c *Config) AuthRules() (*auth.Rules, error) {
@@ -122,7 +128,7 @@ func (c *Config) AuthRules() (*auth.Rules, error) {
 	if a.CertificateNames && !slices.ContainsFunc(c.Listeners, func(l Listener) bool { return l.TLS.ClientCAFile != "" }) {
 		return nil, c.Blame("auth.certificate_names", errors.New("want a listener with tls.client_ca_file"))
 	}
-	if _, stated := c.origins["auth.allow_anonymous"]; !stated && a.PasswordFile == "" && !a.CertificateNames {
+	if c.authUnstated() {
 		for i, l := range c.Listeners {
 			if l.open() {
 				return nil, c.Blame(fmt.Sprintf("listeners[%d].address", i), fmt.Errorf(

@@ -149,13 +149,23 @@ func TestListenerBeyondLoopbackNeedsAuthentication(t *testing.T) {
 }
 
 func TestReloadJudgesTheListenersThatAreRunning(t *testing.T) {
-	running := load(t, file(t, "{listeners: [{address: ':1'}], auth: {password_file: p}}"))
-	next, needRestart, err := running.Reload(file(t, "{db: "+string(running.DB)+", node: b, log: {level: info}}"))
+	const start = "db: /a.db\nlisteners: [{type: tls, tls: {cert_file: /c, key_file: /k"
+	running := load(t, file(t, start+", client_ca_file: /ca}, address: ':1'}]"))
+
+	next, needRestart, err := running.Reload(file(t, start+"}, address: 127.0.0.1:1}]\nnode: b\nlog: {level: info}"))
 	require.NoError(t, err)
 	assert.Equal(t, []string{"node", "listeners[0].address"}, needRestart)
+	assert.Equal(t, running.Listeners, next.Listeners)
 	assert.Empty(t, next.Node)
 	assert.Equal(t, "info", next.Log.Level)
 
+	next, _, err = running.Reload(file(t, start+"}, address: ':1'}]"))
+	require.NoError(t, err)
 	_, err = next.AuthRules()
 	assert.ErrorContains(t, err, "not a loopback address")
+}
+
+func TestReloadOfAnEmptiedFileLetsNobodyIn(t *testing.T) {
+	_, _, err := load(t, file(t, "auth: {password_file: p}")).Reload(file(t, ""))
+	assert.ErrorContains(t, err, "set auth.allow_anonymous")
 }

@@ -41,11 +41,7 @@ func (c *Config) readFile() error {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:
-			where := c.File
-			if m := yamlError.FindStringSubmatch(err.Error()); m != nil && m[1] != "" {
-				where += ":" + m[1]
-			}
-			return fmt.Errorf("%s: not valid YAML: %s", where, yamlError.ReplaceAllString(err.Error(), ""))
+			return syntaxError(c.File, text, err)
 		case isNull(doc.Content[0]):
 			continue
 		case seen:
@@ -56,6 +52,17 @@ func (c *Config) readFile() error {
 			return err
 		}
 	}
+}
+
+func syntaxError(where string, text []byte, err error) error {
+	if m := yamlError.FindStringSubmatch(err.Error()); m != nil && m[1] != "" {
+		where += ":" + m[1]
+	}
+	problem := yamlError.ReplaceAllString(err.Error(), "")
+	if bytes.ContainsAny(text, "\t\u00a0") {
+		problem += "; the file has tabs or non-breaking spaces, where YAML wants plain spaces"
+	}
+	return fmt.Errorf("%s: not valid YAML: %s", where, problem)
 }
 
 func isNull(n *yaml.Node) bool { return n.ShortTag() == "!!null" }

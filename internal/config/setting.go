@@ -1,6 +1,7 @@
 package config
 
 import (
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
@@ -69,7 +70,7 @@ func (c *Config) validateAll(s setting) error {
 			return err
 		}
 	}
-	if v, ok := s.Addr().Interface().(validator); ok {
+	if v, ok := reflect.TypeAssert[validator](s.Addr()); ok {
 		key, err := v.validate()
 		return c.Blame(join(s.key, key), err)
 	}
@@ -104,6 +105,9 @@ type origin struct {
 func (c *Config) Reload(src Sources) (next *Config, needRestart []string, err error) {
 	if next, err = Load(src); err != nil {
 		return nil, nil, err
+	}
+	if next.authUnstated() && !c.authUnstated() { // as in a file that was cut short
+		return nil, nil, next.Blame("auth", errors.New("no longer says who may connect; to let everyone in, set auth.allow_anonymous"))
 	}
 	needRestart = holdBack(c.root(), next.root())
 	return next, needRestart, next.validateAll(next.root())
