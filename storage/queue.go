@@ -26,11 +26,13 @@ type batch struct {
 	sessions map[int64]row // the latest state of each, by id
 	timeouts []row
 	stalls   []row
+	devices  map[string]row // the latest state of each, by client id
+	seq      int64          // the highest change number given out so far
 
-	opened   time.Time
-	events   int // Began, TimedOut, Ended and Stalled records
-	bytes    int // of those
-	renewals int
+	opened  time.Time
+	events  int // Began, TimedOut, Ended and Stalled records
+	bytes   int // of those
+	updates int // renewals and device states
 
 	sealed bool // the writer has it; only the writer may look at its rows
 	last   bool // the run stops with it
@@ -49,18 +51,20 @@ func (b *batch) sessionRows() []row {
 // by any number of producers and one writer.
 //
 // Events wait in order, in batches, and are lost once there are limit of them.
-// Renewals wait apart and do not count against the limit: a session has at
-// most one, so there are never more than there are connections.
+// Renewals and device states wait apart and do not count against the limit:
+// there is at most one for each connection or device.
 type queue struct {
 	limit int
 	wake  chan struct{} // holds a token if there may be work for the writer
 
 	mu       sync.Mutex
-	batches  []*batch      // oldest first; each stays until it is written
-	events   int           // in batches
-	bytes    int           // in batches
-	renewals map[int64]row // by session id
-	cuts     map[int64]row // enforced timeouts, until their session's end joins them
+	batches  []*batch       // oldest first; each stays until it is written
+	events   int            // in batches
+	bytes    int            // in batches
+	renewals map[int64]row  // by session id
+	cuts     map[int64]row  // enforced timeouts, until their session's end joins them
+	devices  map[string]row // by client id; nil if forgotten
+	seq      int64
 	lost     int64
 	closed   bool
 }
@@ -71,6 +75,7 @@ func newQueue(limit int) *queue {
 		wake:     make(chan struct{}, 1),
 		renewals: map[int64]row{},
 		cuts:     map[int64]row{},
+		devices:  map[string]row{},
 	}
 }
 
@@ -87,6 +92,15 @@ func (q *queue) renewed(id int64, session row) {
 	defer q.mu.Unlock()
 	if !q.closed {
 		q.renewals[id] = session
+		q.signal()
+	}
+}
+
+func (q *queue) device(clientID string, seq int64, state row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if !q.closed {
+		q.devices[clientID], q.seq = state, max(q.seq, seq)
 		q.signal()
 	}
 }
@@ -190,26 +204,30 @@ func (q *queue) next() (b *batch, backlog bool) {
 	}
 	b = q.batches[0]
 	b.sealed = true
-	if len(q.batches) == 1 { // or a renewal could overtake its session's beginning
-		q.moveRenewals(b)
+	b.seq = q.seq
+	if len(q.batches) == 1 { // or these could overtake their session's beginning
+		b.devices = map[string]row{}
+		b.updates = move(b.sessions, &q.renewals) + move(b.devices, &q.devices)
 	}
-	backlog = len(q.batches) > 1 || len(q.renewals) > 0
+	backlog = len(q.batches) > 1 || len(q.renewals)+len(q.devices) > 0
 	b.last = q.closed && !backlog
 	return b, backlog
 }
 
-func (q *queue) moveRenewals(b *batch) {
-	for id, session := range q.renewals {
-		if b.renewals == maxRenewals {
-			return
+// move takes up to a batch of rows from those that wait, and returns how many.
+func move[K comparable](into map[K]row, waiting *map[K]row) (n int) {
+	for key, r := range *waiting {
+		if n == maxBatch {
+			return n
 		}
-		b.sessions[id] = session
-		b.renewals++
-		delete(q.renewals, id)
+		into[key] = r
+		n++
+		delete(*waiting, key)
 	}
-	if b.renewals > 0 {
-		q.renewals = map[int64]row{} // an emptied map keeps its memory
+	if n > 0 {
+		*waiting = map[K]row{} // an emptied map keeps its memory
 	}
+	return n
 }
 
 // done drops the batch that next returned.
@@ -225,9 +243,9 @@ func (q *queue) done() {
 func (q *queue) health() Health {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	h := Health{Queued: len(q.renewals) + len(q.cuts), Lost: q.lost}
+	h := Health{Queued: len(q.renewals) + len(q.devices) + len(q.cuts), Lost: q.lost}
 	for _, b := range q.batches {
-		if n := b.events + b.renewals; n > 0 {
+		if n := b.events + b.updates; n > 0 {
 			h.Queued += n
 			h.Lag = max(h.Lag, time.Since(b.opened))
 		}

@@ -21,11 +21,14 @@ type Session struct {
 
 	ConnectedAt time.Time
 	LastSeenAt  time.Time
+	LastPacket  string        // such as "PINGREQ"
+	LongestGap  time.Duration // between two packets, among the gaps that were within Timeout
 
 	// These are zero while the session is open.
 	EndedAt   time.Time
 	Duration  time.Duration
 	EndReason EndReason
+	Sleep     time.Duration // how long a rule lets the device sleep after this end
 }
 
 // ExpiresAt returns when the lease runs out unless it is renewed, or the zero

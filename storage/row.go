@@ -33,6 +33,14 @@ func (r row) millis(d time.Duration) row { return r.int(d.Milliseconds()) }
 func (r row) time(t time.Time) row       { return r.tagged(tagTime, t.UnixMilli()) }
 func (r row) text(s string) row          { return append(r.tagged(tagText, int64(len(s))), s...) }
 
+// optional appends s, or NULL if it is empty.
+func (r row) optional(s string) row {
+	if s == "" {
+		return r.null()
+	}
+	return r.text(s)
+}
+
 func (r row) bool(b bool) row {
 	if b {
 		return r.int(1)

@@ -47,6 +47,8 @@ type Run struct {
 	claim io.Closer
 	queue *queue
 
+	handover Handover
+
 	lastSessionID atomic.Int64
 	writeErr      atomic.Pointer[error] // nil if the last write succeeded
 
@@ -118,13 +120,19 @@ func (r *Run) register(ctx context.Context, node string) error {
 		if orphans, err = endOpenSessions(tx, EndBrokerCrash); err != nil {
 			return err
 		}
+		if r.handover, err = readHandover(tx); err != nil {
+			return err
+		}
+		if err := resetDevices(tx, r.handover); err != nil {
+			return err
+		}
 		now := formatTime(time.Now())
 		return tx.QueryRow(`
-			INSERT INTO broker_runs (node, started_at, alive_at, last_session_id)
-			SELECT ?, ?, ?, coalesce(max(n), 0) FROM (
+			INSERT INTO broker_runs (node, started_at, alive_at, last_seq, last_session_id)
+			SELECT ?, ?, ?, ?, coalesce(max(n), 0) FROM (
 				SELECT max(last_session_id) AS n FROM broker_runs
 				UNION ALL SELECT max(id) FROM session_leases) AS used
-			RETURNING id, last_session_id`, node, now, now).Scan(&r.id, &lastSessionID)
+			RETURNING id, last_session_id`, node, now, now, r.handover.Seq).Scan(&r.id, &lastSessionID)
 	})
 	if err != nil {
 		return err

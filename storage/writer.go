@@ -99,11 +99,15 @@ func (w *writer) write(tx *sql.Tx, b *batch) error {
 	if err := insertStalls.exec(tx, b.stalls); err != nil {
 		return err
 	}
+	if err := writeDevices(tx, b.devices); err != nil {
+		return err
+	}
 	now := formatTime(time.Now())
 	_, err := tx.Exec(`
-		UPDATE broker_runs SET batches = ?, alive_at = ?, stopped_at = ?, lost_records = ?, last_session_id = ?
+		UPDATE broker_runs SET batches = ?, alive_at = ?, stopped_at = ?, lost_records = ?, last_session_id = ?, last_seq = ?
 		WHERE id = ?`,
-		w.batches, now, sql.NullString{String: now, Valid: b.last}, w.queue.health().Lost, w.lastSessionID.Load(), w.id)
+		w.batches, now, sql.NullString{String: now, Valid: b.last}, w.queue.health().Lost, w.lastSessionID.Load(),
+		max(b.seq, w.handover.Seq), w.id)
 	if err == nil && b.last {
 		_, err = endOpenSessions(tx, EndShutdown) // those whose end was lost
 	}

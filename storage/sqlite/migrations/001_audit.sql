@@ -9,6 +9,7 @@ CREATE TABLE broker_runs (
   stopped_at      TEXT,                       -- NULL while running, and after a crash
   lost_records    INTEGER NOT NULL DEFAULT 0, -- dropped because the write queue was full
   last_session_id INTEGER NOT NULL DEFAULT 0, -- keeps ids from being reused after pruning
+  last_seq        INTEGER NOT NULL DEFAULT 0, -- keeps device_states.seq rising
   batches         INTEGER NOT NULL DEFAULT 0  -- keeps a retried write from counting twice
 );
 
@@ -76,3 +77,29 @@ CREATE VIEW unended_sessions AS
     FROM session_leases
     WHERE ended_at IS NULL
   );
+
+CREATE TABLE device_states (
+  -- One row per device, as of its last change. The view devices is fresher.
+  client_id    TEXT    PRIMARY KEY,
+  group_name   TEXT,             -- the site or gateway that a rule puts it in
+  state        TEXT    NOT NULL, -- online, stale, sleeping, overdue or offline
+  reason       TEXT,             -- why it is not online, in the words of end_reason
+  since_at     TEXT    NOT NULL, -- when it entered the state
+  seq          INTEGER NOT NULL, -- rises with every change
+  flapping     INTEGER NOT NULL, -- 1 while it keeps dropping
+  rival_addr   TEXT,             -- the other peer, while two fight over the id
+  session_id   INTEGER NOT NULL, -- its latest session, which the next three are of
+  username     TEXT    NOT NULL,
+  remote_addr  TEXT    NOT NULL,
+  last_seen_at TEXT    NOT NULL,
+  excused_ms   INTEGER NOT NULL  -- how far downtime has put off its wake-up
+) WITHOUT ROWID;
+
+CREATE VIEW devices AS
+  -- One row per device; see device_states for the columns. While a device is
+  -- connected, last_seen_at is that of its session.
+  SELECT client_id, state, reason, since_at,
+    coalesce(CASE WHEN state IN ('online', 'stale')
+      THEN (SELECT last_seen_at FROM session_leases WHERE id = session_id) END, last_seen_at) AS last_seen_at,
+    group_name, flapping, rival_addr, remote_addr, username, session_id, seq, excused_ms
+  FROM device_states;
