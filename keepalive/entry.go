@@ -62,14 +62,20 @@ func (e *Entry[T]) swap(from, to state) bool {
 // until a whole timeout has passed; false means that it had already expired or
 // been stopped. Touch takes no lock and does not allocate.
 func (e *Entry[T]) Touch() bool {
+	_, ok := e.TouchGap()
+	return ok
+}
+
+// TouchGap is Touch, and also returns about how long ago the previous one was.
+func (e *Entry[T]) TouchGap() (gap time.Duration, ok bool) {
 	for {
 		// The stamp is taken after the load, so it cannot replace a later one.
 		old := e.load()
 		if old&gone != 0 {
-			return false
+			return 0, false
 		}
 		if s := stamped(e.wheel.clock.stamp()); s == old || e.swap(old, s) {
-			return true
+			return max(s.stamp()-old.stamp(), 0), true
 		}
 	}
 }

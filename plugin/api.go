@@ -90,9 +90,10 @@ func (h *Hook) Health() storage.Health {
 
 // Stats are a hook's running figures.
 type Stats struct {
-	Sessions        int   // open now
-	DroppedMessages int64 // for subscribers whose queues were full
-	MissedEvents    int64 // by subscribers that fell too far behind
+	Sessions        int                   // open now
+	Devices         map[storage.State]int // nil without presence
+	DroppedMessages int64                 // for subscribers whose queues were full
+	MissedEvents    int64                 // by subscribers that fell too far behind
 	Wheel           keepalive.Stats
 }
 
@@ -100,5 +101,12 @@ type Stats struct {
 func (h *Hook) Stats() Stats {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	return Stats{Sessions: h.openCount, DroppedMessages: h.droppedMessages(), MissedEvents: h.missed, Wheel: h.wheel.Stats()}
+	stats := Stats{Sessions: h.openCount, DroppedMessages: h.droppedMessages(), MissedEvents: h.missed, Wheel: h.wheel.Stats()}
+	if h.presence != nil {
+		stats.Devices = make(map[storage.State]int)
+		for _, state := range storage.States() {
+			stats.Devices[state] = h.presence.counts[state]
+		}
+	}
+	return stats
 }

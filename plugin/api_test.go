@@ -58,6 +58,7 @@ func TestLiveSessionsCanBeSeenAndChanged(t *testing.T) {
 		assert.Equal(t, storage.Session{
 			ID: 1, ClientID: "shortened", RemoteAddr: "pipe", Listener: "pipe", Protocol: storage.MQTT311,
 			Keepalive: time.Minute, Timeout: 5 * time.Second, ConnectedAt: start, LastSeenAt: start.Add(2 * time.Second),
+			LastPacket: "PINGREQ", LongestGap: 2 * time.Second,
 		}, sessions[0])
 
 		assert.Equal(t, 7*time.Second, b.ended("shortened").Duration)

@@ -83,7 +83,12 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 	if r.LastSeenAt.After(r.EndedAt) {
 		r.LastSeenAt = r.EndedAt // a busy wheel rounds it up
 	}
-	if reason == storage.EndTimeout {
+	if reason == storage.EndDisconnect && s.device != nil {
+		r.Sleep = s.treatment.wakeLimit
+	}
+	if s.cause != nil {
+		h.emit(*s.cause)
+	} else if reason == storage.EndTimeout {
 		if spoke := r.LastSeenAt.Add(-s.unheard); spoke.After(r.ConnectedAt) {
 			r.LastSeenAt = spoke
 		}
@@ -91,6 +96,8 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 	}
 	h.openCount--
 	h.emit(Ended{r})
+	h.presence.closeFeed(s)
+	h.presence.detach(s, r)
 }
 
 // evict ends the session and sends its reader home. It does not block.

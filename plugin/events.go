@@ -8,7 +8,8 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-// An Event is a [Connected], [TimedOut], [Ended] or [Stalled].
+// An Event is a [Connected], [TimedOut], [Ended] or [Stalled], and with
+// presence on, also a [PresenceChanged] or [Forgotten].
 //
 // Events come in the order in which they happened. Each session is Connected
 // once and Ended once, and is Ended before the next with its client id is
@@ -31,10 +32,22 @@ type Ended struct{ storage.Session }
 // Stalled reports that the broker is running again after a pause.
 type Stalled struct{ storage.Stall }
 
-func (e Connected) record(r *storage.Run) { r.Began(e.Session) }
-func (e TimedOut) record(r *storage.Run)  { r.TimedOut(e.Timeout) }
-func (e Ended) record(r *storage.Run)     { r.Ended(e.Session) }
-func (e Stalled) record(r *storage.Run)   { r.Stalled(e.Stall) }
+// PresenceChanged reports a device's new state, flags or group. It follows the
+// event that caused it.
+type PresenceChanged struct{ storage.Device }
+
+// Forgotten reports that a device has been taken out of presence.
+type Forgotten struct {
+	ClientID string
+	Seq      int64
+}
+
+func (e PresenceChanged) record(r *storage.Run) { r.DeviceChanged(e.Device) }
+func (e Forgotten) record(r *storage.Run)       { r.DeviceForgotten(e.ClientID, e.Seq) }
+func (e Connected) record(r *storage.Run)       { r.Began(e.Session) }
+func (e TimedOut) record(r *storage.Run)        { r.TimedOut(e.Timeout) }
+func (e Ended) record(r *storage.Run)           { r.Ended(e.Session) }
+func (e Stalled) record(r *storage.Run)         { r.Stalled(e.Stall) }
 
 // maxUndelivered bounds what waits for a subscriber that blocks, at about 50 MB.
 const maxUndelivered = 250_000

@@ -11,6 +11,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -78,7 +79,9 @@ func newBroker(t *testing.T, s setup) *broker {
 	b.server = mqtt.New(&mqtt.Options{Logger: quiet, InlineClient: true})
 	s.Server, s.OnEvent = b.server, b.note
 	if s.transport != "" {
-		s.Store = openStore(t)
+		if s.Store == nil {
+			s.Store = openStore(t)
+		}
 		var err error
 		b.url, err = listen(b.server, s.transport, t.TempDir)
 		require.NoError(t, err)
@@ -107,7 +110,7 @@ func newBroker(t *testing.T, s setup) *broker {
 	return b
 }
 
-func openStore(t *testing.T) *storage.Store {
+func openStore(t testing.TB) *storage.Store {
 	store, err := sqlite.Open(filepath.Join(t.TempDir(), "keepwatch.db"))
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
@@ -208,6 +211,12 @@ func (b *broker) dropAll() {
 		_ = conn.Close()
 	}
 	eventually(b.t, "all clients have left", func() bool { return b.connected() == 0 })
+}
+
+// stop is close for a broker on pipes, which no listener would close.
+func (b *broker) stop() {
+	require.NoError(b.t, b.Stop())
+	b.close()
 }
 
 func (b *broker) connected() int64 { return atomic.LoadInt64(&b.server.Info.ClientsConnected) }
@@ -347,7 +356,7 @@ func keepSending(t *testing.T, c *client, every time.Duration, pk packets.Packet
 }
 
 // A neighbour is one of the embedder's own hooks. It lets everyone in but user
-// "intruder", allows every topic but "denied", and can be made slow anywhere.
+// "intruder", allows every topic that does not end in "denied", and can be made slow anywhere.
 type neighbour struct {
 	mqtt.HookBase
 	on func(call byte, cl *mqtt.Client, pk packets.Packet)
@@ -361,7 +370,9 @@ func (n *neighbour) OnConnectAuthenticate(cl *mqtt.Client, _ packets.Packet) boo
 	return string(cl.Properties.Username) != "intruder"
 }
 
-func (n *neighbour) OnACLCheck(_ *mqtt.Client, topic string, _ bool) bool { return topic != "denied" }
+func (n *neighbour) OnACLCheck(_ *mqtt.Client, topic string, _ bool) bool {
+	return !strings.HasSuffix(topic, "denied")
+}
 
 func (n *neighbour) OnSessionEstablish(cl *mqtt.Client, pk packets.Packet) {
 	n.on(mqtt.OnSessionEstablish, cl, pk)

@@ -34,6 +34,9 @@ type Hook struct {
 	wheel         *keepalive.Wheel[watched]
 	audit         *storage.Run // nil without a store
 	wills         pacer
+	started       time.Time
+	rules         atomic.Pointer[ruleBook]
+	presence      *presence // nil if it is off
 	warnedOfDrops atomic.Pointer[time.Time]
 	tailed        atomic.Bool // the tail has been added to the server
 
@@ -72,6 +75,8 @@ func (h *Hook) Init(config any) error {
 		return fmt.Errorf("%w: got %T, want *plugin.Options", mqtt.ErrInvalidConfigType, config)
 	case opts == nil || opts.Server == nil:
 		return errors.New("plugin.Options.Server is not set: pass the server that the hook is added to")
+	case opts.Presence != nil && opts.Presence.ACL == nil:
+		return errors.New("plugin.Presence.ACL is not set: pass the server's auth hook")
 	case h.wheel != nil:
 		return errors.New("this hook has already been added to a server: make a new one")
 	}
@@ -87,7 +92,8 @@ func (h *Hook) Init(config any) error {
 		}
 	}
 
-	h.opts = *opts
+	h.opts, h.started = *opts, time.Now()
+	h.rules.Store(newRuleBook(opts.Rules))
 	h.sessions = make(map[string]*session)
 	h.calendar.wall = time.Now
 	h.wills.turn = make(chan struct{}, 1)
@@ -107,6 +113,11 @@ func (h *Hook) Init(config any) error {
 	})
 	if h.audit != nil {
 		h.background.Go(h.checkpoints)
+	}
+	if opts.Presence != nil {
+		if err := h.startPresence(*opts.Presence); err != nil {
+			return errors.Join(err, h.Stop())
+		}
 	}
 	return nil
 }

@@ -15,7 +15,7 @@ func (h *Hook) Provides(call byte) bool {
 	const wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
 		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped |
 		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
-	return wanted>>call&1 != 0
+	return wanted>>call&1 != 0 || h.presence != nil && uint64(presenceCalls)>>call&1 != 0
 }
 
 // OnStarted adds the hook's tail, now that the other hooks are in place.

@@ -66,12 +66,19 @@ type Options struct {
 	// The default is 20 s.
 	WriteTimeout time.Duration
 
+	// Presence, if set, tracks devices across their connections, and publishes
+	// their state under [PresenceTopic].
+	Presence *Presence
+	// Rules say what is expected of which devices. All but MaxSilence need
+	// Presence.
+	Rules []Rule
+
 	// OnEvent, if set, is passed to [Hook.Subscribe] before the first event.
 	OnEvent func(Event)
 }
 
 // Validate reports the first option that is out of range. It does not need
-// Server, so a program can check its settings before it starts anything.
+// Server or an ACL, so a program can check its settings before it starts anything.
 func (o Options) Validate() error {
 	if m := o.Multiplier; m != 0 && (math.IsNaN(m) || m < 1 || m > maxMultiplier) {
 		return fmt.Errorf("multiplier is %v, want 1 to %d: below 1, a device that pings on time is dropped", m, maxMultiplier)
@@ -88,8 +95,10 @@ func (o Options) Validate() error {
 		return errors.New("the write timeout is negative")
 	case o.Retention < 0:
 		return errors.New("the retention is negative")
+	case o.Presence != nil && (o.Presence.FlapDrops < 0 || o.Presence.FlapWindow < 0):
+		return errors.New("the number of drops or the window for flapping is negative")
 	}
-	return nil
+	return validateRules(o.Rules, o.Presence != nil)
 }
 
 // terms are what a session is held to.
@@ -100,7 +109,7 @@ type terms struct {
 }
 
 // terms answers a client that asks for a keepalive.
-func (o *Options) terms(asked time.Duration, protocol storage.Protocol) terms {
+func (o *Options) terms(asked time.Duration, protocol storage.Protocol, maxSilence time.Duration) terms {
 	// An observer tells nobody, so it must not count on them to ping sooner.
 	canTell := protocol >= storage.MQTT5 && !o.ObserveOnly
 	mayCap := canTell || o.StrictMaxKeepalive && protocol < storage.MQTT5
@@ -114,6 +123,9 @@ func (o *Options) terms(asked time.Duration, protocol storage.Protocol) terms {
 	}
 
 	t := terms{keepalive: asked, timeout: o.timeout(granted)}
+	if fits := min(maxSilence/o.timeout(time.Second), math.MaxUint16) * time.Second; maxSilence != 0 && (granted == 0 || granted > fits) {
+		granted = max(fits, time.Second)
+	}
 	if canTell && granted != asked {
 		t.keepalive, t.tell = granted, true
 	}

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
@@ -30,35 +31,47 @@ type session struct {
 	out      outbox
 	pushback pushback
 
+	tailed   bool // the tail was in place when it was queued
+	nameless bool // the broker made its client id up
+
 	lease *keepalive.Entry[watched]
 	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
+	data  atomic.Pointer[dataWatch]                // only under a rule with PublishEvery
 
-	activity atomic.Uint32               // the type of the last packet, and the handling bit
-	accepted atomic.Bool                 // mochi has sent CONNACK
-	ousted   atomic.Bool                 // the next connection found this one still up
-	goodbye  atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
-	will     atomic.Pointer[delayedWill] // waiting in mochi
-	left     chan struct{}
+	activity          atomic.Uint32               // the type of the last packet, and the handling bit
+	limit, longestGap atomic.Int64                // time.Durations
+	accepted          atomic.Bool                 // mochi has sent CONNACK
+	ousted            atomic.Bool                 // the next connection found this one still up
+	goodbye           atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
+	will              atomic.Pointer[delayedWill] // waiting in mochi
+	left              chan struct{}
 
-	tailed  bool          // the tail was in place when it was queued
-	unheard time.Duration // how long before the lease's last renewal the device last spoke; the wheel's
+	subscribing []packets.Subscription // to presence; the reader's own
+	unheard     time.Duration          // from the device's last bytes to the lease's last renewal; the wheel's own
 
 	// The rest is guarded by hook.mu.
 	prev       *session        // the connection ahead, until this one begins
 	record     storage.Session // as last given to the audit
 	began      time.Time
+	allowed    time.Duration // the timeout before any rule
 	trialLimit time.Duration
+	ruleBook   *ruleBook
+	treatment  treatment
+	device     *device   // nil if it is left out of presence
+	feed       *feed     // nil unless it has subscribed to presence
+	cause      *TimedOut // what ends it, if that is a timeout other than keepalive
 	hangUpSoon *time.Timer
 }
 
 // newSession takes charge of a client that has passed authentication.
 func (h *Hook) newSession(cl *mqtt.Client) *session {
 	s := &session{
-		hook:   h,
-		client: cl,
-		sock:   socket.Under(cl.Net.Conn),
-		left:   make(chan struct{}),
-		tailed: h.tailed.Load(),
+		hook:     h,
+		client:   cl,
+		sock:     socket.Under(cl.Net.Conn),
+		left:     make(chan struct{}),
+		tailed:   h.tailed.Load(),
+		nameless: cl.Properties.Props.AssignedClientID != "",
 		record: storage.Session{
 			ClientID:   cl.ID,
 			Username:   string(cl.Properties.Username),
@@ -71,7 +84,9 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 	s.conn.install(s, cl)
 	s.activity.Store(handling | connectPacket)
 
-	t := h.opts.terms(time.Duration(cl.State.Keepalive)*time.Second, s.record.Protocol)
+	s.ruleBook = h.rules.Load()
+	s.treatment = s.ruleBook.treat(cl.ID, s.record.Username)
+	t := h.opts.terms(time.Duration(cl.State.Keepalive)*time.Second, s.record.Protocol, s.treatment.maxSilence)
 	if t.tell {
 		cl.State.Keepalive, cl.State.ServerKeepalive = uint16(t.keepalive/time.Second), true // [MQTT-3.2.2-21]
 	}
@@ -87,6 +102,7 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 // it, that is the one the device will keep.
 func (s *session) accept() {
 	s.accepted.Store(true)
+	s.resumeSubscriptions()
 	h, told := s.hook, time.Duration(s.client.State.Keepalive)*time.Second
 	h.mu.Lock()
 	r := s.record
@@ -128,7 +144,8 @@ func (s *session) agree(keepalive, timeout time.Duration) {
 	if s.hook.opts.ObserveOnly {
 		s.enforce(scale(keepalive, mqttMultiplier))
 	}
-	s.setTimeout(timeout)
+	s.allowed = timeout
+	s.setTimeout(s.treatment.tighten(timeout))
 }
 
 // setTimeout holds the session to timeout, or under ObserveOnly tries it out.
@@ -151,6 +168,7 @@ func (s *session) setTimeout(timeout time.Duration) {
 
 func (s *session) enforce(timeout time.Duration) {
 	s.record.Timeout = timeout
+	s.limit.Store(int64(timeout))
 	s.lease.SetTimeout(timeout)
 	s.out.setLimit(max(timeout, cmp.Or(s.hook.opts.WriteTimeout, defaultWriteTimeout)))
 	// Go turns TCP keepalive on, which would drop a device that sleeps for
@@ -170,9 +188,11 @@ func (s *session) begin() {
 	s.prev = nil
 	s.began = h.calendar.now()
 	s.record.ID = h.nextID()
+	s.followRules()
 	s.record = s.describe()
 	h.openCount++
 	h.emit(Connected{s.record})
+	h.presence.attach(s)
 }
 
 // describe returns the session as it is now.
@@ -180,6 +200,7 @@ func (s *session) describe() storage.Session {
 	r := s.record
 	r.ConnectedAt = s.hook.calendar.date(s.began)
 	r.LastSeenAt = r.ConnectedAt.Add(max(s.lease.LastSeen().Sub(s.began), 0))
+	r.LastPacket, r.LongestGap = s.lastPacket(), time.Duration(s.longestGap.Load())
 	return r
 }
 

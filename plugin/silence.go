@@ -22,8 +22,12 @@ const (
 // heard renews the lease for a packet. It reports false if the session ended
 // first. Only the reader calls it.
 func (s *session) heard(packetType byte) bool {
-	if !s.renew() {
+	gap, ok := s.renew()
+	if !ok {
 		return false
+	}
+	if gap > time.Duration(s.longestGap.Load()) {
+		s.noteGap(gap)
 	}
 	s.activity.Store(handling | uint32(packetType))
 	return true
@@ -34,13 +38,23 @@ func (s *session) heard(packetType byte) bool {
 func (s *session) listening() {
 	s.renew()
 	s.activity.And(^uint32(handling))
+	if s.subscribing != nil {
+		s.startSubscriptions()
+	}
 }
 
-func (s *session) renew() bool {
+// noteGap keeps a new longest gap, unless only a stall can have excused it.
+func (s *session) noteGap(gap time.Duration) {
+	if limit := time.Duration(s.limit.Load()); limit == Unlimited || gap <= limit {
+		s.longestGap.Store(int64(gap))
+	}
+}
+
+func (s *session) renew() (gap time.Duration, ok bool) {
 	if trial := s.trial.Load(); trial != nil && !trial.Touch() {
 		s.retry()
 	}
-	return s.lease.Touch()
+	return s.lease.TouchGap()
 }
 
 // recheck looks for life that has not yet become a packet: a slow upload, or
@@ -64,6 +78,15 @@ func (s *session) expire(limit time.Duration) {
 	s.evictLocked(storage.EndTimeout)
 }
 
+var packetNames = func() (names [16]string) {
+	for packetType, name := range packets.PacketNames {
+		names[packetType] = strings.ToUpper(name)
+	}
+	return names
+}()
+
+func (s *session) lastPacket() string { return packetNames[s.activity.Load()%16] }
+
 // timeout describes a silence. It needs hook.mu.
 func (s *session) timeout(from, to time.Time, limit time.Duration, enforced bool) TimedOut {
 	return TimedOut{storage.Timeout{
@@ -73,7 +96,7 @@ func (s *session) timeout(from, to time.Time, limit time.Duration, enforced bool
 		Kind:       storage.KindKeepalive,
 		Limit:      limit,
 		Silence:    to.Sub(from),
-		LastPacket: strings.ToUpper(packets.PacketNames[byte(s.activity.Load())]),
+		LastPacket: s.lastPacket(),
 		LastSeenAt: from,
 		TimedOutAt: to,
 		Enforced:   enforced,

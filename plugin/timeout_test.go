@@ -43,7 +43,7 @@ func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 				ID: timeout.SessionID, ClientID: fmt.Sprint("v", i+3), Username: "ann", RemoteAddr: timeout.RemoteAddr,
 				Listener: transport, Protocol: storage.Protocol(i + 3), Keepalive: time.Second, Timeout: 1500 * time.Millisecond,
 				ConnectedAt: s.ConnectedAt, LastSeenAt: timeout.LastSeenAt, EndedAt: timeout.TimedOutAt,
-				Duration: s.Duration, EndReason: storage.EndTimeout,
+				LastPacket: s.LastPacket, LongestGap: s.LongestGap, Duration: s.Duration, EndReason: storage.EndTimeout,
 			}, s)
 			assert.Equal(t, "PINGREQ", timeout.LastPacket)
 			assert.GreaterOrEqual(t, timeout.Silence, s.Timeout)
@@ -55,7 +55,7 @@ func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 func TestEveryKeepaliveGetsOneAndAHalf(t *testing.T) {
 	for k := range time.Duration(math.MaxUint16 + 1) {
 		want := terms{keepalive: k * time.Second, timeout: k * 1500 * time.Millisecond}
-		if got := new(Options).terms(k*time.Second, storage.MQTT311); got != want {
+		if got := new(Options).terms(k*time.Second, storage.MQTT311, 0); got != want {
 			t.Fatalf("got %+v, want %+v", got, want)
 		}
 	}

@@ -76,6 +76,19 @@ func (o *outbox) sendInWindow(p []byte) {
 	o.send(p[from:to])
 }
 
+// waitForWindow is wait for a sender that mochi does not hold back. It gives a
+// client without a window one of the given size.
+func (o *outbox) waitForWindow(size int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.window == nil {
+		o.window = &window{size: size}
+	}
+	for (len(o.backlog) >= highWater || len(o.window.held) > 0) && !o.closed.Load() {
+		o.taken.Wait()
+	}
+}
+
 // acknowledged frees a message's place in the window, for those that are held.
 func (o *outbox) acknowledged(id uint16) {
 	o.mu.Lock()

@@ -1,0 +1,69 @@
+// Package topic holds MQTT's rules for topic filters, and the way in which
+// keepwatch puts a name into a topic.
+package topic
+
+import (
+	"fmt"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+)
+
+// ValidFilter reports whether filter is one that MQTT allows.
+func ValidFilter(filter string) bool {
+	for rest, more := filter, true; more; {
+		var level string
+		level, rest, more = strings.Cut(rest, "/")
+		if strings.ContainsAny(level, "+#") && level != "+" && (level != "#" || more) {
+			return false
+		}
+	}
+	return filter != "" && !strings.ContainsRune(filter, 0)
+}
+
+// Match reports whether a valid filter matches a topic. It does not allocate.
+func Match(filter, topic string) bool {
+	if strings.HasPrefix(topic, "$") && !strings.HasPrefix(filter, "$") {
+		return false // [MQTT-4.7.2-1]
+	}
+	for {
+		want, filterRest, filterGoesOn := strings.Cut(filter, "/")
+		got, topicRest, topicGoesOn := strings.Cut(topic, "/")
+		switch {
+		case want == "#":
+			return true
+		case want != "+" && want != got:
+			return false
+		case !topicGoesOn:
+			return !filterGoesOn || filterRest == "#"
+		case !filterGoesOn:
+			return false
+		}
+		filter, topic = filterRest, topicRest
+	}
+}
+
+// Escape turns a name into one topic level, which url.PathUnescape turns back.
+// It percent-encodes % / + #, and the control characters and non-characters for
+// which a client may close its connection (MQTT 5, section 1.5.4).
+func Escape(name string) string {
+	if !strings.ContainsFunc(name, needsEscape) {
+		return name
+	}
+	var level []byte
+	for _, r := range name {
+		if !needsEscape(r) {
+			level = utf8.AppendRune(level, r)
+			continue
+		}
+		for _, b := range []byte(string(r)) {
+			level = fmt.Appendf(level, "%%%02X", b)
+		}
+	}
+	return string(level)
+}
+
+func needsEscape(r rune) bool {
+	return r == '%' || r == '/' || r == '+' || r == '#' || unicode.IsControl(r) ||
+		r > unicode.MaxLatin1 && unicode.Is(unicode.Noncharacter_Code_Point, r)
+}

@@ -1,0 +1,104 @@
+package plugin
+
+import (
+	"strings"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+// These are the methods that mochi calls only if presence is on.
+const presenceCalls = 1<<mqtt.OnConnect | 1<<mqtt.OnPublish |
+	1<<mqtt.OnSubscribe | 1<<mqtt.OnSubscribed | 1<<mqtt.OnUnsubscribed
+
+func reserved(topic string) bool { return strings.HasPrefix(topic, PresenceTopic) }
+
+// OnConnect refuses a will that would forge presence. mochi checks no wills.
+func (h *Hook) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
+	if will := &cl.Properties.Will; will.Flag == 0 || !reserved(will.TopicName) {
+		return nil
+	}
+	refusal := packets.ErrNotAuthorized
+	if cl.Properties.ProtocolVersion < 5 {
+		refusal = packets.Err3NotAuthorized
+	}
+	_ = cl.WritePacket(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Connack}, ReasonCode: refusal.Code})
+	return refusal
+}
+
+// OnPublish runs after the ACL, with any topic alias resolved. It drops forged
+// presence, even the inline client's, which may be answering to a Response Topic.
+func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
+	if reserved(pk.TopicName) {
+		if cl.Properties.ProtocolVersion == 5 && pk.FixedHeader.Qos == 1 {
+			return pk, packets.ErrNotAuthorized
+		}
+		return pk, packets.CodeSuccessIgnore // after any other error, mochi would still publish it
+	}
+	if s := sessionOf(cl); s != nil {
+		s.published(pk.TopicName)
+	}
+	return pk, nil
+}
+
+// OnSubscribe refuses shared subscriptions to presence, since nobody who shares
+// it would know a device's state.
+func (h *Hook) OnSubscribe(_ *mqtt.Client, pk packets.Packet) packets.Packet {
+	for i, sub := range pk.Filters {
+		if parts := strings.SplitN(sub.Filter, "/", 3); len(parts) == 3 && mqtt.IsSharedFilter(sub.Filter) {
+			if _, ok := watchedBy(parts[2]); ok {
+				pk.Filters[i].Filter = "" // which mochi refuses as invalid
+			}
+		}
+	}
+	return pk
+}
+
+// OnSubscribed keeps the granted subscriptions to presence until SUBACK is out.
+func (h *Hook) OnSubscribed(cl *mqtt.Client, pk packets.Packet, granted []byte) {
+	if s := sessionOf(cl); s != nil {
+		for i, sub := range pk.Filters {
+			if sub.Qos = granted[i]; sub.Qos <= packets.CodeGrantedQos2.Code {
+				s.queueSubscription(sub)
+			}
+		}
+	}
+}
+
+// OnUnsubscribed ends subscriptions to presence.
+func (h *Hook) OnUnsubscribed(cl *mqtt.Client, pk packets.Packet) {
+	if s := sessionOf(cl); s != nil && !s.ended() {
+		h.mu.Lock()
+		defer h.mu.Unlock()
+		for _, sub := range pk.Filters {
+			h.presence.unsubscribe(s, sub.Filter)
+		}
+	}
+}
+
+// resumeSubscriptions takes up those of a persistent session. It has missed the
+// changes while it was away, so it gets a snapshot whatever it first asked for.
+func (s *session) resumeSubscriptions() {
+	if s.hook.presence != nil && s.client.State.Subscriptions.Len() > 0 {
+		for _, sub := range s.client.State.Subscriptions.GetAll() {
+			sub.RetainHandling = 0
+			s.queueSubscription(sub)
+		}
+	}
+}
+
+// Only the reader calls queueSubscription and startSubscriptions.
+func (s *session) queueSubscription(sub packets.Subscription) {
+	if _, ok := watchedBy(sub.Filter); ok {
+		s.subscribing = append(s.subscribing, sub)
+	}
+}
+
+func (s *session) startSubscriptions() {
+	s.hook.mu.Lock()
+	defer s.hook.mu.Unlock()
+	for _, sub := range s.subscribing {
+		s.hook.presence.subscribe(s, sub)
+	}
+	s.subscribing = nil
+}

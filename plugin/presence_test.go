@@ -1,0 +1,414 @@
+package plugin
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+const allDevices = PresenceTopic + "#"
+
+func withPresence(rules ...Rule) setup {
+	// A pipe has no buffer, so a watcher that reads later would be a slow consumer.
+	return setup{Options: Options{Presence: &Presence{ACL: new(neighbour)}, Rules: rules, WriteTimeout: 24 * time.Hour}}
+}
+
+// A report is a presence message.
+type report struct {
+	ClientID         string `json:"client_id"`
+	State            storage.State
+	Reason           storage.EndReason
+	Since            time.Time
+	Seq              int64
+	Group            string
+	Flags, Addresses []string
+
+	packet packets.Packet
+}
+
+// String gives the parts that most tests care about.
+func (r report) String() string {
+	if r.State == "" {
+		return strings.TrimPrefix(r.packet.TopicName, PresenceTopic) + " forgotten"
+	}
+	parts := append([]string{r.ClientID, string(r.State), string(r.Reason), r.Group}, r.Flags...)
+	if r.packet.FixedHeader.Retain {
+		parts = append(parts, "(retained)")
+	}
+	return strings.Join(strings.Fields(strings.Join(parts, " ")), " ")
+}
+
+// A watcher subscribes to presence. It has no id, so it is not a device.
+type watcher struct {
+	*client
+	t    *testing.T
+	last map[string]report
+}
+
+func (b *broker) watcher(filter string, qos byte, h hello) *watcher {
+	w := &watcher{client: b.connect(h), t: b.t, last: map[string]report{}}
+	require.NoError(b.t, w.Subscribe(filter, qos))
+	if b.url == "" {
+		synctest.Wait() // for the snapshot to be taken
+	}
+	return w
+}
+
+func (b *broker) watchAll() *watcher { return b.watcher(allDevices, 1, hello{}) }
+
+// next reads a report, and checks that its device's seq has risen.
+func (w *watcher) next() (r report) {
+	w.t.Helper()
+	var err error
+	r.packet, err = w.Receive()
+	require.NoError(w.t, err)
+	if len(r.packet.Payload) > 0 {
+		require.NoError(w.t, json.Unmarshal(r.packet.Payload, &r))
+		require.Greater(w.t, r.Seq, w.last[r.ClientID].Seq)
+		w.last[r.ClientID] = r
+	}
+	return r
+}
+
+// expect reads these reports, and checks that there are no more for now. It
+// needs a bubble.
+func (w *watcher) expect(want ...string) {
+	w.t.Helper()
+	for _, line := range want {
+		require.Equal(w.t, line, w.next().String())
+	}
+	synctest.Wait()
+	require.NoError(w.t, w.Ping(), "after %q", want)
+}
+
+func disconnect(t *testing.T, c *client) {
+	require.NoError(t, c.Send(bare(packets.Disconnect)))
+	_, err := c.Rest(mqtttest.Patience)
+	require.NoError(t, err)
+}
+
+func TestPresenceTellsEachChange(t *testing.T) {
+	inBubble(t, withPresence(Rule{ClientID: "a/*", Group: "site-a"}), func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "early"})
+		w := b.watchAll()
+		w.expect("early online (retained)")
+
+		c := b.connect(hello{ID: "a/+#%\n", Keepalive: 10})
+		assert.Equal(t, PresenceTopic+"a%2F%2B%23%25%0A", w.next().packet.TopicName)
+		time.Sleep(1001 * time.Millisecond)
+		require.NoError(t, c.Ping())
+		r := w.next()
+		assert.JSONEq(t, fmt.Sprintf(`{"client_id":"a/+#%%\n","state":"offline","reason":"timeout","group":"site-a",
+			"since":"2000-01-01T00:00:16.001Z","last_seen":"2000-01-01T00:00:01.001Z","seq":%d}`, r.Seq), string(r.packet.Payload))
+
+		disconnect(t, b.connect(hello{ID: "d"}))
+		b.connect(hello{ID: "d"})
+		b.connect(hello{ID: "d"})
+		w.expect("d online", "d offline disconnect", "d online")
+		require.NoError(t, b.Kick("d"))
+		w.expect("d offline kicked")
+
+		require.ErrorIs(t, b.Forget("early"), ErrConnected)
+		require.NoError(t, b.Forget("d"))
+		require.ErrorIs(t, b.Forget("d"), ErrUnknownDevice)
+		w.expect("d forgotten")
+		b.watchAll().expect("early online (retained)", "a/+#% offline timeout site-a (retained)")
+
+		assert.Len(t, b.Devices(), 2)
+		assert.Len(t, only[PresenceChanged](b.story("")), 7)
+		assert.Equal(t, map[storage.State]int{"online": 1, "offline": 1, "stale": 0, "sleeping": 0, "overdue": 0}, b.Stats().Devices)
+	})
+}
+
+func TestWhichFiltersMatchPresence(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "a/b"})
+		b.connect(hello{ID: "denied"})
+		for filter, matches := range map[string]bool{
+			"$keepwatch/#": true, "$keepwatch/+/+": true, "$keepwatch/devices/+/#": true, "$keepwatch/+/a%2Fb": true,
+			"#": false, "+/devices/#": false, "$keepwatch/+": false, "$keepwatch/devices/+/+": false,
+			"$keepwatch/devices/a/b": false, "$keepwatch/devices/a%2fb": false, "$keepwatch/devices/": false,
+		} {
+			if w := b.watcher(filter, 0, hello{}); matches {
+				w.expect("a/b online (retained)")
+			} else {
+				w.expect()
+			}
+		}
+		assert.ErrorContains(t, b.connect(hello{Version: 5}).Subscribe("$share/g/"+allDevices, 0), "refused")
+
+		all, one := b.watchAll(), b.watcher(PresenceTopic+"a%2Fb", 0, hello{})
+		b.connect(hello{ID: "other"})
+		require.NoError(t, b.Kick("denied"))
+		require.NoError(t, b.Kick("a/b"))
+		one.expect("a/b online (retained)", "a/b offline kicked")
+		for all.last["a/b"].State != storage.Offline {
+			all.next()
+		}
+		all.expect()
+		assert.NotContains(t, all.last, "denied")
+	})
+}
+
+func TestSubscriptionOptionsApplyToPresence(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "old"})
+		persistent := hello{ID: "tool", Version: 5, Resume: true, Properties: expiresAfter(60)}
+		require.NoError(t, b.SetRules([]Rule{{ClientID: "tool", Ignore: true}}))
+		w := &watcher{client: b.connect(persistent), t: t, last: map[string]report{}}
+		pk := mqtttest.Subscription(allDevices, 2)
+		pk.Filters[0].RetainHandling, pk.Filters[0].RetainAsPublished = 2, true
+		pk.Properties.SubscriptionIdentifier = []int{7}
+		_, err := w.Ask(pk, packets.Suback)
+		require.NoError(t, err)
+		w.expect()
+
+		b.connect(hello{ID: "new"})
+		w.expect("new online (retained)")
+		assert.Equal(t, []int{7}, w.last["new"].packet.Properties.SubscriptionIdentifier)
+		assert.EqualValues(t, 1, w.last["new"].packet.FixedHeader.Qos)
+
+		disconnect(t, w.client)
+		require.NoError(t, b.Kick("new"))
+		w.client = b.connect(persistent)
+		w.expect("old online (retained)", "new offline kicked (retained)")
+
+		pk.FixedHeader.Type, pk.Properties = packets.Unsubscribe, packets.Properties{}
+		_, err = w.Ask(pk, packets.Unsuback)
+		require.NoError(t, err)
+		require.NoError(t, b.Kick("old"))
+		w.expect()
+	})
+}
+
+func TestPresenceCannotBeForged(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		const target = PresenceTopic + "victim"
+		w := b.watchAll()
+		for version := byte(4); version <= 5; version++ {
+			c := b.connect(hello{Version: version})
+			for qos := range byte(3) {
+				pk := message(target, "{}", qos)
+				pk.FixedHeader.Retain = true
+				require.NoError(t, c.Send(pk))
+			}
+			refused, err := mqtttest.Connect(b.dial(), hello{Version: version, Will: target})
+			require.Error(t, err)
+			assert.Equal(t, map[byte]byte{4: 5, 5: 0x87}[version], refused.Connack.ReasonCode)
+		}
+		named, aliased := message(target, "{}", 0), message("", "{}", 0)
+		named.Properties = packets.Properties{TopicAlias: 1, TopicAliasFlag: true}
+		aliased.Properties = named.Properties
+		require.NoError(t, b.connect(hello{Version: 5}).Send(named, aliased))
+		require.NoError(t, b.server.Publish(target, []byte("an answer to a response topic"), true, 0))
+
+		w.expect()
+		assert.Empty(t, b.server.Topics.Messages(allDevices))
+	})
+}
+
+// remember fills an audit with devices that an earlier run left offline.
+func remember(t testing.TB, store *storage.Store, devices int) {
+	run, err := store.StartRun(t.Context(), storage.RunOptions{})
+	require.NoError(t, err)
+	now := time.Now()
+	for i := range devices {
+		run.DeviceChanged(storage.Device{
+			ClientID: fmt.Sprintf("sensor-%07d", i), State: storage.Offline, Reason: storage.EndTimeout,
+			Since: now, LastSeenAt: now, Seq: int64(i + 1), Username: "fleet", RemoteAddr: "10.20.30.40:50123",
+		})
+	}
+	require.NoError(t, run.Stop(t.Context()))
+}
+
+func TestSlowSubscribersGetTheWholeSnapshotAndTheLatest(t *testing.T) {
+	const known, busy = 20_000, 3
+	s := withPresence()
+	s.transport, s.Store = "tcp", openStore(t)
+	remember(t, s.Store, known)
+	b := newBroker(t, s)
+
+	watchers := []*watcher{
+		b.watcher(allDevices, 0, hello{}),
+		b.watcher(allDevices, 1, hello{Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}}),
+	}
+	for _, w := range watchers {
+		w.next() // the snapshot has been taken; now they stop reading
+	}
+	for i := range busy {
+		b.connect(hello{ID: fmt.Sprint("busy", i)})
+	}
+	b.Hook.mu.Lock()
+	for i := range 3 * patientQueue {
+		d := b.presence.devices[fmt.Sprint("busy", i%busy)]
+		b.presence.change(d, condition{state: storage.Online, group: fmt.Sprint(i / busy % 2)}, time.Time{})
+	}
+	for sub := range b.presence.subscriptions[""] {
+		assert.LessOrEqual(t, len(sub.feed.queue), patientQueue)
+	}
+	b.Hook.mu.Unlock()
+	b.connect(hello{ID: "last"})
+
+	var readers sync.WaitGroup
+	for _, w := range watchers {
+		readers.Go(func() {
+			for n := 1; w.last["last"].State == ""; n++ {
+				if r := w.next(); r.packet.FixedHeader.Retain != (n < known) {
+					t.Errorf("message %d is %v", n, r)
+					return
+				}
+			}
+			assert.Len(t, w.last, known+busy+1)
+			for i := range busy {
+				d, _ := b.Device(fmt.Sprint("busy", i))
+				assert.Equal(t, d.Seq, w.last[d.ClientID].Seq)
+			}
+		})
+	}
+	readers.Wait()
+}
+
+func TestLastMessageAfterAStormIsTheTruth(t *testing.T) {
+	s := withPresence()
+	s.transport, s.after = "tcp", dawdler()
+	b := newBroker(t, s)
+	w := b.watchAll()
+
+	var storm sync.WaitGroup
+	for n := range 16 { // two peers to an id
+		storm.Go(func() {
+			random := rand.New(rand.NewPCG(1, uint64(n)))
+			for range 30 {
+				c, _ := mqtttest.Connect(b.dial(), hello{ID: fmt.Sprint("d", n/2)})
+				switch random.IntN(3) {
+				case 0:
+					c.Reset()
+				case 1:
+					_ = c.Send(bare(packets.Disconnect))
+				}
+			}
+		})
+	}
+	storm.Wait()
+	eventually(t, "the storm is over", func() bool { return b.connected() == int64(b.Stats().Sessions) })
+	for b.connect(hello{ID: "last"}); w.last["last"].State == ""; {
+		require.NotEqual(t, storage.EndTakenOver, w.next().Reason)
+	}
+	for _, d := range b.Devices() {
+		for w.last[d.ClientID].Seq < d.Seq {
+			w.next()
+		}
+		if _, err := b.Session(d.ClientID); err == nil {
+			assert.Equal(t, storage.Online, w.last[d.ClientID].State)
+		} else {
+			eventually(t, d.ClientID+" is offline", func() bool { d, _ := b.Device(d.ClientID); return d.State == storage.Offline })
+		}
+	}
+}
+
+// crash abandons the audit as a killed process would.
+func (b *broker) crash() {
+	time.Sleep(time.Second) // for what has happened to be written
+	gone, cancel := context.WithCancel(b.t.Context())
+	cancel()
+	_ = b.audit.Stop(gone)
+	b.dropAll()
+	b.close = sync.OnceFunc(func() { _ = b.server.Close() })
+	b.close()
+}
+
+func TestPresenceSurvivesRestartsAndCrashes(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s := withPresence()
+		s.Store = openStore(t)
+		b := newBroker(t, s)
+		b.connect(hello{ID: "live"})
+		b.connect(hello{ID: "dead", Keepalive: 1})
+		b.connect(hello{ID: "tool-1"})
+		disconnect(t, b.connect(hello{ID: "forgotten"}))
+		require.NoError(t, b.Forget("forgotten"))
+		time.Sleep(2 * time.Second)
+		b.stop()
+
+		s.Rules = []Rule{{ClientID: "tool-*", Ignore: true}}
+		b = newBroker(t, s)
+		w := b.watchAll()
+		w.expect("dead offline timeout (retained)", "live offline shutdown (retained)")
+		c := b.connect(hello{ID: "live"})
+		w.expect("live online")
+		time.Sleep(30 * time.Second)
+		require.NoError(t, c.Ping())
+		heard := time.Now().UTC()
+		time.Sleep(time.Minute)
+		b.crash()
+		crashed := time.Now()
+		time.Sleep(time.Hour)
+
+		b = newBroker(t, s)
+		again := b.watchAll()
+		again.expect("dead offline timeout (retained)", "live offline broker_crash (retained)")
+		assert.Equal(t, w.last["dead"].Seq, again.last["dead"].Seq)
+		assert.Greater(t, again.last["live"].Seq, w.last["live"].Seq)
+		assert.WithinDuration(t, crashed, again.last["live"].Since, 6*time.Second)
+		live, err := b.Device("live")
+		require.NoError(t, err)
+		assert.Equal(t, heard, live.LastSeenAt)
+		b.connect(hello{ID: "dead"})
+		again.expect("dead online")
+	})
+}
+
+func TestFlagsAreReportedOnceAndClear(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		w := b.watchAll()
+		drop := func(want ...string) {
+			require.NoError(t, b.connect(hello{ID: "d"}).Close())
+			w.expect(want...)
+			time.Sleep(time.Minute)
+		}
+		for range defaultFlapDrops - 1 {
+			drop("d online", "d offline connection_lost")
+		}
+		drop("d online", "d offline connection_lost flapping")
+		drop("d online flapping", "d offline connection_lost flapping")
+		time.Sleep(4*time.Minute - time.Second)
+		w.expect()
+		w.expect("d offline connection_lost")
+
+		for range 10 { // each replaces a connection that has gone quiet, and rarely
+			b.connect(hello{ID: "roaming", Keepalive: 100})
+			time.Sleep(140 * time.Second)
+		}
+		w.expect("roaming online", "roaming offline timeout")
+	})
+}
+
+func TestTwoPeersWithOneIDAreAConflict(t *testing.T) {
+	t.Parallel()
+	s := withPresence()
+	s.transport, s.Presence.FlapWindow = "tcp", 3*time.Second
+	b := newBroker(t, s)
+	w := b.watchAll()
+	var addresses []string
+	for range 10 {
+		addresses = append(addresses, b.connect(hello{ID: "twin", Keepalive: 60}).LocalAddr().String())
+	}
+	assert.Equal(t, "twin online", strings.TrimSuffix(w.next().String(), " (retained)"))
+	r := w.next()
+	assert.Equal(t, "twin online id_conflict", r.String())
+	assert.Equal(t, addresses[2:4], r.Addresses)
+	assert.Equal(t, "twin online", w.next().String())
+}
