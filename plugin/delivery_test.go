@@ -122,6 +122,38 @@ func TestSubscriberThatNeverAcknowledgesCostsOneSecond(t *testing.T) {
 	}
 }
 
+func TestNewSubscriberGetsMoreRetainedMessagesThanItsQueueHolds(t *testing.T) {
+	const total = 5000
+	small := func(server *mqtt.Server) { server.Options.Capabilities.MaximumClientWritesPending = 128 }
+	inBubble(t, setup{prepare: small}, func(t *testing.T, b *broker) {
+		for n := range total {
+			require.NoError(t, b.server.Publish(fmt.Sprint("a/", n), make([]byte, 100), true, 1))
+		}
+		for _, h := range []hello{{ID: "0"}, {ID: "1"}, windowOf(20)} {
+			sub := b.connect(h)
+			require.NoError(t, sub.Subscribe("a/#", min(h.ID[0]-'0', 1)))
+			acks := make(chan packets.Packet, total)
+			defer close(acks)
+			go func() { // a pipe has no buffer for them
+				for ack := range acks {
+					_ = sub.Send(ack)
+				}
+			}()
+			for range total {
+				pk, err := sub.Expect(packets.Publish)
+				require.NoError(t, err)
+				if pk.PacketID != 0 {
+					acks <- mqtttest.Ack(packets.Puback, pk.PacketID)
+				}
+			}
+		}
+
+		dead := b.connect(hello{ID: "dead", Keepalive: 2})
+		require.NoError(t, dead.Send(mqtttest.Subscription("a/#", 0)))
+		assert.Equal(t, 3*time.Second, b.ended("dead").Duration)
+	})
+}
+
 func TestAcknowledgingUnsentMessagesIsBounded(t *testing.T) {
 	small := func(server *mqtt.Server) { server.Options.Capabilities.MaximumInflight = 10 }
 	inBubble(t, setup{prepare: small}, func(t *testing.T, b *broker) {

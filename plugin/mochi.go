@@ -13,7 +13,7 @@ import (
 // Provides reports which of mochi's calls the hook wants.
 func (h *Hook) Provides(call byte) bool {
 	const wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
-		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped |
+		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped | 1<<mqtt.OnRetainPublished |
 		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
 	return wanted>>call&1 != 0 || h.presence != nil && uint64(presenceCalls)>>call&1 != 0
 }
@@ -74,9 +74,17 @@ func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) 
 	}
 	if s := sessionOf(cl); s != nil && !s.ended() {
 		s.pushback.queued.Add(1)
-		if pk.Origin != cl.ID { // or it would wait for its own reader
+		// Only the client's reader takes acknowledgements, so it must not wait for them.
+		if pk.Origin != cl.ID && (!pk.FixedHeader.Retain || byte(s.activity.Load()) != packets.Subscribe) {
 			s.pushBack()
 		}
+	}
+}
+
+// OnRetainPublished keeps a new subscription from overflowing mochi's queue.
+func (h *Hook) OnRetainPublished(cl *mqtt.Client, pk packets.Packet) {
+	if s := sessionOf(cl); s != nil && pk.Origin != cl.ID { // its own may have been skipped, under No Local
+		s.paceRetained()
 	}
 }
 
@@ -95,6 +103,7 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
 		if s := sessionOf(cl); s != nil && !pk.FixedHeader.Dup {
+			s.pushback.taken.Add(1)
 			s.pushback.dequeued(pk.FixedHeader.Qos)
 			s.out.wait()
 		}

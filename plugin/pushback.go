@@ -23,8 +23,14 @@ const (
 // pushback is one subscriber's part in that.
 type pushback struct {
 	queued  atomic.Int32                  // messages above QoS 0 in mochi's queue for the writer
+	taken   atomic.Uint32                 // messages that the writer has taken from that queue
 	lagging atomic.Bool                   // it failed to catch up, and is not waited for
 	gate    atomic.Pointer[chan struct{}] // closed when the present wait is over
+
+	// The reader's own, while it answers a SUBSCRIBE: what taken will be once the
+	// writer has the retained messages so far.
+	retaining bool
+	target    uint32
 }
 
 // dequeued notes that a message has left mochi's queue, or was dropped from it.
@@ -72,6 +78,20 @@ func (s *session) pushBack() {
 	s.hook.wills.holds.Add(-1)
 	p.gate.Store(nil)
 	close(gate)
+}
+
+// paceRetained runs on the reader, after mochi has queued a retained message.
+// mochi would queue all that match at once, and drop those that do not fit.
+func (s *session) paceRetained() {
+	p := &s.pushback
+	if !p.retaining {
+		p.retaining, p.target = true, p.taken.Load()
+	}
+	p.target++
+	for int32(p.target-p.taken.Load()) > s.hook.Opts.Capabilities.MaximumClientWritesPending/2 && !s.ended() {
+		s.activity.And(^uint32(handling)) // it is the device that is being waited for
+		time.Sleep(time.Millisecond)
+	}
 }
 
 // dropped counts a message that the hook could not keep for a client.
