@@ -17,27 +17,38 @@ const bufferSize = 64 << 10
 // the array stays unclosed, so that a part cannot pass for the whole.
 func JSON[T any](w io.Writer, columns []Column[T], rows Rows[T]) error {
 	out := bufio.NewWriterSize(w, bufferSize)
-	line, separator := []byte("["), "\n{"
+	line, separator := []byte("["), "\n"
 	for row, err := range rows {
 		if err != nil {
 			return err
 		}
-		for _, c := range columns {
-			line = append(line, separator...)
-			line = append(append(append(line, '"'), c.Name...), `":`...)
-			line = c.Value(&row).appendJSON(line)
-			separator = ","
-		}
-		if _, err := out.Write(append(line, '}')); err != nil {
+		line = AppendObject(append(line, separator...), columns, &row)
+		if _, err := out.Write(line); err != nil {
 			return err
 		}
-		line, separator = line[:0], ",\n{"
+		line, separator = line[:0], ",\n"
 	}
 	if _, err := out.Write(append(line, "\n]\n"...)); err != nil {
 		return err
 	}
 	return out.Flush()
 }
+
+// AppendObject appends row to b as a JSON object, without line breaks.
+func AppendObject[T any](b []byte, columns []Column[T], row *T) []byte {
+	b = append(b, '{')
+	for i, c := range columns {
+		if i > 0 {
+			b = append(b, ',')
+		}
+		b = append(append(append(b, '"'), c.Name...), `":`...)
+		b = c.Value(row).appendJSON(b)
+	}
+	return append(b, '}')
+}
+
+// MarshalJSON spells v as [JSON] does.
+func (v Value) MarshalJSON() ([]byte, error) { return v.appendJSON(nil), nil }
 
 func (v Value) appendJSON(b []byte) []byte {
 	switch v.kind {

@@ -1,0 +1,90 @@
+package api
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"io"
+	"net/http"
+	"time"
+)
+
+// maxTimeout is far below the point at which a time.Duration overflows.
+const maxTimeout = 366 * 24 * time.Hour
+
+type target struct {
+	ClientID string `json:"client_id"`
+}
+
+type timeoutChange struct {
+	target
+	Millis *int64 `json:"timeout_ms"` // a pointer, since 0 is unlimited and must be meant
+}
+
+func (h *Handler) kick(w http.ResponseWriter, r *http.Request) error {
+	var t target
+	if err := readBody(w, r, &t); err != nil {
+		return err
+	}
+	return h.act(w, r, t, h.hook.Kick, "kicked a client")
+}
+
+func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {
+	var t target
+	if err := readBody(w, r, &t); err != nil {
+		return err
+	}
+	return h.act(w, r, t, h.hook.Forget, "forgot a device")
+}
+
+func (h *Handler) setTimeout(w http.ResponseWriter, r *http.Request) error {
+	var c timeoutChange
+	if err := readBody(w, r, &c); err != nil {
+		return err
+	}
+	if c.Millis == nil || *c.Millis < 0 || *c.Millis > maxTimeout.Milliseconds() {
+		return badRequest("timeout_ms must be from 1 to %d, or 0 for unlimited", maxTimeout.Milliseconds())
+	}
+	timeout := time.Duration(*c.Millis) * time.Millisecond
+	set := func(clientID string) error { return h.hook.SetTimeout(clientID, timeout) }
+	return h.act(w, r, c.target, set, "changed a timeout", "timeout", timeout)
+}
+
+// act does something to a client, and logs who asked for it.
+func (h *Handler) act(w http.ResponseWriter, r *http.Request, t target, do func(clientID string) error, done string, attrs ...any) error {
+	if t.ClientID == "" {
+		return badRequest("client_id is required")
+	}
+	if err := do(t.ClientID); err != nil {
+		return err
+	}
+	h.log.With(attrs...).Info(done, "client", t.ClientID, "caller", CallerFrom(r.Context()).Name, "from", r.RemoteAddr)
+	w.WriteHeader(http.StatusNoContent)
+	return nil
+}
+
+// readBody decodes one JSON object, which may have no fields but those of into.
+func readBody(w http.ResponseWriter, r *http.Request, into any) error {
+	if err := newParams(r).finish(); err != nil {
+		return err
+	}
+	conn := http.NewResponseController(w) // an embedder's may have no deadlines
+	_ = conn.SetReadDeadline(time.Now().Add(clientTimeout))
+	body, err := io.ReadAll(http.MaxBytesReader(w, r.Body, maxBodyBytes))
+	if _, ok := errors.AsType[*http.MaxBytesError](err); ok {
+		return refuse(http.StatusRequestEntityTooLarge, "too_large", "the body is over %d bytes", maxBodyBytes)
+	} else if err != nil {
+		return badRequest("read the body: %v", err)
+	}
+	_ = conn.SetReadDeadline(time.Time{}) // or it would cancel a handler that waits
+
+	in := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(body, []byte("\ufeff"))))
+	in.DisallowUnknownFields()
+	if err := in.Decode(into); err != nil {
+		return badRequest("the body is not the JSON object that this route takes: %v", err)
+	}
+	if _, err := in.Token(); !errors.Is(err, io.EOF) {
+		return badRequest("the body goes on after its JSON object")
+	}
+	return nil
+}

@@ -1,0 +1,227 @@
+// Package api serves what a hook and its audit know, as JSON over HTTP.
+//
+//	h := api.New(api.Options{Hook: hook, Store: store})
+//	mux.Handle(api.Prefix, h)
+//	server.RegisterOnShutdown(h.Close)
+//
+// It works nothing out itself. Each answer is bounded, and is complete in memory
+// before its first byte is sent, so a slow client holds no database reader and
+// nothing of the broker's. openapi.yaml describes the routes.
+package api
+
+import (
+	"bytes"
+	"cmp"
+	"context"
+	_ "embed"
+	"encoding/json"
+	"log/slog"
+	"net/http"
+	"strings"
+	"time"
+
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// Prefix is where a [Handler] expects to be mounted.
+const Prefix = "/api/v1/"
+
+const (
+	maxQueries   = 4         // reading the audit at once; the others wait their turn
+	maxAnswers   = 64        // to queries, whether waiting, at work or being sent
+	maxStreams   = 32        // of events
+	maxPageBytes = 1 << 20   // ends a page early, since one client id can be 64 KB
+	maxBodyBytes = 512 << 10 // holds the longest client id with every byte escaped
+
+	queryTimeout  = 20 * time.Second
+	clientTimeout = 20 * time.Second // to send a body, or to take an answer
+)
+
+// Options configures a [Handler]. Only Hook is required.
+type Options struct {
+	Hook *plugin.Hook
+	// Store is the hook's audit. Without it, the routes that read it answer 501.
+	Store *storage.Store
+	// Guard decides who is served. The default serves only loopback.
+	Guard *Guard
+	// Log is told who changed what. The default is slog.Default().
+	Log *slog.Logger
+}
+
+// A Handler serves the routes under [Prefix], behind its [Guard].
+type Handler struct {
+	hook  *plugin.Hook
+	store *storage.Store
+	guard *Guard
+	log   *slog.Logger
+	mux   http.ServeMux
+
+	queries, answers, streams slots
+
+	closed context.Context
+	close  context.CancelFunc
+}
+
+// A route is one operation of openapi.yaml.
+type route struct {
+	method, path string // path is a pattern, after Prefix
+	role         Role
+	serve        handlerFunc
+}
+
+// A handlerFunc either answers, or returns the error to answer with.
+type handlerFunc func(http.ResponseWriter, *http.Request) error
+
+func (f handlerFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := f(w, r); err != nil {
+		writeError(w, err)
+	}
+}
+
+func (h *Handler) routes() []route {
+	const get, post = http.MethodGet, http.MethodPost
+	return []route{
+		{get, "status", ReadOnly, h.status},
+		{get, "sessions", ReadOnly, h.query(h.sessions)},
+		{get, "timeouts", ReadOnly, h.query(h.timeouts)},
+		{get, "events", ReadOnly, h.events},
+		{get, "openapi.yaml", ReadOnly, serveSpec},
+		{post, "kick", Admin, h.kick},
+		{post, "forget", Admin, h.forget},
+		{post, "set-timeout", Admin, h.setTimeout},
+	}
+}
+
+// New returns the API of a hook that has been added to its server.
+func New(opts Options) *Handler {
+	h := &Handler{
+		hook: opts.Hook, store: opts.Store, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
+		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams),
+	}
+	h.closed, h.close = context.WithCancel(context.Background())
+
+	methods := map[string][]string{}
+	for _, r := range h.routes() {
+		h.mux.Handle(r.method+" "+Prefix+r.path, h.guard.Protect(r.role, r.serve))
+		methods[r.path] = append(methods[r.path], r.method)
+	}
+	for path, allowed := range methods {
+		h.mux.Handle(Prefix+path, h.guard.Public(wrongMethod(strings.Join(allowed, ", "))))
+	}
+	h.mux.Handle("/", h.guard.Public(handlerFunc(notFound)))
+	return h
+}
+
+func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.mux.ServeHTTP(w, r) }
+
+// Close ends the event streams, for which [http.Server.Shutdown] would
+// otherwise wait.
+func (h *Handler) Close() { h.close() }
+
+func notFound(_ http.ResponseWriter, r *http.Request) error {
+	return refuse(http.StatusNotFound, "not_found", "there is no route %.200q; %sopenapi.yaml lists them", r.URL.Path, Prefix)
+}
+
+func wrongMethod(allowed string) handlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		w.Header().Set("Allow", allowed)
+		return refuse(http.StatusMethodNotAllowed, "method_not_allowed", "%.200q takes %s", r.URL.Path, allowed)
+	}
+}
+
+//go:embed openapi.yaml
+var spec []byte
+
+func serveSpec(w http.ResponseWriter, _ *http.Request) error {
+	write(w, http.StatusOK, "application/yaml", spec)
+	return nil
+}
+
+// A question reads its parameters, and returns the work of answering it. The
+// two are apart so that a bad request is refused without waiting for a turn.
+type question func(*params) answer
+
+// An answer reads the audit, and returns what to encode.
+type answer func(context.Context) (any, error)
+
+// query serves a question within the limits on reading the audit.
+func (h *Handler) query(ask question) handlerFunc {
+	return func(w http.ResponseWriter, r *http.Request) error {
+		p := newParams(r)
+		work := ask(p)
+		if err := p.finish(); err != nil {
+			return err
+		}
+		if h.store == nil {
+			return refuse(http.StatusNotImplemented, "no_audit", "this broker keeps no audit")
+		}
+		if !h.answers.tryTake() {
+			return busy("queries")
+		}
+		defer h.answers.release()
+		body, err := h.inTurn(r.Context(), work)
+		if err == nil {
+			writeJSON(w, http.StatusOK, body)
+		}
+		return err
+	}
+}
+
+func (h *Handler) inTurn(ctx context.Context, work answer) (any, error) {
+	ctx, cancel := context.WithTimeout(ctx, queryTimeout)
+	defer cancel()
+	select {
+	case h.queries <- struct{}{}:
+		defer h.queries.release()
+		return work(ctx)
+	case <-ctx.Done():
+		return nil, busy("queries")
+	}
+}
+
+// slots is a counting semaphore.
+type slots chan struct{}
+
+func (s slots) release() { <-s }
+
+func (s slots) tryTake() bool {
+	select {
+	case s <- struct{}{}:
+		return true
+	default:
+		return false
+	}
+}
+
+func writeJSON(w http.ResponseWriter, status int, body any) {
+	var out bytes.Buffer
+	enc := json.NewEncoder(&out)
+	enc.SetEscapeHTML(false) // a page was measured without it
+	if err := enc.Encode(body); err != nil {
+		writeError(w, err)
+		return
+	}
+	write(w, status, "application/json", out.Bytes())
+}
+
+func write(w http.ResponseWriter, status int, contentType string, body []byte) {
+	setHeaders(w, contentType)
+	w.WriteHeader(status)
+	_ = send(w, body) // the client has gone, so there is nobody to tell
+}
+
+func setHeaders(w http.ResponseWriter, contentType string) {
+	w.Header().Set("Content-Type", contentType)
+	w.Header().Set("Cache-Control", "no-store")
+	w.Header().Set("X-Content-Type-Options", "nosniff")
+	w.Header().Set("Cross-Origin-Resource-Policy", "same-origin")
+}
+
+// send hands data to the client, unless that takes it too long.
+func send(w http.ResponseWriter, data []byte) error {
+	// An embedder's ResponseWriter may have no deadlines.
+	_ = http.NewResponseController(w).SetWriteDeadline(time.Now().Add(clientTimeout))
+	_, err := w.Write(data)
+	return err
+}

@@ -1,0 +1,81 @@
+package api
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+
+	"github.com/keepwatch/keepwatch/plugin"
+)
+
+// An Error is a refused or failed request. Every answer that is not a success
+// has the body {"error": {"code": …, "message": …}}.
+type Error struct {
+	Status  int    `json:"-"`       // the HTTP status
+	Code    string `json:"code"`    // for programs, such as "not_connected"
+	Message string `json:"message"` // for people
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// Is matches the errors of package plugin, which so survive a trip through [Client].
+func (e *Error) Is(target error) bool {
+	for _, c := range causes {
+		if c.code == e.Code && errors.Is(c.err, target) {
+			return true
+		}
+	}
+	return false
+}
+
+type errorBody struct {
+	Error *Error `json:"error"`
+}
+
+// causes are the errors from below that have a code of their own.
+var causes = []struct {
+	err    error
+	status int
+	code   string
+}{
+	{plugin.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
+	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
+	{plugin.ErrConnected, http.StatusConflict, "still_connected"},
+	{context.DeadlineExceeded, http.StatusServiceUnavailable, "too_slow"},
+}
+
+func refuse(status int, code, format string, args ...any) *Error {
+	return &Error{Status: status, Code: code, Message: fmt.Sprintf(format, args...)}
+}
+
+func badRequest(format string, args ...any) *Error {
+	return refuse(http.StatusBadRequest, "bad_request", format, args...)
+}
+
+func busy(what string) *Error {
+	return refuse(http.StatusServiceUnavailable, "busy", "too many %s at once; try again shortly", what)
+}
+
+func asError(err error) *Error {
+	if e, ok := errors.AsType[*Error](err); ok {
+		return e
+	}
+	for _, c := range causes {
+		if errors.Is(err, c.err) {
+			return refuse(c.status, c.code, "%v", err)
+		}
+	}
+	return refuse(http.StatusInternalServerError, "internal", "%v", err)
+}
+
+func writeError(w http.ResponseWriter, err error) {
+	e := asError(err)
+	switch e.Status {
+	case http.StatusUnauthorized:
+		w.Header().Set("WWW-Authenticate", `Bearer realm="keepwatch"`)
+	case http.StatusServiceUnavailable:
+		w.Header().Set("Retry-After", "1")
+	}
+	writeJSON(w, e.Status, errorBody{e})
+}

@@ -1,0 +1,47 @@
+package api
+
+import (
+	"net/http"
+	"time"
+
+	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+type status struct {
+	Now      report.Value          `json:"now"`
+	Sessions int                   `json:"sessions"`
+	Devices  map[storage.State]int `json:"devices"` // nil without presence
+	Audit    *auditStatus          `json:"audit"`   // nil without a store
+	Caller   callerStatus          `json:"caller"`
+}
+
+type auditStatus struct {
+	Queued int     `json:"queued"`
+	Lag    int64   `json:"lag_ms"`
+	Lost   int64   `json:"lost_records"`
+	Error  *string `json:"error"`
+}
+
+type callerStatus struct {
+	Name string `json:"name"`
+	Role Role   `json:"role"`
+}
+
+// status reads only memory, so it still answers when the disk does not.
+func (h *Handler) status(w http.ResponseWriter, r *http.Request) error {
+	if err := newParams(r).finish(); err != nil {
+		return err
+	}
+	stats := h.hook.Stats()
+	s := status{Now: report.Time(time.Now()), Sessions: stats.Sessions, Devices: stats.Devices, Caller: callerStatus(CallerFrom(r.Context()))}
+	if h.store != nil {
+		health := h.hook.Health()
+		s.Audit = &auditStatus{Queued: health.Queued, Lag: health.Lag.Milliseconds(), Lost: health.Lost}
+		if health.Err != nil {
+			s.Audit.Error = new(health.Err.Error())
+		}
+	}
+	writeJSON(w, http.StatusOK, s)
+	return nil
+}
