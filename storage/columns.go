@@ -30,20 +30,74 @@ func formatMilli(ms int64) string {
 	return string(append(b[:len(time.DateTime)], '.', '0'+byte(n/100), '0'+byte(n/10%10), '0'+byte(n%10)))
 }
 
+// parseMilli reads timeLayout by hand, several times faster than time.Parse, to
+// which it leaves the rest: a row made by hand may have no fraction.
+func parseMilli(text string) (int64, error) {
+	if ms, ok := parseExact(text); ok {
+		return ms, nil
+	}
+	t, err := time.Parse(time.DateTime, text)
+	if err != nil {
+		return 0, fmt.Errorf("%q is not a time of the form %s", text, timeLayout)
+	}
+	return t.UnixMilli(), nil
+}
+
+func parseExact(s string) (ms int64, ok bool) {
+	if len(s) != len(timeLayout) || s[4] != '-' || s[7] != '-' || s[10] != ' ' || s[13] != ':' || s[16] != ':' || s[19] != '.' {
+		return 0, false
+	}
+	ok = true
+	field := func(from, to, least, most int) (n int) {
+		for i := from; i < to; i++ {
+			digit := s[i] - '0'
+			n, ok = n*10+int(digit), ok && digit <= 9
+		}
+		ok = ok && least <= n && n <= most
+		return n
+	}
+	day := field(8, 10, 1, 31)
+	t := time.Date(field(0, 4, 0, 9999), time.Month(field(5, 7, 1, 12)), day,
+		field(11, 13, 0, 23), field(14, 16, 0, 59), field(17, 19, 0, 59), field(20, 23, 0, 999)*1e6, time.UTC)
+	return t.UnixMilli(), ok && (day <= 28 || t.Day() == day)
+}
+
+// textColumn scans text. NULL is "".
+type textColumn struct{ into *string }
+
+func (c textColumn) Scan(src any) error {
+	switch src := src.(type) {
+	case nil:
+	case string:
+		*c.into = src
+	default:
+		return fmt.Errorf("%v is not text", src)
+	}
+	return nil
+}
+
+// instantColumn scans a *_at column as Unix milliseconds. NULL is 0.
+type instantColumn struct{ into *int64 }
+
+func (c instantColumn) Scan(src any) error {
+	var text string
+	err := textColumn{&text}.Scan(src)
+	if err == nil && src != nil {
+		*c.into, err = parseMilli(text)
+	}
+	return err
+}
+
 // timeColumn scans a *_at column. NULL is the zero time.
 type timeColumn struct{ into *time.Time }
 
 func (c timeColumn) Scan(src any) error {
-	var text sql.NullString
-	err := text.Scan(src)
-	if err != nil || !text.Valid {
-		return err
+	var ms int64
+	err := instantColumn{&ms}.Scan(src)
+	if err == nil && src != nil {
+		*c.into = instant(ms)
 	}
-	// DateTime also takes the fraction, or its absence in a row made by hand.
-	if *c.into, err = time.Parse(time.DateTime, text.String); err != nil {
-		return fmt.Errorf("%q is not a time of the form %s", text.String, timeLayout)
-	}
-	return nil
+	return err
 }
 
 // durationColumn scans a count of units. NULL is 0.
@@ -57,6 +111,10 @@ func millisColumn(into *time.Duration) durationColumn {
 }
 
 func (c durationColumn) Scan(src any) error {
+	if n, ok := src.(int64); ok { // which NullInt64 would take through text
+		*c.into = time.Duration(n) * c.unit
+		return nil
+	}
 	var n sql.NullInt64
 	err := n.Scan(src)
 	*c.into = time.Duration(n.Int64) * c.unit

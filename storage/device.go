@@ -139,12 +139,12 @@ func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[Device, error] {
 }
 
 const deviceColumns = `
-	client_id, coalesce(group_name, ''), state, coalesce(reason, ''), since_at, seq, flapping, coalesce(rival_addr, ''),
+	client_id, group_name, state, reason, since_at, seq, flapping, rival_addr,
 	session_id, username, remote_addr, last_seen_at, excused_ms`
 
 func scanDevice(rows *sql.Rows) (d Device, err error) {
-	err = rows.Scan(&d.ClientID, &d.Group, (*string)(&d.State), (*string)(&d.Reason), timeColumn{&d.Since}, &d.Seq,
-		&d.Flapping, &d.RivalAddr,
+	err = rows.Scan(&d.ClientID, textColumn{&d.Group}, (*string)(&d.State), textColumn{(*string)(&d.Reason)},
+		timeColumn{&d.Since}, &d.Seq, &d.Flapping, textColumn{&d.RivalAddr},
 		&d.SessionID, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt}, millisColumn(&d.Excused))
 	return d, err
 }

@@ -94,13 +94,12 @@ func (f *filter) query(ctx context.Context, selectFrom string, args ...any) (*sq
 	} else if len(f.starts) > 0 {
 		f.add("id <= ?", slices.Min(f.starts))
 	}
-	query := selectFrom
-	if len(f.conds) > 0 {
-		query += " WHERE " + strings.Join(f.conds, " AND ")
+	return f.db.QueryContext(ctx, selectFrom+f.where()+" ORDER BY id DESC"+f.page.limit(), append(args, f.args...)...)
+}
+
+func (f *filter) where() string {
+	if len(f.conds) == 0 {
+		return ""
 	}
-	query += " ORDER BY id DESC"
-	if f.page.Limit > 0 {
-		query += fmt.Sprintf(" LIMIT %d", f.page.Limit)
-	}
-	return f.db.QueryContext(ctx, query, append(args, f.args...)...)
+	return " WHERE " + strings.Join(f.conds, " AND ")
 }

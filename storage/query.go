@@ -15,6 +15,13 @@ type Page struct {
 	Limit  int   // at most this many; 0 is all
 }
 
+func (p Page) limit() string {
+	if p.Limit <= 0 {
+		return ""
+	}
+	return fmt.Sprintf(" LIMIT %d", p.Limit)
+}
+
 // A TimeoutQuery selects timeouts. A zero field matches all.
 type TimeoutQuery struct {
 	ClientID     string
@@ -48,12 +55,14 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.Kind != "" {
 			f.equal("kind = ?", q.Kind)
 		}
-		return f.query(ctx, `
-			SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
-				last_packet, last_seen_at, timed_out_at, enforced
-			FROM timeouts`)
+		return f.query(ctx, selectTimeouts)
 	})
 }
+
+const selectTimeouts = `
+	SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
+		last_packet, last_seen_at, timed_out_at, enforced
+	FROM timeouts`
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, &t.Kind,
@@ -96,7 +105,8 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 		return f.query(ctx, `
 			SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
 				connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
-				CASE WHEN session_id IS NULL THEN coalesce(end_reason, '') ELSE ? END
+				CASE WHEN session_id IS NULL THEN coalesce(end_reason, '') ELSE ? END,
+				last_packet, longest_gap_ms, sleep_ms
 			FROM session_leases
 			LEFT JOIN unended_sessions ON session_id = id AND run_id <= ?`, EndBrokerCrash, dead)
 	})
@@ -121,7 +131,8 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
 		durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
 		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
-		millisColumn(&s.Duration), &s.EndReason)
+		millisColumn(&s.Duration), &s.EndReason,
+		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep))
 	return s, err
 }
 
@@ -137,30 +148,4 @@ func (s *Store) Stalls(ctx context.Context, since time.Time) iter.Seq2[Stall, er
 func scanStall(rows *sql.Rows) (s Stall, err error) {
 	err = rows.Scan(timeColumn{&s.EndedAt}, millisColumn(&s.Duration))
 	return s, err
-}
-
-// stream returns a sequence that runs query for a page of table and yields its rows.
-func stream[T any](
-	s *Store, table string, page Page,
-	scan func(*sql.Rows) (T, error), query func(*filter) (*sql.Rows, error),
-) iter.Seq2[T, error] {
-	each := func(yield func(T, error) bool) error {
-		rows, err := query(&filter{db: s.db.Reader(), table: table, page: page})
-		if err != nil {
-			return err
-		}
-		defer func() { _ = rows.Close() }()
-		for rows.Next() {
-			if record, err := scan(rows); err != nil || !yield(record, nil) {
-				return err
-			}
-		}
-		return rows.Err()
-	}
-	return func(yield func(T, error) bool) {
-		if err := each(yield); err != nil {
-			var none T
-			yield(none, fmt.Errorf("read %s from %s: %w", table, s.db.Name(), err))
-		}
-	}
 }

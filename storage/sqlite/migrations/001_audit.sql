@@ -30,8 +30,11 @@ CREATE TABLE session_leases (
   expires_at   TEXT,                -- last_seen_at + timeout_ms; NULL is unlimited
   ended_at     TEXT,                -- NULL while connected, like the next two
   duration_ms  INTEGER,             -- by the monotonic clock, unless the broker crashed
-  end_reason   TEXT                 -- timeout, disconnect, connection_lost, taken_over, kicked,
+  end_reason   TEXT,                -- timeout, disconnect, connection_lost, taken_over, kicked,
                                     -- protocol_error, slow_consumer, shutdown or broker_crash
+  last_packet    TEXT    NOT NULL DEFAULT '', -- such as PINGREQ
+  longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, among the gaps within timeout_ms
+  sleep_ms       INTEGER NOT NULL DEFAULT 0   -- how long a rule lets the device sleep after this end
 );
 CREATE INDEX session_leases_client_id    ON session_leases (client_id);
 CREATE INDEX session_leases_connected_at ON session_leases (connected_at);

@@ -1,0 +1,182 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"encoding/base64"
+	"errors"
+	"fmt"
+	"strings"
+)
+
+// Errors of the queries about devices.
+var (
+	ErrUnknownDevice = errors.New("not a known device")
+	ErrBadQuery      = errors.New("bad query") // the caller's mistake, such as a cursor that no page gave
+)
+
+// Problem reports whether the device needs a look: it is stale, overdue,
+// flapping, fought over, or offline for any reason but its own DISCONNECT.
+func (d Device) Problem() bool {
+	return d.State == Stale || d.State == Overdue || d.State == Offline && d.Reason != EndDisconnect ||
+		d.Flapping || d.RivalAddr != ""
+}
+
+// A DeviceQuery selects devices. A zero field matches all.
+type DeviceQuery struct {
+	ProblemsOnly bool // see [Device.Problem]
+	State        State
+	Group        string
+	Search       string // a part of the client id, in either case of ASCII letters
+
+	Cursor string // the Next of the previous page; "" starts at the top
+	Limit  int    // at most this many; 0 is all
+}
+
+// A DevicePage is a part of a list of devices.
+type DevicePage struct {
+	Devices []Device
+	Next    string // the cursor of the next page, safe in a URL; "" on the last
+}
+
+// DeviceCounts sum up the known devices.
+type DeviceCounts struct {
+	Total    int
+	Problems int
+	ByState  map[State]int // has every State
+}
+
+// A deviceView is SQL for what is true of a row of device_states.
+type deviceView struct{ state, problem, selectFrom string }
+
+var liveDevices = deviceView{
+	state: `state`,
+	problem: `(flapping = 1 OR rival_addr IS NOT NULL OR state IN ('stale', 'overdue')
+		OR state = 'offline' AND coalesce(reason, '') <> 'disconnect')`,
+	selectFrom: `SELECT ` + deviceColumns + ` FROM devices`,
+}
+
+// deadDevices are as resetDevices will leave them, when no broker is running.
+var deadDevices = deviceView{
+	state:   `CASE WHEN state IN ('online', 'stale') THEN 'offline' ELSE state END`,
+	problem: `(state <> 'sleeping' AND (state <> 'offline' OR coalesce(reason, '') <> 'disconnect'))`,
+	selectFrom: `
+		SELECT client_id, group_name,
+			CASE WHEN state IN ('online', 'stale') THEN 'offline' ELSE state END,
+			CASE WHEN state IN ('online', 'stale')
+				THEN coalesce((SELECT end_reason FROM session_leases WHERE id = session_id), 'broker_crash') ELSE reason END,
+			CASE WHEN state IN ('online', 'stale') THEN coalesce(
+				(SELECT ended_at FROM session_leases WHERE id = session_id),
+				(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = devices.session_id),
+				(SELECT alive_at FROM broker_runs ORDER BY id DESC LIMIT 1)) ELSE since_at END,
+			seq, 0, NULL, session_id, username, remote_addr, last_seen_at, excused_ms
+		FROM devices`,
+}
+
+func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
+	dead, err := s.lastDeadRun(ctx)
+	if dead > 0 {
+		return deadDevices, err
+	}
+	return liveDevices, err
+}
+
+// A cursor is a client id after the letter of the part of the list it is in.
+const (
+	amongProblems = 'p'
+	amongTheRest  = 'r'
+)
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+// Devices returns a page of the devices that match q: first the problems and
+// then the rest, each by client id. While no broker is running, none is
+// connected or flagged.
+func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, err error) {
+	defer s.explain(&err, "devices")
+	cursor, err := base64.RawURLEncoding.DecodeString(q.Cursor)
+	if err != nil || len(cursor) > 0 && cursor[0] != amongProblems && cursor[0] != amongTheRest {
+		return page, fmt.Errorf("%w: the cursor is not one that a page gave", ErrBadQuery)
+	}
+	view, err := s.deviceView(ctx)
+	if err != nil {
+		return page, err
+	}
+	var last string // the cursor after the devices so far
+	for _, part := range []byte{amongProblems, amongTheRest} {
+		if part == amongTheRest && q.ProblemsOnly || len(cursor) > 0 && cursor[0] > part {
+			continue
+		}
+		var f filter
+		if part == amongProblems {
+			f.add(view.problem)
+		} else {
+			f.add("NOT " + view.problem)
+		}
+		if len(cursor) > 0 && cursor[0] == part {
+			f.add("client_id > ?", string(cursor[1:]))
+		}
+		if q.State != "" {
+			f.add(view.state+" = ?", q.State)
+		}
+		if q.Group != "" {
+			f.add("group_name = ?", q.Group)
+		}
+		if q.Search != "" {
+			f.add(`lower(client_id) LIKE lower(?) ESCAPE '\'`, "%"+likeEscaper.Replace(q.Search)+"%")
+		}
+		for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom+f.where()+" ORDER BY client_id", f.args...) {
+			if err != nil {
+				return DevicePage{}, err
+			}
+			if q.Limit > 0 && len(page.Devices) == q.Limit {
+				page.Next = base64.RawURLEncoding.EncodeToString([]byte(last))
+				return page, nil
+			}
+			page.Devices, last = append(page.Devices, d), string(part)+d.ClientID
+		}
+	}
+	return page, nil
+}
+
+// Device returns one device as [Store.Devices] would list it, or an error that
+// wraps [ErrUnknownDevice].
+func (s *Store) Device(ctx context.Context, clientID string) (_ Device, err error) {
+	defer s.explain(&err, "a device")
+	view, err := s.deviceView(ctx)
+	if err != nil {
+		return Device{}, err
+	}
+	for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom+" WHERE client_id = ?", clientID) {
+		return d, err
+	}
+	return Device{}, &UnknownDeviceError{ClientID: clientID}
+}
+
+// DeviceCounts counts the devices that [Store.Devices] would list.
+func (s *Store) DeviceCounts(ctx context.Context) (_ DeviceCounts, err error) {
+	defer s.explain(&err, "device counts")
+	view, err := s.deviceView(ctx)
+	if err != nil {
+		return DeviceCounts{}, err
+	}
+	// One pass, where GROUP BY would sort.
+	c, states := DeviceCounts{ByState: map[State]int{}}, States()
+	counts := make([]int, len(states))
+	query, into := "SELECT count(*) FILTER (WHERE "+view.problem+")", []any{&c.Problems}
+	for i, state := range states {
+		query += fmt.Sprintf(", count(*) FILTER (WHERE %s = '%s')", view.state, state)
+		into = append(into, &counts[i])
+	}
+	err = s.db.Reader().QueryRowContext(ctx, query+" FROM device_states").Scan(into...)
+	for i, state := range states {
+		c.ByState[state] = counts[i]
+		c.Total += counts[i]
+	}
+	return c, err
+}
+
+func scanText(rows *sql.Rows) (text string, err error) {
+	err = rows.Scan(&text)
+	return text, err
+}

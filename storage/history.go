@@ -1,0 +1,207 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"slices"
+	"sort"
+	"time"
+)
+
+// comeback, in milliseconds, is how long after a restart the absence of a device
+// that the broker cut off is still the broker's doing, if it then returns. It is
+// the longest that common clients wait between attempts.
+const comeback = int64(2 * time.Minute / time.Millisecond)
+
+// A history replays devices' sessions over one window.
+type history struct {
+	interval
+	store    *Store
+	restarts []downtime // all there have been, in order
+	down     []interval // the broker's downtime in the window, in order and apart
+}
+
+// A track is what a history needs of one client.
+type track struct {
+	clientID, group string
+	known           bool
+	stays           []stay // by id: those in the window, and the one before them
+}
+
+// A stay is a session, reduced to when the device was there.
+type stay struct {
+	interval
+	id     int64
+	reason EndReason // "" while open
+	due    int64     // the end of its sleep; 0 if it had none
+}
+
+func (s *Store) newHistory(ctx context.Context, w Window, length time.Duration) (*history, error) {
+	in, err := w.resolve(length)
+	if err != nil {
+		return nil, err
+	}
+	downtimes, err := s.downtimes(ctx, in.from)
+	h := &history{interval: in, store: s}
+	var covered int64 = firstMilli
+	for _, d := range downtimes {
+		if d.kind != IncidentStall {
+			h.restarts = append(h.restarts, d)
+		}
+		if part := d.clip(in).clip(interval{covered, forever}); !part.empty() {
+			h.down, covered = append(h.down, part), part.to
+		}
+	}
+	return h, err
+}
+
+// replay calls emit with phases that cover the window in order. A session too
+// short to measure is an empty PhaseUp, which still parts two outages.
+func (h *history) replay(t *track, emit func(Phase, interval)) {
+	at := h.from
+	down := h.down
+	advance := func(p Phase, to int64) {
+		for to = min(to, h.to); at < to; {
+			for len(down) > 0 && down[0].to <= at {
+				down = down[1:]
+			}
+			phase, end := p, to
+			if p != PhaseUnobserved && len(down) > 0 {
+				if end = min(to, down[0].from); end <= at {
+					phase, end = PhaseBrokerDown, min(to, down[0].to)
+				}
+			}
+			emit(phase, interval{at, end})
+			at = end
+		}
+	}
+	if len(t.stays) > 0 {
+		advance(PhaseUnobserved, t.stays[0].from)
+	}
+	for i, s := range t.stays {
+		next := int64(forever)
+		if i+1 < len(t.stays) {
+			next = t.stays[i+1].from
+		}
+		emit(PhaseUp, interval{at, at})
+		advance(PhaseUp, min(s.to, next))
+		switch {
+		case s.reason == EndTakenOver && next <= s.to+jitter:
+			advance(PhaseUp, next)
+		case (s.reason == EndShutdown || s.reason == EndBrokerCrash) && next-comeback <= h.restartedAfter(s.to):
+			advance(PhaseBrokerDown, next)
+		case s.due != 0:
+			advance(PhaseSleeping, min(s.due, next))
+		}
+		advance(PhaseDown, next)
+	}
+	advance(PhaseUnobserved, forever)
+}
+
+// restartsAfter returns the restarts that were not over before a time.
+func (h *history) restartsAfter(at int64) []downtime {
+	return h.restarts[sort.Search(len(h.restarts), func(i int) bool { return h.restarts[i].to >= at }):]
+}
+
+// restartedAfter returns when a broker next started, or at if none has to.
+func (h *history) restartedAfter(at int64) int64 {
+	if later := h.restartsAfter(at); len(later) > 0 {
+		return later[0].to
+	}
+	return at
+}
+
+// excuse puts off the end of each sleep that a restart fell into and the device
+// overslept. The broker gave it at most a whole sleep more, and recorded a
+// timeout if that was not enough.
+func (h *history) excuse(ctx context.Context, t *track) error {
+	for i := range t.stays {
+		s := &t.stays[i]
+		if s.due == 0 || i+1 < len(t.stays) && t.stays[i+1].from <= s.due {
+			continue
+		}
+		due := s.due
+		for _, r := range h.restartsAfter(s.to) {
+			if r.from >= due {
+				break
+			}
+			due = r.to + s.due - s.to
+		}
+		if due == s.due {
+			continue
+		}
+		var overdue int64
+		err := h.store.db.Reader().QueryRowContext(ctx, `
+			SELECT min(timed_out_at) FROM timeouts WHERE client_id = ? AND (session_id = ? AND kind = 'wake') IS TRUE`,
+			t.clientID, s.id).Scan(instantColumn{&overdue})
+		if err != nil {
+			return err
+		}
+		s.due = cmp.Or(overdue, due)
+	}
+	return nil
+}
+
+// A timed-out device was gone from when it was last heard. An open session needs
+// no care after a crash, since the broker's downtime covers it.
+const stayColumns = `id, connected_at, CASE WHEN end_reason = 'timeout' THEN last_seen_at ELSE ended_at END, end_reason, sleep_ms`
+
+func scanStay(rows *sql.Rows) (s stay, err error) {
+	var sleep time.Duration
+	err = rows.Scan(&s.id, instantColumn{&s.from}, instantColumn{&s.to}, textColumn{(*string)(&s.reason)}, millisColumn(&sleep))
+	return s.ended(sleep.Milliseconds()), err
+}
+
+func (s stay) ended(sleep int64) stay {
+	if s.reason == "" {
+		s.to = forever
+	} else if sleep > 0 {
+		s.due = s.to + sleep
+	}
+	return s
+}
+
+// track reads one client's sessions, back to the last that began before the window.
+func (h *history) track(ctx context.Context, clientID string) (*track, error) {
+	t := &track{clientID: clientID}
+	query := `SELECT ` + stayColumns + ` FROM session_leases WHERE client_id = ? AND (connected_at < ?) IS TRUE ORDER BY id DESC`
+	for s, err := range selectRows(ctx, h.store, scanStay, query, clientID, formatMilli(h.to+comeback)) {
+		if err != nil {
+			return nil, err
+		}
+		if t.stays = append(t.stays, s); s.from <= h.from {
+			break
+		}
+	}
+	slices.Reverse(t.stays)
+
+	for d, err := range selectRows(ctx, h.store, scanDevice, `SELECT `+deviceColumns+` FROM device_states WHERE client_id = ?`, clientID) {
+		if err != nil {
+			return nil, err
+		}
+		t.known, t.group = true, d.Group
+		if len(t.stays) == 0 {
+			t.stays = remembered(d)
+		}
+	}
+	if t.known = t.known || len(t.stays) > 0; !t.known {
+		err := h.store.db.Reader().QueryRowContext(ctx,
+			`SELECT EXISTS (SELECT 1 FROM session_leases WHERE client_id = ?)`, clientID).Scan(&t.known)
+		return t, err
+	}
+	return t, h.excuse(ctx, t)
+}
+
+// remembered stands in for the sessions of a device that have all been pruned.
+func remembered(d Device) []stay {
+	since := d.Since.UnixMilli()
+	s := stay{interval: interval{since, since}, id: d.SessionID, reason: d.Reason}
+	switch {
+	case d.State.Connected():
+		return nil
+	case d.State == Sleeping:
+		s.due = forever
+	}
+	return []stay{s}
+}

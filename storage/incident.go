@@ -1,0 +1,145 @@
+package storage
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+)
+
+// IncidentKind says what the devices of an incident had in common.
+type IncidentKind string
+
+// The kinds of incident.
+const (
+	IncidentGroup   IncidentKind = "group"   // devices of one group went silent together
+	IncidentAddress IncidentKind = "address" // so did devices without a group, at one host
+	IncidentStall   IncidentKind = "stall"   // the broker did not run for a while
+	IncidentRestart IncidentKind = "restart" // it stopped in good order, and started again
+	IncidentStop    IncidentKind = "stop"    // it stopped in good order, and has not started since
+	IncidentCrash   IncidentKind = "crash"   // it died, and may have started again
+)
+
+// An Incident is one cause that struck many devices.
+type Incident struct {
+	Kind  IncidentKind
+	Place string // the group or host; "" for the broker's own
+
+	// At is when the first of the devices was last heard, or the broker went down.
+	At time.Time
+	// Spread is from At until the last of the devices was last heard. It is 0 for
+	// the broker's own.
+	Spread time.Duration
+	// EndedAt is when the last of the devices came back, or the broker did. It is
+	// zero until then.
+	EndedAt time.Time
+
+	Devices  int      // that went silent, or lost their connection with the broker
+	Returned int      // of those, heard since
+	Missing  []string // the first MaxMissing of the others, by client id
+}
+
+// MaxMissing is how many client ids an Incident names.
+const MaxMissing = 100
+
+// minIncident devices make an incident. Two can be chance.
+const minIncident = 3
+
+// An IncidentQuery selects the incidents that touch a window.
+type IncidentQuery struct {
+	Window     // by default the last 24 hours
+	Limit  int // at most this many; 0 is all
+}
+
+// Incidents returns the incidents that match q, newest first: the devices that
+// went silent in the window, and the broker's downtime that overlaps it.
+func (s *Store) Incidents(ctx context.Context, q IncidentQuery) (all []Incident, err error) {
+	defer s.explain(&err, "incidents")
+	in, err := q.resolve(day)
+	if err != nil {
+		return nil, err
+	}
+	silences, err := s.silences(ctx, interval{in.from - horizon, in.to + horizon}, nil)
+	if err != nil {
+		return nil, err
+	}
+	downtimes, err := s.downtimes(ctx, in.from)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range downtimes {
+		if d.to < in.from || d.from > in.to {
+			continue
+		}
+		struck, err := s.struckBy(ctx, d, silences)
+		if err != nil {
+			return nil, err
+		}
+		inc := Incident{Kind: d.kind, At: instant(d.from)}
+		inc.count(struck)
+		if d.to != forever {
+			inc.EndedAt = instant(d.to)
+		}
+		all = append(all, inc)
+	}
+
+	byPlace := map[place][]silence{}
+	for _, x := range silences {
+		byPlace[x.place] = append(byPlace[x.place], x)
+	}
+	for p, silences := range byPlace {
+		for _, group := range together(silences, minIncident) {
+			heard := lastHeard(group)
+			found := slices.MaxFunc(group, func(a, b silence) int { return cmp.Compare(a.to, b.to) }).to - jitter
+			inc := Incident{Kind: p.kind, Place: p.name, At: instant(heard.from), Spread: heard.length()}
+			if back := inc.count(group); inc.Returned == inc.Devices {
+				inc.EndedAt = instant(back)
+			}
+			if inc.Devices >= minIncident && found >= in.from && heard.from < in.to {
+				all = append(all, inc)
+			}
+		}
+	}
+	slices.SortFunc(all, func(a, b Incident) int {
+		return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Place, b.Place))
+	})
+	return limited(all, q.Limit), nil
+}
+
+// count fills in who was struck, and returns when the last to come back did.
+func (inc *Incident) count(struck []silence) (back int64) {
+	latest := make(map[string]silence, len(struck))
+	for _, x := range struck {
+		if x.session >= latest[x.clientID].session {
+			latest[x.clientID] = x
+		}
+	}
+	for id, x := range latest {
+		if back = max(back, x.back); x.back == 0 {
+			inc.Missing = append(inc.Missing, id)
+		}
+	}
+	inc.Devices, inc.Returned = len(latest), len(latest)-len(inc.Missing)
+	slices.Sort(inc.Missing)
+	inc.Missing = slices.Clone(limited(inc.Missing, MaxMissing))
+	return back
+}
+
+// struckBy returns the sessions that ended with a run or, of the given
+// silences, those that a stall fell into.
+func (s *Store) struckBy(ctx context.Context, d downtime, silences []silence) (struck []silence, err error) {
+	if d.kind == IncidentStall {
+		for _, x := range silences {
+			if x.from < d.to && x.to-jitter >= d.from {
+				struck = append(struck, x)
+			}
+		}
+		return struck, nil
+	}
+	return gather(selectRows(ctx, s, scanSilence, `
+		SELECT x.id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, `+nextConnection("x.id")+`
+		FROM session_leases AS x
+		WHERE (ended_at BETWEEN ? AND ? OR ended_at IS NULL)
+			AND (run_id = ? AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash')) IS TRUE`,
+		formatMilli(d.from-horizon), formatMilli(min(d.to, d.from+horizon)+jitter), d.run))
+}

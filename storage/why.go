@@ -1,0 +1,132 @@
+package storage
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"time"
+)
+
+// Why is the facts about one client's present state. [Why.Sentences] puts them
+// in words.
+type Why struct {
+	Device Device
+	// InPresence is false for a client that presence ignores or has forgotten.
+	// Device is then made from its latest session.
+	InPresence bool
+
+	Sessions []Session // the latest ten, newest first; none if all were pruned
+	Timeout  *Timeout  // the newest of the latest session, if it has any
+	Company  *Company  // set if others went silent with it
+	Tight    *TightGap // set if its gaps run close to its limit
+	Broker   BrokerStatus
+	At       time.Time // when the question was asked
+}
+
+// Company is the other devices that went silent together with one.
+type Company struct {
+	Kind   IncidentKind // IncidentGroup or IncidentAddress
+	Place  string       // the group or host
+	Others int
+	Spread time.Duration // between the first and the last of them all to be last heard
+}
+
+// A TightGap is a pause between two packets that nearly cost a device its session.
+type TightGap struct {
+	Gap, Limit, Keepalive time.Duration
+}
+
+const (
+	recentSessions = 10
+
+	// tightShare of its limit makes a gap tight. A device that pings on time
+	// uses two thirds of the usual limit.
+	tightShare = 0.85
+)
+
+// Why explains the state of a client that is in presence or has sessions. Any
+// other gives an [*UnknownDeviceError].
+func (s *Store) Why(ctx context.Context, clientID string) (w Why, err error) {
+	defer s.explain(&err, "a device's story")
+	w.At = time.Now().UTC()
+	w.Device, err = s.Device(ctx, clientID)
+	if w.InPresence = err == nil; err != nil && !errors.Is(err, ErrUnknownDevice) {
+		return Why{}, err
+	}
+	if clientID != "" { // which would match all
+		w.Sessions, err = gather(s.Sessions(ctx, SessionQuery{ClientID: clientID, Page: Page{Limit: recentSessions}}))
+		if err != nil {
+			return Why{}, err
+		}
+	}
+	if !w.InPresence {
+		if len(w.Sessions) == 0 {
+			return Why{}, s.unknown(ctx, clientID)
+		}
+		w.Device = deviceOf(w.Sessions[0])
+	}
+	if w.Broker, err = s.Broker(ctx); err != nil {
+		return Why{}, err
+	}
+	for t, err := range s.Timeouts(ctx, TimeoutQuery{ClientID: clientID, Page: Page{Limit: 1}}) {
+		if err != nil {
+			return Why{}, err
+		}
+		if t.SessionID == w.Device.SessionID {
+			w.Timeout = &t
+		}
+	}
+	w.Tight = tightGap(w.Sessions)
+	w.Company, err = s.company(ctx, w)
+	return w, err
+}
+
+func deviceOf(s Session) Device {
+	d := Device{
+		ClientID: s.ClientID, State: Online, Since: s.ConnectedAt,
+		SessionID: s.ID, Username: s.Username, RemoteAddr: s.RemoteAddr, LastSeenAt: s.LastSeenAt,
+	}
+	if s.EndReason != "" {
+		d.State, d.Reason, d.Since = Offline, s.EndReason, s.EndedAt
+	}
+	return d
+}
+
+// tightGap looks at the sessions that had the present limit, so that the
+// warning ends once the keepalive is put right.
+func tightGap(sessions []Session) (worst *TightGap) {
+	for _, s := range sessions {
+		tight := s.Timeout > 0 && s.Timeout == sessions[0].Timeout && float64(s.LongestGap) >= tightShare*float64(s.Timeout)
+		if tight && (worst == nil || s.LongestGap > worst.Gap) {
+			worst = &TightGap{s.LongestGap, s.Timeout, s.Keepalive}
+		}
+	}
+	return worst
+}
+
+// company finds the group that Incidents puts the device's present silence in.
+func (s *Store) company(ctx context.Context, w Why) (*Company, error) {
+	d, noticed := w.Device, w.Device.Since
+	if w.unheard() {
+		noticed = w.Timeout.TimedOutAt
+	} else if d.State != Offline || d.Reason != EndTimeout && d.Reason != EndConnectionLost {
+		return nil, nil
+	}
+	p := placeOf(d.Group, d.RemoteAddr)
+	silences, err := s.silences(ctx, interval{noticed.UnixMilli() - horizon, noticed.UnixMilli() + horizon}, &p)
+	for _, group := range slices.Backward(together(silences, 2)) {
+		if slices.ContainsFunc(group, func(x silence) bool { return x.session == d.SessionID }) {
+			var inc Incident
+			if inc.count(group); inc.Devices > 1 {
+				return &Company{p.kind, p.name, inc.Devices - 1, lastHeard(group).length()}, nil
+			}
+		}
+	}
+	return nil, err
+}
+
+// unheard reports whether the device is past its limit, but was left connected.
+func (w Why) unheard() bool {
+	t := w.Timeout
+	return t != nil && t.Kind == KindKeepalive && w.Device.State.Connected() && w.Device.LastSeenAt.Before(t.TimedOutAt)
+}
