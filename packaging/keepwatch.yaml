@@ -66,6 +66,22 @@ keepalive:
   # Only record what the settings above would have cut short.
   observe_only: false
 
+# Each device's state, on $keepwatch/devices/<client id> and in the audit.
+presence:
+  enabled: true
+  flap_drops: 5 # this many drops within the window flag a device as flapping
+  flap_window: 5m
+
+# What is expected of which devices; see docs/presence.md. SIGHUP reloads them.
+rules:
+  #- client_id: "site-a/*"
+  #  group: site-a
+  #- username: meters
+  #  publish_every: 1m
+  #  topic: readings/#
+  #- client_id: "door-*"
+  #  wake_every: 1h
+
 limits:
   max_packet_size: 16MiB
   max_connections: 250000

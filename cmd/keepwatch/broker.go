@@ -89,7 +89,7 @@ func (b *broker) listen() error {
 
 // run adds the hooks, keepwatch's first and storage last, and serves.
 func (b *broker) run(state *state) error {
-	opts := b.config.Hook()
+	opts := b.config.Hook(&b.auth)
 	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.event
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"

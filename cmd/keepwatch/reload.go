@@ -45,6 +45,7 @@ func loadState(cfg *config.Config, log logs) (s *state, err error) {
 func (b *broker) apply(cfg *config.Config, s *state) (kicked int) {
 	b.config = cfg
 	b.log.level.Set(cfg.Log.Threshold())
+	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
 		if b.hook.Kick(r.ClientID) == nil {
 			kicked++

@@ -29,6 +29,8 @@ const (
 	DefaultHTTP = "127.0.0.1:8183"
 )
 
+var errZero = errors.New("want more than 0")
+
 // Config holds every setting.
 type Config struct {
 	Node        string        `key:"node"`
@@ -38,6 +40,8 @@ type Config struct {
 	Listeners   Listeners     `key:"listeners"`
 	Auth        Auth          `key:"auth" reload:"live"`
 	Keepalive   Keepalive     `key:"keepalive"`
+	Presence    Presence      `key:"presence"`
+	Rules       Rules         `key:"rules" reload:"live"`
 	Limits      Limits        `key:"limits"`
 	HTTP        HTTP          `key:"http"`
 	Log         Log           `key:"log"`
@@ -53,6 +57,7 @@ func defaults() *Config {
 		DB:        DefaultDB,
 		Listeners: Listeners{{Address: DefaultMQTT}},
 		Keepalive: Keepalive{Multiplier: 1.5},
+		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute},
 		Limits: Limits{
 			MaxPacketSize:     listener.DefaultMaxPacketSize,
 			MaxConnections:    listener.DefaultMaxConnections,
@@ -75,11 +80,14 @@ func (c *Config) validate() (string, error) {
 	case c.Persistence:
 		return "persistence", errors.New("want a file other than the audit")
 	}
+	if !c.Presence.Enabled {
+		return c.Rules.checkWithoutPresence()
+	}
 	return "", nil
 }
 
 // Hook returns the options of the hook, but for those that only a program can set.
-func (c *Config) Hook() plugin.Options {
+func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 	return plugin.Options{
 		Node:               c.Node,
 		Retention:          c.Retention,
@@ -89,6 +97,8 @@ func (c *Config) Hook() plugin.Options {
 		StrictMaxKeepalive: c.Keepalive.StrictMax,
 		ObserveOnly:        c.Keepalive.ObserveOnly,
 		WriteTimeout:       c.Limits.WriteTimeout,
+		Presence:           c.Presence.hook(acl),
+		Rules:              c.Rules.Hook(),
 	}
 }
 
@@ -138,7 +148,7 @@ func (l Limits) Listener() listener.Limits {
 }
 
 func (l Limits) validate() (string, error) {
-	switch errZero := errors.New("want more than 0"); {
+	switch {
 	case l.HandshakeTimeout == 0:
 		return "handshake_timeout", errZero
 	case l.WriteTimeout == 0:

@@ -60,11 +60,23 @@ func TestExampleAndManualHaveEveryKey(t *testing.T) {
 
 func TestSettingsReachTheHook(t *testing.T) {
 	c := load(t, file(t, `{node: n, retention: 1d, limits: {write_timeout: 3s},
-  keepalive: {multiplier: 2, min: 1s, max: 2s, strict_max: yes, observe_only: TRUE}}`))
+  keepalive: {multiplier: 2, min: 1s, max: 2s, strict_max: yes, observe_only: TRUE},
+  presence: {flap_drops: 3, flap_window: 1m},
+  rules: [{client_id: a*, username: u, group: g, publish_every: 1s, topic: t/#, action: disconnect, wake_every: 2s, grace: 3s, max_silence: 4s}]}`))
 	assert.EqualExportedValues(t, plugin.Options{
 		Node: "n", Retention: 24 * time.Hour, WriteTimeout: 3 * time.Second,
 		Multiplier: 2, MinKeepalive: time.Second, MaxKeepalive: 2 * time.Second, StrictMaxKeepalive: true, ObserveOnly: true,
-	}, c.Hook())
+		Presence: &plugin.Presence{FlapDrops: 3, FlapWindow: time.Minute},
+		Rules: []plugin.Rule{{
+			ClientID: "a*", Username: "u", Group: "g", PublishEvery: time.Second, Topic: "t/#", Disconnect: true,
+			WakeEvery: 2 * time.Second, Grace: 3 * time.Second, MaxSilence: 4 * time.Second,
+		}},
+	}, c.Hook(nil))
+}
+
+func TestRulesInTheManualLoad(t *testing.T) {
+	example := regexp.MustCompile("(?s)```yaml\n(rules:.*?)```").FindStringSubmatch(read(t, "../../docs/presence.md"))
+	assert.Len(t, load(t, file(t, example[1])).Rules, 4)
 }
 
 func TestMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
@@ -91,6 +103,9 @@ func TestMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
 		"listeners: &a [*a]":                   `listeners[0]: want "key: value" lines`,
 		"listeners:\n- address: 1883":          "k.yaml:2: listeners[0].address: want HOST:PORT",
 
+		"rules:\n- {username: a, group: g}\n- group: g":               "k.yaml:3: rules[1]: it names neither",
+		"rules:\n- username: a\n  action: kick":                       "k.yaml:3: rules[0].action: want one of flag, disconnect",
+		"presence: {enabled: no}\nrules:\n- {username: a, group: g}":  "k.yaml:3: rules[0]: want only max_silence",
 		"listeners:\n- address: a:1\n- address: a:1":                  "k.yaml:3: listeners[1]: want an address that no other",
 		"listeners:\n- address: a:1\n- {address: a:2, type: tls}":     "k.yaml:3: listeners[1].tls: want cert_file",
 		"listeners:\n- address: a:1\n  tls: {cert_file: a}":           "k.yaml:3: listeners[0].tls: want both",

@@ -18,6 +18,8 @@ import (
 
 const prefix = "keepwatch_"
 
+var devices = prometheus.NewDesc(prefix+"devices", "Known devices, by state.", []string{"state"}, nil)
+
 // A Collector is a [prometheus.Collector] of one hook.
 type Collector struct {
 	hook *plugin.Hook
@@ -95,6 +97,9 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		failing = 1
 	}
 	report(gauge, "sessions", float64(stats.Sessions), "Sessions that are open.")
+	for state, n := range stats.Devices {
+		ch <- prometheus.MustNewConstMetric(devices, gauge, float64(n), string(state))
+	}
 	report(counter, "dropped_messages_total", float64(stats.DroppedMessages), "Messages dropped because a subscriber's queue was full.")
 	report(counter, "missed_events_total", float64(stats.MissedEvents), "Events that a callback, or this collector, fell too far behind to get.")
 	report(gauge, "audit_queued_records", float64(health.Queued), "Records that wait to be written.")

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/prometheus/common/expfmt"
 	"github.com/stretchr/testify/assert"
@@ -20,7 +21,7 @@ import (
 func newCollector(t *testing.T) *Collector {
 	server := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)})
 	hook := new(plugin.Hook)
-	require.NoError(t, server.AddHook(hook, &plugin.Options{Server: server}))
+	require.NoError(t, server.AddHook(hook, &plugin.Options{Server: server, Presence: &plugin.Presence{ACL: new(auth.AllowHook)}}))
 	t.Cleanup(func() { assert.NoError(t, server.Close()) })
 	return New(hook)
 }
@@ -31,6 +32,7 @@ func TestEverySeriesExistsFromTheStart(t *testing.T) {
 	require.NoError(t, err)
 	assert.Empty(t, problems)
 
+	assert.Equal(t, len(storage.States()), testutil.CollectAndCount(c, "keepwatch_devices"))
 	atStart := testutil.CollectAndCount(c)
 	for _, reason := range storage.EndReasons() {
 		c.count(plugin.Ended{Session: storage.Session{ClientID: string(reason), EndReason: reason}})

@@ -1,0 +1,76 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keepwatch/keepwatch/plugin"
+)
+
+// Presence says whether devices are tracked, and when one is flapping.
+type Presence struct {
+	Enabled    bool          `key:"enabled"`
+	FlapDrops  int           `key:"flap_drops" range:"2"`
+	FlapWindow time.Duration `key:"flap_window"`
+}
+
+func (p Presence) validate() (string, error) {
+	if p.FlapWindow == 0 {
+		return "flap_window", errZero
+	}
+	return "", nil
+}
+
+func (p Presence) hook(acl plugin.ACL) *plugin.Presence {
+	if !p.Enabled {
+		return nil
+	}
+	return &plugin.Presence{ACL: acl, FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow}
+}
+
+// Rules say what is expected of which devices.
+type Rules []Rule
+
+// Hook returns the rules as the hook takes them.
+func (all Rules) Hook() (rules []plugin.Rule) {
+	for _, r := range all {
+		rules = append(rules, r.hook())
+	}
+	return rules
+}
+
+// checkWithoutPresence returns the first rule that would have no effect.
+func (all Rules) checkWithoutPresence() (string, error) {
+	for i, r := range all {
+		if (plugin.Options{Rules: []plugin.Rule{r.hook()}}).Validate() != nil {
+			return fmt.Sprintf("rules[%d]", i), errors.New("want only max_silence while presence.enabled is false")
+		}
+	}
+	return "", nil
+}
+
+// A Rule is a [plugin.Rule] as it is written.
+type Rule struct {
+	ClientID     string        `key:"client_id"`
+	Username     string        `key:"username"`
+	Group        string        `key:"group"`
+	Ignore       bool          `key:"ignore"`
+	PublishEvery time.Duration `key:"publish_every"`
+	Topic        string        `key:"topic"`
+	Action       string        `key:"action" oneof:"flag disconnect"`
+	WakeEvery    time.Duration `key:"wake_every"`
+	Grace        time.Duration `key:"grace"`
+	MaxSilence   time.Duration `key:"max_silence"`
+}
+
+func (r Rule) validate() (string, error) { return "", r.hook().Validate() }
+
+func (r Rule) hook() plugin.Rule {
+	return plugin.Rule{
+		ClientID: r.ClientID, Username: r.Username,
+		Group: r.Group, Ignore: r.Ignore,
+		PublishEvery: r.PublishEvery, Topic: r.Topic, Disconnect: r.Action == "disconnect",
+		WakeEvery: r.WakeEvery, Grace: r.Grace, MaxSilence: r.MaxSilence,
+	}
+}
