@@ -87,6 +87,8 @@ var Devices = []report.Column[storage.Device]{
 		Value: func(d *storage.Device) report.Value { return report.Time(d.LastSeenAt) }},
 	{Name: "group_name", Heading: "GROUP", Spare: true,
 		Value: func(d *storage.Device) report.Value { return report.Text(d.Group).If(d.Group != "") }},
+	{Name: "problem",
+		Value: func(d *storage.Device) report.Value { return report.Bool(d.Problem()) }},
 	{Name: "flapping",
 		Value: func(d *storage.Device) report.Value { return report.Bool(d.Flapping) }},
 	{Name: "rival_addr",

@@ -64,6 +64,10 @@ func (v Value) appendJSON(b []byte) []byte {
 		return strconv.AppendBool(b, v.n != 0)
 	case instant:
 		return append(v.appendTime(append(b, '"'), 'T'), `Z"`...)
+	case share:
+		return strconv.AppendFloat(b, float64(v.n)/1e9, 'f', -1, 64)
+	case list:
+		return append(b, v.text...)
 	default:
 		return strconv.AppendInt(b, v.n, 10)
 	}
@@ -118,6 +122,8 @@ func (v Value) csv() string {
 		return v.text
 	case instant:
 		return string(v.appendTime(make([]byte, 0, 32), ' '))
+	case share, list:
+		return string(v.appendJSON(nil))
 	default:
 		return strconv.FormatInt(v.n, 10)
 	}

@@ -6,6 +6,7 @@
 package report
 
 import (
+	"encoding/json"
 	"iter"
 	"time"
 )
@@ -38,6 +39,8 @@ const (
 	instant // n is Unix milliseconds
 	millis
 	seconds
+	share // n is billionths
+	list  // text is a JSON array
 )
 
 // Text returns s as a Value.
@@ -62,6 +65,16 @@ func Millis(d time.Duration) Value { return Value{kind: millis, n: d.Millisecond
 
 // Seconds returns d as a Value that is exported in seconds.
 func Seconds(d time.Duration) Value { return Value{kind: seconds, n: int64(d / time.Second)} }
+
+// Share returns f, from 0 to 1, as a Value that tables show as a percentage. It
+// rounds down, so that only the whole shows as the whole.
+func Share(f float64) Value { return Value{kind: share, n: int64(f * 1e9)} }
+
+// List returns texts as a Value that is a JSON array in every format.
+func List(texts []string) Value {
+	array, _ := json.Marshal(append([]string{}, texts...)) // cannot fail on strings
+	return Value{kind: list, text: string(array)}
+}
 
 // If returns v if ok is true, and null otherwise.
 func (v Value) If(ok bool) Value {

@@ -121,8 +121,10 @@ func (v Value) display() string {
 	switch v.kind {
 	case null:
 		return "-"
-	case text:
+	case text, list:
 		return harmless(v.text)
+	case share:
+		return strconv.FormatFloat(float64(v.n/1e5)/100, 'f', 2, 64) + "%"
 	case boolean:
 		return [...]string{"no", "yes"}[v.n]
 	case instant:

@@ -83,8 +83,16 @@ func (h *Handler) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
 	return []route{
 		{get, "status", ReadOnly, h.status},
+		{get, "devices", ReadOnly, h.query(h.devices)},
+		{get, "device", ReadOnly, h.query(h.device)},
+		{get, "why", ReadOnly, h.query(h.why)},
 		{get, "sessions", ReadOnly, h.query(h.sessions)},
 		{get, "timeouts", ReadOnly, h.query(h.timeouts)},
+		{get, "timeout-counts", ReadOnly, h.query(h.timeoutCounts)},
+		{get, "timelines", ReadOnly, h.query(h.timelines)},
+		{get, "uptime", ReadOnly, h.query(h.uptime)},
+		{get, "fleet-uptime", ReadOnly, h.query(h.fleetUptime)},
+		{get, "incidents", ReadOnly, h.query(h.incidents)},
 		{get, "events", ReadOnly, h.events},
 		{get, "openapi.yaml", ReadOnly, serveSpec},
 		{post, "kick", Admin, h.kick},

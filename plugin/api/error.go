@@ -7,6 +7,7 @@ import (
 	"net/http"
 
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // An Error is a refused or failed request. Every answer that is not a success
@@ -15,6 +16,8 @@ type Error struct {
 	Status  int    `json:"-"`       // the HTTP status
 	Code    string `json:"code"`    // for programs, such as "not_connected"
 	Message string `json:"message"` // for people
+
+	Near []string `json:"near,omitempty"` // known ids that resemble an unknown one
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -40,6 +43,8 @@ var causes = []struct {
 	code   string
 }{
 	{plugin.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
+	{storage.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
+	{storage.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
 	{plugin.ErrConnected, http.StatusConflict, "still_connected"},
 	{context.DeadlineExceeded, http.StatusServiceUnavailable, "too_slow"},
@@ -61,12 +66,16 @@ func asError(err error) *Error {
 	if e, ok := errors.AsType[*Error](err); ok {
 		return e
 	}
+	e := refuse(http.StatusInternalServerError, "internal", "%v", err)
 	for _, c := range causes {
 		if errors.Is(err, c.err) {
-			return refuse(c.status, c.code, "%v", err)
+			e.Status, e.Code = c.status, c.code
 		}
 	}
-	return refuse(http.StatusInternalServerError, "internal", "%v", err)
+	if unknown, ok := errors.AsType[*storage.UnknownDeviceError](err); ok {
+		e.Near = unknown.Near
+	}
+	return e
 }
 
 func writeError(w http.ResponseWriter, err error) {

@@ -1,3 +1,438 @@
 openapi: 3.1.0
-info: {title: keepwatch, version: "1"}
-paths: {}
+info:
+  title: keepwatch
+  version: "1"
+  description: >
+    Which devices are alive, and why one is not. Fields have the names of the audit's columns, and every time is UTC.
+    A client id is always a parameter or a field, never a part of the path. An unknown parameter or field is an error.
+servers:
+  - url: /api/v1
+security:
+  - token: []
+  - {} # on loopback, when the broker has no tokens
+
+paths:
+  /status:
+    get:
+      operationId: getStatus
+      summary: Counts by state, and the audit's lag
+      x-role: read-only
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /devices:
+    get:
+      operationId: listDevices
+      summary: Devices, problems first and then by client id
+      x-role: read-only
+      parameters:
+        - {name: search, in: query, schema: {type: string}, description: "A part of the client id, in either case"}
+        - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}, description: "Only this state"}
+        - {name: problems, in: query, schema: {type: boolean}, description: "Only problems"}
+        - {$ref: "#/components/parameters/group"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/DevicePage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /device:
+    get:
+      operationId: getDevice
+      summary: One device
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/client"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Device"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /why:
+    get:
+      operationId: getWhy
+      summary: A client's state in plain sentences, and its latest sessions
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/client"}
+        - {name: utc_offset, in: query, schema: {type: integer, minimum: -720, maximum: 840}, description: "Minutes east of UTC, for the sentences"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Why"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /sessions:
+    get:
+      operationId: listSessions
+      summary: Sessions that were open in the window, newest first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: reason, in: query, schema: {$ref: "#/components/schemas/EndReason"}, description: "Only this end"}
+        - {name: open, in: query, schema: {type: boolean}, description: "Only those that have not ended"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/SessionPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /timeouts:
+    get:
+      operationId: listTimeouts
+      summary: Timeouts, newest first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: kind, in: query, schema: {$ref: "#/components/schemas/TimeoutKind"}, description: "Only this kind"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /timeout-counts:
+    get:
+      operationId: countTimeouts
+      summary: Timeouts over time, by default in the last 24 hours
+      x-role: read-only
+      parameters:
+        - {name: step, in: query, schema: {type: string, default: 1h}, description: "At least 1s, and at most 2,000 in the window"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutCounts"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /timelines:
+    get:
+      operationId: getTimelines
+      summary: What devices were doing, by default in the last 24 hours
+      x-role: read-only
+      parameters:
+        - {name: client_id, in: query, required: true, schema: {type: array, items: {type: string}, maxItems: 50}, description: "Once for each"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Timelines"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /uptime:
+    get:
+      operationId: getUptime
+      summary: One device's uptime, by default over the last 7 days
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/client"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Uptime"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /fleet-uptime:
+    get:
+      operationId: getFleetUptime
+      summary: The fleet's uptime, worst devices first, by default over the last 7 days
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/group"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/FleetUptime"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /incidents:
+    get:
+      operationId: listIncidents
+      summary: Incidents, newest first, by default in the last 24 hours
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/IncidentPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /events:
+    get:
+      operationId: streamEvents
+      summary: Server-sent events, from now on
+      description: >
+        The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of
+        stalled is {ended_at, duration_ms}, and of forgotten {client_id, seq}. A client that falls 1 MiB behind
+        gets missed, with {count}, in place of the events that did not fit.
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: types, in: query, schema: {type: string}, description: "Only these events, with commas between"}
+      responses:
+        "200": {description: OK, content: {text/event-stream: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /openapi.yaml:
+    get:
+      operationId: getSpec
+      summary: This file
+      x-role: read-only
+      responses:
+        "200": {description: OK, content: {application/yaml: {schema: {type: string}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /kick:
+    post:
+      operationId: kick
+      summary: End a client's session, and publish its will
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Target"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /forget:
+    post:
+      operationId: forget
+      summary: Take a device that is not connected out of presence
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Target"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /set-timeout:
+    post:
+      operationId: setTimeout
+      summary: Change the silence that ends a client's present session
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutChange"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+
+components:
+  securitySchemes:
+    token: {type: http, scheme: bearer, description: "An operation needs the role in its x-role, or admin."}
+
+  parameters:
+    client: {name: client_id, in: query, required: true, schema: {type: string}, description: "The client"}
+    onlyClient: {name: client_id, in: query, schema: {type: string}, description: "Only this client"}
+    group: {name: group, in: query, schema: {type: string}, description: "Only this group"}
+    since: {name: since, in: query, schema: {type: string}, description: "How long ago (90m, 7d), a date, or RFC 3339"}
+    until: {name: until, in: query, schema: {type: string}, description: "Like since, and exclusive"}
+    cursor: {name: cursor, in: query, schema: {type: string}, description: "The next of the previous page"}
+    limit: {name: limit, in: query, schema: {type: integer, minimum: 1, maximum: 1000, default: 100}, description: "A page also ends at 1 MiB"}
+
+  responses:
+    Error: {description: Refused or failed, content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
+
+  schemas:
+    State: {type: string, enum: [online, stale, sleeping, overdue, offline]}
+    EndReason:
+      type: [string, "null"]
+      enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, null]
+    TimeoutKind: {type: string, enum: [keepalive, data, wake]}
+    Error:
+      type: object
+      required: [error]
+      properties:
+        error: {$ref: "#/components/schemas/Fault"}
+    Fault:
+      type: object
+      required: [code, message]
+      properties:
+        code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
+          method_not_allowed, not_connected, still_connected, too_large, internal, no_audit, busy, too_slow]}
+        message: {type: string}
+        near: {type: array, items: {type: string}, description: "Known ids that resemble an unknown one"}
+    Target:
+      type: object
+      required: [client_id]
+      properties:
+        client_id: {type: string}
+    TimeoutChange:
+      type: object
+      required: [client_id, timeout_ms]
+      properties:
+        client_id: {type: string}
+        timeout_ms: {type: integer, description: "From when the client was last heard, or 0 for unlimited"}
+    Status:
+      type: object
+      required: [now, sessions, devices, audit, caller]
+      properties:
+        now: {type: string, format: date-time}
+        sessions: {type: integer, description: "Open now"}
+        devices: {oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
+        audit: {oneOf: [{$ref: "#/components/schemas/Audit"}, {type: "null"}]}
+        caller: {$ref: "#/components/schemas/Caller"}
+    Counts:
+      type: object
+      required: [online, stale, sleeping, overdue, offline]
+      properties:
+        online: {type: integer}
+        stale: {type: integer}
+        sleeping: {type: integer}
+        overdue: {type: integer}
+        offline: {type: integer}
+    Audit:
+      type: object
+      required: [queued, lag_ms, lost_records, error]
+      properties:
+        queued: {type: integer, description: "Records not yet written"}
+        lag_ms: {type: integer, description: "How long the oldest has waited"}
+        lost_records: {type: integer}
+        error: {type: [string, "null"], description: "Of the last write"}
+    Caller:
+      type: object
+      required: [name, role]
+      properties:
+        name: {type: string, description: "Of the token, or empty"}
+        role: {type: string}
+    Device:
+      type: object
+      required: [client_id, state, reason, since_at, last_seen_at, group_name, problem, flapping, rival_addr,
+        remote_addr, username, session_id, seq]
+      properties:
+        client_id: {type: string}
+        state: {$ref: "#/components/schemas/State"}
+        reason: {$ref: "#/components/schemas/EndReason"}
+        since_at: {type: string, format: date-time}
+        last_seen_at: {type: string, format: date-time}
+        group_name: {type: [string, "null"]}
+        problem: {type: boolean}
+        flapping: {type: boolean}
+        rival_addr: {type: [string, "null"], description: "The other peer, while two fight over the id"}
+        remote_addr: {type: string}
+        username: {type: string}
+        session_id: {type: integer}
+        seq: {type: integer, description: "Rises with every change"}
+    Session:
+      type: object
+      required: [id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms, connected_at,
+        last_seen_at, expires_at, ended_at, duration_ms, end_reason]
+      properties:
+        id: {type: integer}
+        client_id: {type: string}
+        username: {type: string}
+        remote_addr: {type: string}
+        listener: {type: string}
+        protocol: {type: string}
+        keepalive_s: {type: integer}
+        timeout_ms: {type: [integer, "null"], description: "Null is unlimited"}
+        connected_at: {type: string, format: date-time}
+        last_seen_at: {type: string, format: date-time}
+        expires_at: {type: [string, "null"], format: date-time}
+        ended_at: {type: [string, "null"], format: date-time}
+        duration_ms: {type: [integer, "null"]}
+        end_reason: {$ref: "#/components/schemas/EndReason"}
+    Timeout:
+      type: object
+      required: [id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms,
+        remote_addr, enforced]
+      properties:
+        id: {type: [integer, "null"], description: "Null in an event"}
+        session_id: {type: integer}
+        client_id: {type: string}
+        kind: {$ref: "#/components/schemas/TimeoutKind"}
+        timeout_ms: {type: integer}
+        last_seen_at: {type: string, format: date-time}
+        last_packet: {type: string}
+        timed_out_at: {type: string, format: date-time}
+        silent_ms: {type: integer}
+        remote_addr: {type: string}
+        enforced: {type: boolean}
+    Why:
+      type: object
+      required: [sentences, device, sessions, timeout]
+      properties:
+        sentences: {type: array, items: {type: string}}
+        device: {$ref: "#/components/schemas/Device"}
+        sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
+        timeout: {oneOf: [{$ref: "#/components/schemas/Timeout"}, {type: "null"}]}
+    TimeoutCounts:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Bucket"}}
+    Bucket:
+      type: object
+      required: [since_at, count]
+      properties:
+        since_at: {type: string, format: date-time}
+        count: {type: integer}
+    Timelines:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Timeline"}}
+    Timeline:
+      type: object
+      required: [client_id, coarse, spans]
+      properties:
+        client_id: {type: string}
+        coarse: {type: boolean, description: "There were over 240 spans, so short ones are joined under their gravest phase"}
+        spans: {type: array, items: {$ref: "#/components/schemas/Span"}}
+    Span:
+      type: object
+      required: [phase, since_at, until_at]
+      properties:
+        phase: {type: string, enum: [up, sleeping, down, broker_down, unobserved]}
+        since_at: {type: string, format: date-time}
+        until_at: {type: string, format: date-time}
+    Uptime:
+      type: object
+      required: [client_id, group_name, share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
+        broker_down_ms, unobserved_ms, since_at, until_at]
+      properties:
+        client_id: {type: string}
+        group_name: {type: [string, "null"]}
+        share: {type: [number, "null"], description: "Of the observed time, from 0 to 1"}
+        outages: {type: integer}
+        longest_outage_ms: {type: integer}
+        up_ms: {type: integer}
+        sleeping_ms: {type: integer}
+        down_ms: {type: integer}
+        broker_down_ms: {type: integer}
+        unobserved_ms: {type: integer}
+        since_at: {type: string, format: date-time}
+        until_at: {type: string, format: date-time}
+    FleetUptime:
+      type: object
+      required: [since_at, until_at, devices, share, outages, broker_down_ms, items, next]
+      properties:
+        since_at: {type: string, format: date-time}
+        until_at: {type: string, format: date-time}
+        devices: {type: integer}
+        share: {type: [number, "null"]}
+        outages: {type: integer}
+        broker_down_ms: {type: integer}
+        items: {type: array, items: {$ref: "#/components/schemas/Uptime"}}
+        next: {type: [string, "null"]}
+    Incident:
+      type: object
+      required: [started_at, kind, place, devices, returned, spread_ms, ended_at, missing, summary]
+      properties:
+        started_at: {type: string, format: date-time}
+        kind: {type: string, enum: [group, address, stall, restart, stop, crash]}
+        place: {type: [string, "null"], description: "The group or host"}
+        devices: {type: integer}
+        returned: {type: integer}
+        spread_ms: {type: integer}
+        ended_at: {type: [string, "null"], format: date-time}
+        missing: {type: array, items: {type: string}, description: "Up to 100 of those that have not returned"}
+        summary: {type: string}
+    DevicePage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Device"}}
+        next: {type: [string, "null"]}
+    SessionPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Session"}}
+        next: {type: [string, "null"]}
+    TimeoutPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Timeout"}}
+        next: {type: [string, "null"]}
+    IncidentPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Incident"}}
+        next: {type: [string, "null"]}

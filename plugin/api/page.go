@@ -5,7 +5,6 @@ import (
 	"strconv"
 
 	"github.com/keepwatch/keepwatch/internal/report"
-	"github.com/keepwatch/keepwatch/storage"
 )
 
 // A page is a part of a list.
@@ -14,43 +13,65 @@ type page struct {
 	Next  *string           `json:"next"` // the cursor of the next page; nil on the last
 }
 
+// A whole is a list that is short enough to need no pages.
+type whole[T any] struct {
+	Items []T `json:"items"`
+}
+
 func object[T any](columns []report.Column[T], row T) json.RawMessage {
 	return report.AppendObject(nil, columns, &row)
 }
 
+// paging is what a request says about a list whose cursor is a number.
+type paging struct {
+	cursor int64 // 0 for the first page
+	limit  int
+}
+
+func (p *params) paging() paging {
+	cursor := parsed(p, "cursor", 0, func(s string) (int64, error) {
+		n, err := strconv.ParseUint(s, 10, 53)
+		if err != nil {
+			return 0, badRequest(`want the "next" of an earlier page`)
+		}
+		return int64(n), nil
+	})
+	return paging{cursor, p.limit()}
+}
+
 // collect reads a page of up to limit rows. Ask storage for one more, which
-// shows whether there is a next page. cursor says how to go on after a row.
-func collect[T any](rows report.Rows[T], columns []report.Column[T], limit int, cursor func(T) string) (page, error) {
+// shows whether there is a next page. after gives the cursor that follows a row.
+func collect[T any](rows report.Rows[T], columns []report.Column[T], limit int, after func(T) int64) (page, error) {
 	p := page{Items: []json.RawMessage{}}
-	var last T
+	var cursor int64
 	size := 0
 	for row, err := range rows {
 		if err != nil {
 			return page{}, err
 		}
 		if len(p.Items) == limit || size >= maxPageBytes {
-			p.Next = new(cursor(last))
+			p.Next = new(strconv.FormatInt(cursor, 10))
 			break
 		}
 		item := object(columns, row)
-		p.Items, last, size = append(p.Items, item), row, size+len(item)
+		p.Items, cursor, size = append(p.Items, item), after(row), size+len(item)
 	}
 	return p, nil
 }
 
-// byID reads the paging of a list whose cursor is an ID.
-func (p *params) byID() (page storage.Page, limit int) {
-	before := parsed(p, "cursor", 0, func(s string) (int64, error) {
-		id, err := strconv.ParseInt(s, 10, 64)
-		if err != nil || id < 1 {
-			return 0, errCursor
+// slice cuts a page from a list in memory. Its cursor is an index.
+func slice[T any](all []T, columns []report.Column[T], at paging) page {
+	rows := func(yield func(T, error) bool) {
+		for _, row := range all[min(at.cursor, int64(len(all))):] {
+			if !yield(row, nil) {
+				return
+			}
 		}
-		return id, nil
-	})
-	limit = p.limit()
-	return storage.Page{Before: before, Limit: limit + 1}, limit
+	}
+	index := at.cursor
+	p, _ := collect(rows, columns, at.limit, func(T) int64 { index++; return index }) // rows gives no error
+	return p
 }
 
-func idCursor(id int64) string { return strconv.FormatInt(id, 10) }
-
-var errCursor = badRequest(`want the "next" of an earlier page`)
+// reach is how long a list must be for [slice] to cut this page from it.
+func (at paging) reach() int { return int(at.cursor) + at.limit + 1 }

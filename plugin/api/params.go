@@ -10,6 +10,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 const (
@@ -86,17 +87,17 @@ func parsed[T any](p *params, name string, fallback T, parse func(string) (T, er
 	return v
 }
 
-func (p *params) number(name string, fallback, most int64) int64 {
+func (p *params) number(name string, fallback, least, most int64) int64 {
 	return parsed(p, name, fallback, func(s string) (int64, error) {
 		n, err := strconv.ParseInt(s, 10, 64)
-		if err != nil || n < 1 || n > most {
-			return 0, badRequest("want a whole number from 1 to %d", most)
+		if err != nil || n < least || n > most {
+			return 0, badRequest("want a whole number from %d to %d", least, most)
 		}
 		return n, nil
 	})
 }
 
-func (p *params) limit() int { return int(p.number("limit", defaultLimit, maxLimit)) }
+func (p *params) limit() int { return int(p.number("limit", defaultLimit, 1, maxLimit)) }
 
 func (p *params) flag(name string) bool { return choice(p, name, []string{"true", "false"}) == "true" }
 
@@ -109,21 +110,13 @@ func choice[S ~string](p *params, name string, all []S) S {
 	})
 }
 
-// window reads since and until. With a span, they default to that long up to
-// now; without, to the zero time.
-func (p *params) window(span time.Duration) (since, until time.Time) {
+func (p *params) window() storage.Window {
 	instant := func(s string) (time.Time, error) { return when.Instant(s, p.now) }
-	since, until = parsed(p, "since", since, instant), parsed(p, "until", until, instant)
-	if span != 0 && until.IsZero() {
-		until = p.now
-	}
-	if span != 0 && since.IsZero() {
-		since = until.Add(-span)
-	}
-	if !until.IsZero() && !since.Before(until) {
+	w := storage.Window{Since: parsed(p, "since", time.Time{}, instant), Until: parsed(p, "until", time.Time{}, instant)}
+	if !w.Until.IsZero() && !w.Since.Before(w.Until) {
 		p.fail("since must be before until")
 	}
-	return since, until
+	return w
 }
 
 func join[S ~string](words []S) string {

@@ -1,0 +1,89 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"time"
+
+	"github.com/keepwatch/keepwatch/internal/columns"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// freshen asks the hook when a connected device was last heard, since the audit
+// learns that up to a minute late.
+func (h *Handler) freshen(d *storage.Device) (open storage.Session, ok bool) {
+	s, err := h.hook.Session(d.ClientID)
+	if err != nil || s.ID != d.SessionID {
+		return storage.Session{}, false
+	}
+	d.LastSeenAt = s.LastSeenAt
+	return s, true
+}
+
+func (h *Handler) devices(p *params) answer {
+	q := storage.DeviceQuery{
+		Search: p.text("search"), State: choice(p, "state", storage.States()), Group: p.text("group"),
+		ProblemsOnly: p.flag("problems"), Cursor: p.text("cursor"), Limit: p.limit(),
+	}
+	return func(ctx context.Context) (any, error) { return h.devicePage(ctx, q) }
+}
+
+func (h *Handler) devicePage(ctx context.Context, q storage.DeviceQuery) (page, error) {
+	found, err := h.store.Devices(ctx, q)
+	if err != nil {
+		return page{}, err
+	}
+	for i := range found.Devices {
+		h.freshen(&found.Devices[i])
+	}
+	p := slice(found.Devices, columns.Devices, paging{limit: q.Limit})
+	if len(p.Items) < len(found.Devices) { // too large, and only storage can make the cursor of a shorter one
+		q.Limit = len(p.Items)
+		return h.devicePage(ctx, q)
+	}
+	if found.Next != "" {
+		p.Next = &found.Next
+	}
+	return p, nil
+}
+
+func (h *Handler) device(p *params) answer {
+	clientID := p.required("client_id")
+	return func(ctx context.Context) (any, error) {
+		d, err := h.store.Device(ctx, clientID)
+		h.freshen(&d)
+		return object(columns.Devices, d), err
+	}
+}
+
+type why struct {
+	Sentences []string          `json:"sentences"`
+	Device    json.RawMessage   `json:"device"`
+	Sessions  []json.RawMessage `json:"sessions"`
+	Timeout   json.RawMessage   `json:"timeout"`
+}
+
+func (h *Handler) why(p *params) answer {
+	clientID, zone := p.required("client_id"), time.UTC
+	// An offset, where a name would need the host to have a zone database.
+	if east := int(p.number("utc_offset", 0, -12*60, 14*60)) * 60; east != 0 {
+		zone = time.FixedZone(p.now.In(time.FixedZone("", east)).Format("UTC-07:00"), east)
+	}
+	return func(ctx context.Context) (any, error) {
+		w, err := h.store.Why(ctx, clientID)
+		if err != nil {
+			return nil, err
+		}
+		if s, ok := h.freshen(&w.Device); ok && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
+			w.Sessions[0] = s
+		}
+		out := why{
+			Sentences: w.Sentences(zone), Device: object(columns.Devices, w.Device),
+			Sessions: slice(w.Sessions, columns.Sessions, paging{limit: maxLimit}).Items,
+		}
+		if w.Timeout != nil {
+			out.Timeout = object(columns.Timeouts, *w.Timeout)
+		}
+		return out, nil
+	}
+}
