@@ -14,6 +14,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/plugin/metrics"
+	"github.com/keepwatch/keepwatch/plugin/persist"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -28,7 +29,7 @@ type broker struct {
 	log       logs
 	server    *mqtt.Server
 	hook      plugin.Hook
-	auth      loggedAuth
+	auth      auth.Hook
 	trust     trust
 	listeners []*listener.Listener
 	store     *storage.Store
@@ -100,10 +101,10 @@ func (b *broker) run(state *state) error {
 		listener.Attach(b.server, b.config.Limits.Listener(), b.listeners...),
 		b.server.AddHook(&b.trust, nil),
 		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: state.auth}),
-		b.server.AddHook(&resumeInOrder{server: b.server}, nil),
+		persist.ResumeInOrder(b.server),
 	)
 	if err == nil && b.config.Persistence != "" {
-		err = b.config.Blame("persistence", persist(b.server, string(b.config.Persistence)))
+		err = b.config.Blame("persistence", persist.Attach(b.server, string(b.config.Persistence)))
 	}
 	if err != nil {
 		return err

@@ -12,7 +12,6 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/plugin"
-	"github.com/keepwatch/keepwatch/plugin/auth"
 )
 
 // logs are two loggers with one output.
@@ -47,17 +46,6 @@ func (l logs) event(e plugin.Event) {
 	case plugin.TimedOut:
 		l.Info("timed out", "client", e.ClientID, "kind", e.Kind, "silent_ms", e.Silence.Milliseconds(), "enforced", e.Enforced)
 	}
-}
-
-// loggedAuth says why a login was refused, which the audit does not record.
-type loggedAuth struct{ auth.Hook }
-
-func (a *loggedAuth) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
-	err := a.Hook.OnConnect(cl, pk)
-	if err != nil {
-		a.Log.Warn("a login failed", "error", err)
-	}
-	return err
 }
 
 // dropSecrets removes the values that can hold a payload or a password.

@@ -4,6 +4,8 @@ import (
 	"errors"
 	"regexp"
 	"strings"
+
+	"github.com/keepwatch/keepwatch/internal/topic"
 )
 
 // A filter is a topic filter cut into parts, so that it can be matched against
@@ -33,11 +35,8 @@ var (
 )
 
 func parseFilter(text string, isPattern bool) (f filter, err error) {
-	levels := strings.Split(text, "/")
-	for i, level := range levels {
-		if hasWildcard(level) && level != "+" && (level != "#" || i != len(levels)-1) {
-			return nil, errors.New("+ and # must each fill a level of the filter, and # must be last; a comment needs its own line")
-		}
+	if !topic.ValidFilter(text) {
+		return nil, errors.New("+ and # must each fill a level of the filter, and # must be last; a comment needs its own line")
 	}
 	special := topicParts
 	if isPattern {

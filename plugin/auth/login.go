@@ -47,7 +47,9 @@ func (h *Hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
 	l, err := h.admit(h.rules.Load(), cl, &pk.Connect)
 	if err != nil {
 		_ = h.server.SendConnack(cl, refusalCode(cl, err), false, nil)
-		return fmt.Errorf("refused client %q from %s: %w", cl.ID, cl.Net.Remote, err)
+		err = fmt.Errorf("refused client %q from %s: %w", cl.ID, cl.Net.Remote, err)
+		h.Log.Warn("a login failed", "error", err) // it has no session, so no audit will tell
+		return err
 	}
 	cl.Properties.Username = []byte(l.user)
 	h.remember(cl, l)

@@ -1,11 +1,17 @@
-package main
+// Package persist keeps a mochi server's persistent sessions, their queues and
+// its retained messages across restarts and crashes.
+//
+//	err := errors.Join(persist.ResumeInOrder(server), persist.Attach(server, "sessions.bolt"))
+//
+// It is mochi's bolt hook, mended. Each change waits for the disk, so it does not
+// suit a high rate of retained messages, or of QoS 1 to persistent sessions.
+package persist
 
 import (
 	"cmp"
 	"errors"
 	"fmt"
 	"os"
-	"slices"
 	"strconv"
 	"strings"
 	"sync"
@@ -24,7 +30,9 @@ type persistence struct {
 	kept   sync.Map // the ids of the sessions in the file
 }
 
-func persist(server *mqtt.Server, path string) error {
+// Attach keeps the server's state in the file at path, which only its owner can
+// read. Call it after adding all other hooks, and before the server serves.
+func Attach(server *mqtt.Server, path string) error {
 	if err := server.AddHook(&persistence{server: server}, &bolt.Options{Path: path}); err != nil {
 		return fmt.Errorf("open %s: %w; want a new file, or a bolt file that no other broker has open", path, cmp.Or(errors.Unwrap(err), err))
 	}
@@ -154,30 +162,4 @@ func restore(m stored.Message) packets.Packet {
 		pk.ProtocolVersion, pk.Expiry = 5, pk.Created+int64(interval)
 	}
 	return pk
-}
-
-// resumeInOrder has a session's queued messages resent in the order in which
-// they came [MQTT-4.6.0-1]. mochi sorts them only by their second, in 16 bits.
-// It has no other use for that field while messages have no maximum age.
-type resumeInOrder struct {
-	mqtt.HookBase
-	server *mqtt.Server
-}
-
-func (*resumeInOrder) ID() string              { return "resume-in-order" }
-func (*resumeInOrder) Provides(call byte) bool { return call == mqtt.OnSessionEstablish }
-
-func (r *resumeInOrder) OnSessionEstablish(cl *mqtt.Client, _ packets.Packet) {
-	old, ok := r.server.Clients.Get(cl.ID)
-	if !ok {
-		return
-	}
-	queue := old.State.Inflight.GetAll(false)
-	slices.SortFunc(queue, func(a, b packets.Packet) int {
-		return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.PacketID, b.PacketID))
-	})
-	for i, pk := range queue {
-		pk.Created = int64(i)
-		old.State.Inflight.Set(pk)
-	}
 }
