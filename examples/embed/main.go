@@ -29,7 +29,16 @@ func main() {
 }
 
 func serve(ctx context.Context, ln listeners.Listener, db string) error {
-	server := mqtt.New(nil)
+	store, err := sqlite.Open(db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+
+	server, hook := mqtt.New(nil), new(plugin.Hook)
+	if err := server.AddHook(hook, &plugin.Options{Server: server, Store: store, OnEvent: onEvent}); err != nil {
+		return err
+	}
 	if err := server.AddHook(new(auth.AllowHook), nil); err != nil {
 		return err
 	}
@@ -37,22 +46,12 @@ func serve(ctx context.Context, ln listeners.Listener, db string) error {
 		return err
 	}
 
-	store, err := sqlite.Open(db)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	hook := new(plugin.Hook)
-	if err := server.AddHook(hook, &plugin.Options{Server: server, Store: store, OnEvent: onEvent}); err != nil {
-		return err
-	}
-
 	if err := server.Serve(); err != nil {
 		return err
 	}
 	<-ctx.Done()
-	// Close stops the hook; Stop then tells whether the audit was flushed.
-	return errors.Join(server.Close(), hook.Stop())
+	// Stop goes first, so that Close waits for no client that is just connecting.
+	return errors.Join(hook.Stop(), server.Close())
 }
 
 func onEvent(e plugin.Event) {
