@@ -20,6 +20,14 @@ func formatTime(t time.Time) string {
 	return formatMilli(t.UnixMilli())
 }
 
+// formatEnd formats the end of a range, of which the zero time is none.
+func formatEnd(t time.Time) string {
+	if t.IsZero() {
+		return formatMilli(lastMilli)
+	}
+	return formatTime(t)
+}
+
 // formatMilli edits RFC 3339 into timeLayout, because package time has a fast
 // path for the one and not for the other.
 func formatMilli(ms int64) string {

@@ -6,6 +6,7 @@ import (
 	"encoding/base64"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 )
 
@@ -81,13 +82,13 @@ func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 	return liveDevices, err
 }
 
+const maxSearch = 1024
+
 // A cursor is a client id after the letter of the part of the list it is in.
 const (
 	amongProblems = 'p'
 	amongTheRest  = 'r'
 )
-
-var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
 
 // Devices returns a page of the devices that match q: first the problems and
 // then the rest, each by client id. While no broker is running, none is
@@ -97,6 +98,12 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 	cursor, err := base64.RawURLEncoding.DecodeString(q.Cursor)
 	if err != nil || len(cursor) > 0 && cursor[0] != amongProblems && cursor[0] != amongTheRest {
 		return page, fmt.Errorf("%w: the cursor is not one that a page gave", ErrBadQuery)
+	}
+	if len(q.Search) > maxSearch || strings.ContainsRune(q.Search, 0) { // at which LIKE stops reading
+		return page, fmt.Errorf("%w: a search has at most %d bytes, and no NUL", ErrBadQuery, maxSearch)
+	}
+	if q.State != "" && !slices.Contains(States(), q.State) {
+		return page, fmt.Errorf("%w: state %s is not one of %v", ErrBadQuery, quote(string(q.State)), States())
 	}
 	view, err := s.deviceView(ctx)
 	if err != nil {
@@ -108,11 +115,6 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 			continue
 		}
 		var f filter
-		if part == amongProblems {
-			f.add(view.problem)
-		} else {
-			f.add("NOT " + view.problem)
-		}
 		if len(cursor) > 0 && cursor[0] == part {
 			f.add("client_id > ?", string(cursor[1:]))
 		}
@@ -123,7 +125,12 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 			f.add("group_name = ?", q.Group)
 		}
 		if q.Search != "" {
-			f.add(`lower(client_id) LIKE lower(?) ESCAPE '\'`, "%"+likeEscaper.Replace(q.Search)+"%")
+			f.contains("client_id", q.Search)
+		}
+		if part == amongProblems {
+			f.add(view.problem)
+		} else {
+			f.add("NOT " + view.problem)
 		}
 		for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom+f.where()+" ORDER BY client_id", f.args...) {
 			if err != nil {

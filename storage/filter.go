@@ -4,7 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"slices"
 	"strings"
 )
 
@@ -25,11 +24,10 @@ type filter struct {
 	table string
 	page  Page
 
-	conds  []string
-	args   []any
-	starts []int64 // IDs above which nothing matches
-	led    bool    // a condition leads
-	err    error   // deferred until query
+	conds []string
+	args  []any
+	led   bool  // a condition leads
+	err   error // deferred until query
 }
 
 func (f *filter) add(cond string, args ...any) {
@@ -40,6 +38,14 @@ func (f *filter) add(cond string, args ...any) {
 // check adds a condition in a form for which no index is used.
 func (f *filter) check(cond string, args ...any) {
 	f.add("("+cond+") IS TRUE", args...)
+}
+
+var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
+
+// contains adds a search for a part of a column. SQLite's LIKE ignores the case
+// of ASCII letters, at half the cost of lower().
+func (f *filter) contains(column, part string) {
+	f.add(column+` LIKE ? ESCAPE '\'`, "%"+likeEscaper.Replace(part)+"%")
 }
 
 // equal adds a condition on one value of an index, whose rows are in ID order.
@@ -53,35 +59,41 @@ func (f *filter) equal(cond string, args ...any) {
 }
 
 // within adds a condition on a range of an index. Its rows are not in ID order,
-// since the wall clock can step, so it leads only if they are few.
-func (f *filter) within(ctx context.Context, cond string, args ...any) {
+// since the wall clock can step, so it leads only if they are few. Otherwise the
+// walk is kept between the two IDs that the query bounds selects, given args.
+func (f *filter) within(ctx context.Context, bounds, cond string, args ...any) {
 	if !f.led {
+		var n, first, last int64
 		ids := "SELECT id FROM " + f.table + " WHERE " + cond
-		if f.number(ctx, fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows), args) < fewRows {
+		if f.scan(ctx, fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows), args, &n); n < fewRows {
 			f.equal("id IN ("+ids+")", args...)
 			return
 		}
-		if f.page.Before == 0 { // later pages know where to start
-			f.starts = append(f.starts, f.newest(ctx, cond, args))
-		}
+		f.scan(ctx, bounds, args, &first, &last)
+		f.between(first, last)
 	}
 	f.check(cond, args...)
 }
 
-// newest returns the highest ID that meets cond. Unless that is a recent one,
-// reading the range of the index costs less than walking back to it.
-func (f *filter) newest(ctx context.Context, cond string, args []any) int64 {
-	return f.number(ctx, fmt.Sprintf(`SELECT coalesce(
-		(SELECT max(id) FROM %[1]s WHERE id > (SELECT max(id) FROM %[1]s) - %[3]d AND (%[2]s) IS TRUE),
-		(SELECT max(id + 0) FROM %[1]s WHERE %[2]s),
-		0)`, f.table, cond, fewRows), slices.Repeat(args, 2))
+// rowBounds selects the first and last ID that meet cond, by reading them all
+// from its index.
+func rowBounds(table, cond string) string {
+	return "SELECT coalesce(min(id + 0), 0), coalesce(max(id + 0), 0) FROM " + table + " WHERE " + cond
 }
 
-func (f *filter) number(ctx context.Context, query string, args []any) (n int64) {
-	if f.err == nil {
-		f.err = f.db.QueryRowContext(ctx, query, args...).Scan(&n)
+// between keeps to a range of IDs. It takes over the page's start, since a
+// search can use only one upper bound.
+func (f *filter) between(first, last int64) {
+	if f.page.Before == 0 || last < f.page.Before {
+		f.page.Before = last + 1
 	}
-	return n
+	f.add("id >= ?", first)
+}
+
+func (f *filter) scan(ctx context.Context, query string, args []any, into ...any) {
+	if f.err == nil {
+		f.err = f.db.QueryRowContext(ctx, query, args...).Scan(into...)
+	}
 }
 
 // query runs selectFrom, which takes args, for the page of matching rows.
@@ -91,8 +103,6 @@ func (f *filter) query(ctx context.Context, selectFrom string, args ...any) (*sq
 	}
 	if f.page.Before != 0 {
 		f.add("id < ?", f.page.Before)
-	} else if len(f.starts) > 0 {
-		f.add("id <= ?", slices.Min(f.starts))
 	}
 	return f.db.QueryContext(ctx, selectFrom+f.where()+" ORDER BY id DESC"+f.page.limit(), append(args, f.args...)...)
 }

@@ -2,27 +2,104 @@ package storage
 
 import (
 	"context"
-	"iter"
+	"database/sql"
+	"math"
+	"slices"
+	"strings"
 )
 
-func (s *Store) knownIDs(ctx context.Context) iter.Seq2[string, error] {
-	return selectRows(ctx, s, scanText, `SELECT client_id FROM device_states`)
-}
-
-// fleet returns the tracks of all devices, or those of a group.
-func (h *history) fleet(ctx context.Context, group string) (all []*track, err error) {
-	ids, err := gather(h.store.knownIDs(ctx))
-	if err == nil && len(ids) == 0 {
-		ids, err = gather(selectRows(ctx, h.store, scanText, `SELECT DISTINCT client_id FROM session_leases`))
+// fleet returns the tracks of all devices, or those of a group. They are what
+// track would give, but read in one pass over the window.
+func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
+	var f filter
+	if group != "" {
+		f.add("group_name = ?", group)
 	}
-	for _, id := range ids {
-		t, err := h.track(ctx, id)
-		if err != nil {
+	all, err := gather(selectRows(ctx, h.store, func(rows *sql.Rows) (*track, error) {
+		t := new(track)
+		return t, rows.Scan(&t.clientID, textColumn{&t.group})
+	}, `SELECT client_id, group_name FROM device_states`+f.where()+` ORDER BY client_id`, f.args...))
+	if err != nil {
+		return nil, err
+	}
+	byID := make(map[string]*track, len(all))
+	for _, t := range all {
+		byID[t.clientID] = t
+	}
+	everyone := len(all) == 0 && group == ""
+	err = h.eachStay(ctx, func(clientID string, s stay) {
+		t := byID[clientID]
+		if t == nil && everyone {
+			t = &track{clientID: clientID}
+			byID[clientID], all = t, append(all, t)
+		}
+		if t != nil {
+			t.stays = append(t.stays, s)
+		}
+	})
+	if err != nil {
+		return nil, err
+	}
+
+	late := slices.DeleteFunc(slices.Clone(all), h.reaches)
+	for tracks := range slices.Chunk(late, rowsPerInsert) {
+		if err := h.addEarlier(ctx, tracks); err != nil {
 			return nil, err
 		}
-		if group == "" || t.group == group {
-			all = append(all, t)
+	}
+	for _, t := range all {
+		if err := h.complete(ctx, t); err != nil {
+			return nil, err
 		}
 	}
-	return all, err
+	return all, nil
+}
+
+// eachStay calls f for the sessions that were open in the window, newest first.
+func (h *history) eachStay(ctx context.Context, f func(clientID string, s stay)) error {
+	since, until := instant(h.from), instant(h.to+comeback)
+	blocks, err := h.store.blocks(ctx, since, until, 0)
+	if err != nil {
+		return err
+	}
+	var clientID string
+	scan := stayScanner(textColumn{&clientID})
+	for _, b := range blocks {
+		in := filter{db: h.store.db.Reader()}
+		b.narrow(&in, since)
+		in.check("(ended_at >= ? OR ended_at IS NULL) AND connected_at < ?", formatTime(since), formatTime(until))
+		for s, err := range scanRows(scan, func() (*sql.Rows, error) {
+			return in.query(ctx, `SELECT client_id, `+stayColumns+` FROM session_leases`)
+		}) {
+			if err != nil {
+				return err
+			}
+			f(clientID, s)
+		}
+	}
+	return nil
+}
+
+// addEarlier gives each track the session before those that it has.
+func (h *history) addEarlier(ctx context.Context, tracks []*track) error {
+	var args []any
+	for i, t := range tracks {
+		below := int64(math.MaxInt64)
+		if len(t.stays) > 0 {
+			below = t.stays[len(t.stays)-1].id
+		}
+		args = append(args, i, t.clientID, below)
+	}
+	query := `WITH wanted (n, client, below) AS (VALUES (?, ?, ?)` + strings.Repeat(", (?, ?, ?)", len(tracks)-1) + `)
+		SELECT n, ` + stayColumns + ` FROM wanted JOIN session_leases ON id = (
+			SELECT id FROM session_leases WHERE client_id = client AND id < below AND (connected_at < ?) IS TRUE
+			ORDER BY id DESC LIMIT 1)`
+	var n int64
+	for s, err := range selectRows(ctx, h.store, stayScanner(&n), query, append(args, formatMilli(h.to+comeback))...) {
+		if err != nil {
+			return err
+		}
+		tracks[n].stays = append(tracks[n].stays, s)
+	}
+	return nil
 }

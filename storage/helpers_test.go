@@ -127,3 +127,14 @@ func cut(run *storage.Run, s storage.Session) {
 	run.TimedOut(timeoutOf(s))
 	run.Ended(ended(s, s.Timeout, storage.EndTimeout))
 }
+
+func errOf[T any](_ T, err error) error { return err }
+
+func drainRows[T any](seq iter.Seq2[T, error]) error {
+	for _, err := range seq {
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -25,7 +25,6 @@ type history struct {
 // A track is what a history needs of one client.
 type track struct {
 	clientID, group string
-	known           bool
 	stays           []stay // by id: those in the window, and the one before them
 }
 
@@ -89,8 +88,12 @@ func (h *history) replay(t *track, emit func(Phase, interval)) {
 		switch {
 		case s.reason == EndTakenOver && next <= s.to+jitter:
 			advance(PhaseUp, next)
-		case (s.reason == EndShutdown || s.reason == EndBrokerCrash) && next-comeback <= h.restartedAfter(s.to):
-			advance(PhaseBrokerDown, next)
+		case s.reason == EndShutdown || s.reason == EndBrokerCrash:
+			if restarted := h.restartedAfter(s.to); next > restarted+comeback {
+				advance(PhaseBrokerDown, restarted)
+			} else {
+				advance(PhaseBrokerDown, next)
+			}
 		case s.due != 0:
 			advance(PhaseSleeping, min(s.due, next))
 		}
@@ -104,9 +107,10 @@ func (h *history) restartsAfter(at int64) []downtime {
 	return h.restarts[sort.Search(len(h.restarts), func(i int) bool { return h.restarts[i].to >= at }):]
 }
 
-// restartedAfter returns when a broker next started, or at if none has to.
+// restartedAfter returns when the broker that went down at about a time started
+// again, or that time if none did.
 func (h *history) restartedAfter(at int64) int64 {
-	if later := h.restartsAfter(at); len(later) > 0 {
+	if later := h.restartsAfter(at); len(later) > 0 && later[0].from <= at+comeback {
 		return later[0].to
 	}
 	return at
@@ -147,50 +151,53 @@ func (h *history) excuse(ctx context.Context, t *track) error {
 // no care after a crash, since the broker's downtime covers it.
 const stayColumns = `id, connected_at, CASE WHEN end_reason = 'timeout' THEN last_seen_at ELSE ended_at END, end_reason, sleep_ms`
 
-func scanStay(rows *sql.Rows) (s stay, err error) {
+// stayScanner scans stayColumns, after any others into first.
+func stayScanner(first ...any) func(*sql.Rows) (stay, error) {
+	var s stay
 	var sleep time.Duration
-	err = rows.Scan(&s.id, instantColumn{&s.from}, instantColumn{&s.to}, textColumn{(*string)(&s.reason)}, millisColumn(&sleep))
-	return s.ended(sleep.Milliseconds()), err
-}
-
-func (s stay) ended(sleep int64) stay {
-	if s.reason == "" {
-		s.to = forever
-	} else if sleep > 0 {
-		s.due = s.to + sleep
+	into := append(first, &s.id, instantColumn{&s.from}, instantColumn{&s.to}, textColumn{(*string)(&s.reason)}, millisColumn(&sleep))
+	return func(rows *sql.Rows) (stay, error) {
+		s = stay{interval: interval{to: forever}}
+		err := rows.Scan(into...)
+		if sleep > 0 {
+			s.due = s.to + sleep.Milliseconds()
+		}
+		return s, err
 	}
-	return s
 }
 
-// track reads one client's sessions, back to the last that began before the window.
+// track reads one client's sessions.
 func (h *history) track(ctx context.Context, clientID string) (*track, error) {
 	t := &track{clientID: clientID}
 	query := `SELECT ` + stayColumns + ` FROM session_leases WHERE client_id = ? AND (connected_at < ?) IS TRUE ORDER BY id DESC`
-	for s, err := range selectRows(ctx, h.store, scanStay, query, clientID, formatMilli(h.to+comeback)) {
+	for s, err := range selectRows(ctx, h.store, stayScanner(), query, clientID, formatMilli(h.to+comeback)) {
 		if err != nil {
 			return nil, err
 		}
-		if t.stays = append(t.stays, s); s.from <= h.from {
+		if t.stays = append(t.stays, s); h.reaches(t) {
 			break
 		}
 	}
-	slices.Reverse(t.stays)
+	return t, h.complete(ctx, t)
+}
 
-	for d, err := range selectRows(ctx, h.store, scanDevice, `SELECT `+deviceColumns+` FROM device_states WHERE client_id = ?`, clientID) {
-		if err != nil {
-			return nil, err
-		}
-		t.known, t.group = true, d.Group
-		if len(t.stays) == 0 {
-			t.stays = remembered(d)
-		}
+// reaches reports whether the stays that have been read, newest first, go back
+// to the start of the window.
+func (h *history) reaches(t *track) bool {
+	return len(t.stays) > 0 && t.stays[len(t.stays)-1].from <= h.from
+}
+
+// complete readies a track whose stays have been read, newest first.
+func (h *history) complete(ctx context.Context, t *track) error {
+	slices.Reverse(t.stays)
+	if len(t.stays) > 0 {
+		return h.excuse(ctx, t)
 	}
-	if t.known = t.known || len(t.stays) > 0; !t.known {
-		err := h.store.db.Reader().QueryRowContext(ctx,
-			`SELECT EXISTS (SELECT 1 FROM session_leases WHERE client_id = ?)`, clientID).Scan(&t.known)
-		return t, err
+	for d, err := range selectRows(ctx, h.store, scanDevice, `SELECT `+deviceColumns+` FROM device_states WHERE client_id = ?`, t.clientID) {
+		t.stays = remembered(d)
+		return err
 	}
-	return t, h.excuse(ctx, t)
+	return nil
 }
 
 // remembered stands in for the sessions of a device that have all been pruned.

@@ -130,7 +130,7 @@ func (inc *Incident) count(struck []silence) (back int64) {
 func (s *Store) struckBy(ctx context.Context, d downtime, silences []silence) (struck []silence, err error) {
 	if d.kind == IncidentStall {
 		for _, x := range silences {
-			if x.from < d.to && x.to-jitter >= d.from {
+			if !x.place.sleepers && x.from < d.to && x.to-jitter >= d.from {
 				struck = append(struck, x)
 			}
 		}

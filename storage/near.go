@@ -30,32 +30,38 @@ const (
 	maxNearSize = 256 // of an id worth comparing
 )
 
+// candidates are the devices in presence, and the clients of recent sessions.
+const candidates = `
+	SELECT client_id FROM device_states
+	UNION ALL SELECT client_id FROM (SELECT client_id FROM session_leases ORDER BY id DESC LIMIT 2000) AS recent`
+
 // unknown returns the error for a client id that the audit does not know.
 func (s *Store) unknown(ctx context.Context, clientID string) error {
 	type match struct {
 		id    string
 		edits int
 	}
+	e := &UnknownDeviceError{ClientID: clientID}
+	if clientID == "" || len(clientID) > maxNearSize {
+		return e
+	}
 	var best []match
 	want := strings.ToLower(clientID)
-	for id, err := range s.knownIDs(ctx) {
+	for id, err := range selectRows(ctx, s, scanText, candidates) {
 		if err != nil {
 			return err
 		}
-		if want == "" || len(want) > maxNearSize {
-			break
+		have, edits := strings.ToLower(id), min(maxEdits, len(want)/2)+1
+		if !withinEdits(want, have, edits-1) && !strings.Contains(have, want) {
+			continue
 		}
-		have, edits := strings.ToLower(id), 0
-		for edits <= maxEdits && !withinEdits(want, have, edits) {
-			edits++
+		for edits > 0 && withinEdits(want, have, edits-1) {
+			edits--
 		}
-		if edits <= min(maxEdits, len(want)/2) || strings.Contains(have, want) {
-			best = append(best, match{id, edits})
-			slices.SortFunc(best, func(a, b match) int { return cmp.Or(a.edits-b.edits, cmp.Compare(a.id, b.id)) })
-			best = best[:min(len(best), maxNear)]
-		}
+		best = append(best, match{id, edits})
+		slices.SortFunc(best, func(a, b match) int { return cmp.Or(a.edits-b.edits, cmp.Compare(a.id, b.id)) })
+		best = limited(slices.Compact(best), maxNear)
 	}
-	e := &UnknownDeviceError{ClientID: clientID}
 	for _, m := range best {
 		e.Near = append(e.Near, m.id)
 	}

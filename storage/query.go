@@ -46,11 +46,9 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.ClientID != "" {
 			f.equal("client_id = ?", q.ClientID)
 		}
-		switch since, until := formatTime(q.Since), formatTime(q.Until); {
-		case !q.Until.IsZero():
-			f.within(ctx, "timed_out_at >= ? AND timed_out_at < ?", since, until)
-		case !q.Since.IsZero():
-			f.within(ctx, "timed_out_at >= ?", since)
+		if !q.Since.IsZero() || !q.Until.IsZero() {
+			const cond = "timed_out_at >= ? AND timed_out_at < ?"
+			f.within(ctx, blockBounds("timeouts", cond), cond, formatTime(q.Since), formatEnd(q.Until))
 		}
 		if q.Kind != "" {
 			f.equal("kind = ?", q.Kind)
@@ -65,7 +63,7 @@ const selectTimeouts = `
 	FROM timeouts`
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
-	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, &t.Kind,
+	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, (*string)(&t.Kind),
 		millisColumn(&t.Limit), millisColumn(&t.Silence),
 		&t.LastPacket, timeColumn{&t.LastSeenAt}, timeColumn{&t.TimedOutAt}, &t.Enforced)
 	return t, err
@@ -77,39 +75,61 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // Sessions that a crashed broker left open are not reported as open. They
 // appear as the next [Store.StartRun] will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
-	return stream(s, "session_leases", q.Page, scanSession, func(f *filter) (*sql.Rows, error) {
+	return explained(s, "sessions", func(yield func(Session, error) bool) {
 		dead, err := s.lastDeadRun(ctx)
+		parts := []*block{nil}
+		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
+			parts, err = s.blocks(ctx, q.Since, q.Until, q.Before)
+		}
 		if err != nil {
-			return nil, err
+			yield(Session{}, err)
+			return
 		}
-		if q.ClientID != "" {
-			f.equal("client_id = ?", q.ClientID)
+		q := q // whose limit counts down
+		for _, part := range parts {
+			for session, err := range scanRows(scanSession, func() (*sql.Rows, error) { return s.querySessions(ctx, q, part, dead) }) {
+				if q.Limit--; !yield(session, err) || err != nil || q.Limit == 0 {
+					return
+				}
+			}
 		}
-		if q.OpenOnly {
-			f.equal("ended_at IS NULL")
-			f.check("run_id > ?", dead)
-		}
-		if !q.Since.IsZero() {
-			f.within(ctx, "ended_at >= ? OR ended_at IS NULL", formatTime(q.Since))
-			f.check("known_until >= ? OR known_until IS NULL", formatTime(q.Since))
-		}
-		if !q.Until.IsZero() {
-			f.within(ctx, "connected_at < ?", formatTime(q.Until))
-		}
-		if q.Reason == EndBrokerCrash && dead > 0 {
-			f.within(ctx, "end_reason = ? OR ended_at IS NULL", q.Reason)
-			f.check("end_reason = ? OR run_id <= ?", q.Reason, dead)
-		} else if q.Reason != "" {
-			f.equal("end_reason = ?", q.Reason)
-		}
-		return f.query(ctx, `
-			SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
-				connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
-				CASE WHEN session_id IS NULL THEN coalesce(end_reason, '') ELSE ? END,
-				last_packet, longest_gap_ms, sleep_ms
-			FROM session_leases
-			LEFT JOIN unended_sessions ON session_id = id AND run_id <= ?`, EndBrokerCrash, dead)
 	})
+}
+
+// querySessions searches one block or, given nil, the whole table.
+func (s *Store) querySessions(ctx context.Context, q SessionQuery, in *block, dead int64) (*sql.Rows, error) {
+	f := &filter{db: s.db.Reader(), table: "session_leases", page: q.Page}
+	if q.ClientID != "" {
+		f.equal("client_id = ?", q.ClientID)
+	}
+	if q.OpenOnly {
+		f.equal("ended_at IS NULL")
+		f.check("run_id > ?", dead)
+	}
+	if in != nil {
+		in.narrow(f, q.Since)
+	}
+	if !q.Since.IsZero() {
+		f.check("coalesce(ended_at, known_until) >= ? OR ended_at IS NULL AND run_id > ?", formatTime(q.Since), dead)
+	}
+	if !q.Until.IsZero() {
+		f.check("connected_at < ?", formatTime(q.Until))
+	}
+	if q.Reason == EndBrokerCrash && dead > 0 {
+		if in == nil {
+			const cond = "end_reason = ? OR ended_at IS NULL"
+			f.within(ctx, rowBounds(f.table, cond), cond, q.Reason)
+		}
+		f.check("end_reason = ? OR ended_at IS NULL AND run_id <= ?", q.Reason, dead)
+	} else if q.Reason != "" {
+		f.equal("end_reason = ?", q.Reason)
+	}
+	return f.query(ctx, `
+		SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
+			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
+			CASE WHEN session_id IS NULL THEN end_reason ELSE ? END, last_packet, longest_gap_ms, sleep_ms
+		FROM session_leases
+		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND run_id <= ?`, EndBrokerCrash, dead)
 }
 
 // lastDeadRun returns the ID up to which runs have no broker to end their
@@ -131,7 +151,7 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
 		durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
 		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
-		millisColumn(&s.Duration), &s.EndReason,
+		millisColumn(&s.Duration), textColumn{(*string)(&s.EndReason)},
 		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep))
 	return s, err
 }
@@ -140,7 +160,8 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 // error ends the sequence.
 func (s *Store) Stalls(ctx context.Context, since time.Time) iter.Seq2[Stall, error] {
 	return stream(s, "stalls", Page{}, scanStall, func(f *filter) (*sql.Rows, error) {
-		f.within(ctx, "ended_at >= ?", formatTime(since))
+		const cond = "ended_at >= ?"
+		f.within(ctx, rowBounds(f.table, cond), cond, formatTime(since))
 		return f.query(ctx, `SELECT ended_at, duration_ms FROM stalls`)
 	})
 }

@@ -39,6 +39,9 @@ type history struct {
 func recordHistory(run *storage.Run) (h history) {
 	for seed := range 80 {
 		s := newSession(run, anyTime.Example(seed))
+		for range seed % 3 * 700 { // so that the sessions spread over several blocks
+			s.ID = run.NextSessionID()
+		}
 		s.ClientID = anyClient.Example(seed + 100)
 		run.Began(s)
 		if seed%4 != 0 {
@@ -46,7 +49,7 @@ func recordHistory(run *storage.Run) (h history) {
 			run.Ended(s)
 		}
 		timeout := timeoutOf(s)
-		timeout.ID, timeout.Enforced = s.ID, false
+		timeout.ID, timeout.Enforced = int64(seed+1), false
 		timeout.Kind, timeout.TimedOutAt = anyKind.Example(seed+400), anyTime.Example(seed+500)
 		run.TimedOut(timeout)
 		h.sessions, h.timeouts = append(h.sessions, s), append(h.timeouts, timeout)
@@ -55,7 +58,7 @@ func recordHistory(run *storage.Run) (h history) {
 }
 
 func TestQueriesAgreeWithANaiveFilter(t *testing.T) {
-	storage.SetFewRows(t, 25)
+	storage.SetFewRows(t, 6)
 	a := newAudit(t)
 	run := a.start(storage.RunOptions{})
 	h := recordHistory(run)

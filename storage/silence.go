@@ -33,16 +33,19 @@ type silence struct {
 type place struct {
 	kind IncidentKind
 	name string
+	// sleepers are apart from the rest, since their silences are so long that
+	// they would overlap any.
+	sleepers bool
 }
 
 func placeOf(group, addr string) place {
 	if group != "" {
-		return place{IncidentGroup, group}
+		return place{kind: IncidentGroup, name: group}
 	}
 	if host, _, err := net.SplitHostPort(addr); err == nil {
 		addr = host
 	}
-	return place{IncidentAddress, addr}
+	return place{kind: IncidentAddress, name: addr}
 }
 
 // nextConnection is SQL for when x.client_id first connected after a session.
@@ -51,17 +54,35 @@ func nextConnection(session string) string {
 		WHERE n.client_id = x.client_id AND n.id > ` + session + ` ORDER BY n.id LIMIT 1)`
 }
 
-// silences returns those that were noticed in an interval: keepalive timeouts,
-// enforced or not, and lost connections. If only is set, it returns those of one
-// place, and does not find out who came back.
-func (s *Store) silences(ctx context.Context, noticed interval, only *place) (all []silence, err error) {
-	for _, source := range []struct{ table, session, noticed, cond, back string }{
-		{"timeouts", "x.session_id", "x.timed_out_at", "x.kind = 'keepalive'", `coalesce(
+// silenceSources are where silences are recorded, as SQL about a row x.
+var silenceSources = []struct {
+	table, cond, session, noticed, back string
+	sleepers                            bool
+}{
+	{
+		table: "timeouts", cond: "x.kind = 'keepalive'", session: "x.session_id", noticed: "x.timed_out_at",
+		back: `coalesce(
 			CASE WHEN x.enforced = 0 THEN
-				(SELECT last_seen_at FROM session_leases WHERE id = x.session_id AND last_seen_at > x.timed_out_at) END, ` +
-			nextConnection("x.session_id") + `)`},
-		{"session_leases", "x.id", "x.ended_at", "x.end_reason = 'connection_lost'", nextConnection("x.id")},
-	} {
+				(SELECT last_seen_at FROM session_leases WHERE id = x.session_id AND last_seen_at > x.timed_out_at) END,
+			` + nextConnection("x.session_id") + `)`,
+	},
+	{
+		table: "timeouts", cond: "x.kind = 'wake'", session: "x.session_id", noticed: "x.timed_out_at",
+		back: nextConnection("x.session_id"), sleepers: true,
+	},
+	{
+		table: "session_leases", cond: "x.end_reason = 'connection_lost'", session: "x.id", noticed: "x.ended_at",
+		back: nextConnection("x.id"),
+	},
+}
+
+// silences returns those that were noticed in an interval. If only is set, it
+// returns those of one place, and does not find out who came back.
+func (s *Store) silences(ctx context.Context, noticed interval, only *place) (all []silence, err error) {
+	for _, source := range silenceSources {
+		if only != nil && only.sleepers != source.sleepers {
+			continue
+		}
 		const group = "(SELECT group_name FROM device_states AS d WHERE d.client_id = x.client_id)"
 		var f filter
 		f.add(source.noticed+" BETWEEN ? AND ?", formatMilli(noticed.from), formatMilli(noticed.to))
@@ -71,7 +92,7 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 			if only.kind == IncidentGroup {
 				f.add(group+" = ?", only.name)
 			} else {
-				f.add(`x.remote_addr LIKE ? ESCAPE '\'`, "%"+likeEscaper.Replace(only.name)+"%")
+				f.contains("x.remote_addr", only.name)
 			}
 		}
 		query := "SELECT " + source.session + ", x.client_id, x.remote_addr, " + group + ", x.last_seen_at, " +
@@ -80,7 +101,7 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 			if err != nil {
 				return nil, err
 			}
-			if only == nil || x.place == *only {
+			if x.place.sleepers = source.sleepers; only == nil || x.place == *only {
 				all = append(all, x)
 			}
 		}

@@ -64,13 +64,15 @@ func (s *Store) Uptime(ctx context.Context, clientID string, w Window) (_ Uptime
 	if err != nil {
 		return Uptime{}, err
 	}
+	d, _, err := s.identify(ctx, clientID)
+	if err != nil {
+		return Uptime{}, err
+	}
 	t, err := h.track(ctx, clientID)
 	if err != nil {
 		return Uptime{}, err
 	}
-	if !t.known {
-		return Uptime{}, s.unknown(ctx, clientID)
-	}
+	t.group = d.Group
 	return h.uptime(t), nil
 }
 

@@ -49,21 +49,12 @@ const (
 func (s *Store) Why(ctx context.Context, clientID string) (w Why, err error) {
 	defer s.explain(&err, "a device's story")
 	w.At = time.Now().UTC()
-	w.Device, err = s.Device(ctx, clientID)
-	if w.InPresence = err == nil; err != nil && !errors.Is(err, ErrUnknownDevice) {
+	if w.Device, w.InPresence, err = s.identify(ctx, clientID); err != nil {
 		return Why{}, err
 	}
-	if clientID != "" { // which would match all
-		w.Sessions, err = gather(s.Sessions(ctx, SessionQuery{ClientID: clientID, Page: Page{Limit: recentSessions}}))
-		if err != nil {
-			return Why{}, err
-		}
-	}
-	if !w.InPresence {
-		if len(w.Sessions) == 0 {
-			return Why{}, s.unknown(ctx, clientID)
-		}
-		w.Device = deviceOf(w.Sessions[0])
+	w.Sessions, err = gather(s.Sessions(ctx, SessionQuery{ClientID: clientID, Page: Page{Limit: recentSessions}}))
+	if err != nil {
+		return Why{}, err
 	}
 	if w.Broker, err = s.Broker(ctx); err != nil {
 		return Why{}, err
@@ -79,6 +70,18 @@ func (s *Store) Why(ctx context.Context, clientID string) (w Why, err error) {
 	w.Tight = tightGap(w.Sessions)
 	w.Company, err = s.company(ctx, w)
 	return w, err
+}
+
+// identify returns a client as presence has it, or else as its latest session does.
+func (s *Store) identify(ctx context.Context, clientID string) (d Device, inPresence bool, err error) {
+	d, err = s.Device(ctx, clientID)
+	if !errors.Is(err, ErrUnknownDevice) || clientID == "" { // which would match every session
+		return d, err == nil, err
+	}
+	for latest, err := range s.Sessions(ctx, SessionQuery{ClientID: clientID, Page: Page{Limit: 1}}) {
+		return deviceOf(latest), false, err
+	}
+	return d, false, s.unknown(ctx, clientID)
 }
 
 func deviceOf(s Session) Device {
@@ -109,10 +112,11 @@ func (s *Store) company(ctx context.Context, w Why) (*Company, error) {
 	d, noticed := w.Device, w.Device.Since
 	if w.unheard() {
 		noticed = w.Timeout.TimedOutAt
-	} else if d.State != Offline || d.Reason != EndTimeout && d.Reason != EndConnectionLost {
+	} else if d.State.Connected() || d.Reason != EndTimeout && d.Reason != EndConnectionLost {
 		return nil, nil
 	}
 	p := placeOf(d.Group, d.RemoteAddr)
+	p.sleepers = d.State == Overdue
 	silences, err := s.silences(ctx, interval{noticed.UnixMilli() - horizon, noticed.UnixMilli() + horizon}, &p)
 	for _, group := range slices.Backward(together(silences, 2)) {
 		if slices.ContainsFunc(group, func(x silence) bool { return x.session == d.SessionID }) {

@@ -28,6 +28,10 @@ const (
 	guestPatience  = 5 * time.Second
 )
 
+// poolParams keep statements prepared, and spare SQLite a mutex for each column:
+// database/sql never uses a connection from two goroutines at once.
+const poolParams = "&_stmt_cache_size=32&_mutex=no"
+
 // Open opens the audit at path for a broker. It creates the file if need be,
 // readable only by its owner, and brings its schema up to date.
 //
@@ -79,7 +83,7 @@ func OpenReadOnly(path string) (*storage.Store, error) {
 		if err := requireCurrent(d.inspect()); err != nil {
 			return err
 		}
-		d.reader = openPool(d.path, d.visitorParams()+"&_query_only=1")
+		d.reader = openPool(d.path, d.visitorParams()+"&_query_only=1"+poolParams)
 		d.writer = d.reader // which refuses to write
 		d.readOnly = true
 		return nil
@@ -154,8 +158,8 @@ func (d *database) connect(patience time.Duration) error {
 		{"journal_size_limit", "67108864"}, // shrink a WAL that a long reader made grow
 		{"temp_store", "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
 	}
-	d.reader = openPool(d.path, "mode=ro")
-	d.writer = openPool(d.path, "mode=rw&_txlock=immediate&_stmt_cache_size=16&_mutex=no", settings...)
+	d.reader = openPool(d.path, "mode=ro"+poolParams)
+	d.writer = openPool(d.path, "mode=rw&_txlock=immediate"+poolParams, settings...)
 	d.writer.SetMaxOpenConns(1)
 	return verify(d.writer, settings)
 }

@@ -36,10 +36,13 @@ CREATE TABLE session_leases (
   longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, among the gaps within timeout_ms
   sleep_ms       INTEGER NOT NULL DEFAULT 0   -- how long a rule lets the device sleep after this end
 );
-CREATE INDEX session_leases_client_id    ON session_leases (client_id);
-CREATE INDEX session_leases_connected_at ON session_leases (connected_at);
-CREATE INDEX session_leases_ended_at     ON session_leases (ended_at);
-CREATE INDEX session_leases_end_reason   ON session_leases (end_reason) WHERE end_reason IS NOT NULL;
+CREATE INDEX session_leases_client_id  ON session_leases (client_id);
+CREATE INDEX session_leases_ended_at   ON session_leases (ended_at);
+CREATE INDEX session_leases_end_reason ON session_leases (end_reason) WHERE end_reason IS NOT NULL;
+CREATE INDEX session_leases_block_connected_at ON session_leases (
+  -- With the next, tells which blocks of ids hold sessions of a given time.
+  (id / 8192), connected_at);
+CREATE INDEX session_leases_block_ended_at ON session_leases ((id / 8192), ended_at) WHERE ended_at IS NOT NULL;
 
 CREATE TABLE timeouts (
   -- One row per silence that outlasted its limit.
@@ -58,6 +61,7 @@ CREATE TABLE timeouts (
 CREATE INDEX timeouts_client_id    ON timeouts (client_id);
 CREATE INDEX timeouts_timed_out_at ON timeouts (timed_out_at);
 CREATE INDEX timeouts_kind         ON timeouts (kind);
+CREATE INDEX timeouts_block_timed_out_at ON timeouts ((id / 8192), timed_out_at);
 
 CREATE TABLE stalls (
   -- One row per stretch in which the broker did not run, and so heard nobody.

@@ -1,0 +1,137 @@
+package storage_test
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+func byClientID(a, b storage.Device) int { return strings.Compare(a.ClientID, b.ClientID) }
+
+func TestDevicesAgreeWithANaiveFilter(t *testing.T) {
+	s := newStory(t)
+	var all []storage.Device
+	for i := range 60 {
+		x := s.stay(fmt.Sprint([]string{"gw", "GW_", "a%", `b\`}[i%4], i), "0", "1h", "")
+		d := storage.Device{
+			ClientID: x.ClientID, Group: []string{"", "a", "b"}[i%3], State: storage.States()[i%5], Since: at("1m"), Seq: int64(i),
+			Flapping: i%7 == 0, SessionID: x.ID, Username: "fleet", RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt, Excused: span("3s"),
+		}
+		if d.State != storage.Online {
+			d.Reason = []storage.EndReason{storage.EndDisconnect, storage.EndTimeout}[i%2]
+		}
+		if i%11 == 0 {
+			d.RivalAddr = "10.0.0.9:1"
+		}
+		s.run.DeviceChanged(d)
+		all = append(all, d)
+	}
+	slices.SortFunc(all, byClientID)
+	s.flush()
+	t.Run("running", rapid.MakeCheck(func(t *rapid.T) { checkDevices(t, s.audit, all) }))
+
+	s.crash("2h")
+	for i := range all {
+		d := &all[i]
+		if d.Flapping, d.RivalAddr = false, ""; d.State.Connected() {
+			d.State, d.Reason, d.Since = storage.Offline, storage.EndBrokerCrash, at("2h")
+		}
+	}
+	t.Run("crashed", rapid.MakeCheck(func(t *rapid.T) { checkDevices(t, s.audit, all) }))
+
+	s.boot("3h")
+	known := slices.SortedFunc(slices.Values(collect(t, s.run.KnownDevices(t.Context()))), byClientID)
+	for i, d := range known {
+		if d.Seq != all[i].Seq {
+			assert.Equal(t, s.run.Handover().Seq, d.Seq)
+			known[i].Seq = all[i].Seq
+		}
+	}
+	assert.Equal(t, all, known, "the next run finds them as the queries showed them")
+}
+
+func checkDevices(t *rapid.T, a *audit, all []storage.Device) {
+	q := storage.DeviceQuery{
+		ProblemsOnly: rapid.Bool().Draw(t, "problems"),
+		State:        optional(t, rapid.SampledFrom(storage.States()), "state"),
+		Group:        optional(t, rapid.SampledFrom([]string{"a", "b"}), "group"),
+		Search:       optional(t, rapid.SampledFrom([]string{"gW", "_", "%", `\`, "1"}), "search"),
+		Limit:        rapid.IntRange(0, 9).Draw(t, "limit"),
+	}
+	var want, got []storage.Device
+	counts := storage.DeviceCounts{Total: len(all), ByState: map[storage.State]int{}}
+	for _, state := range storage.States() {
+		counts.ByState[state] = 0
+	}
+	for _, problem := range []bool{true, false} {
+		for _, d := range all {
+			if d.Problem() != problem {
+				continue
+			}
+			if counts.ByState[d.State]++; problem {
+				counts.Problems++
+			}
+			if (problem || !q.ProblemsOnly) && (q.State == "" || q.State == d.State) && (q.Group == "" || q.Group == d.Group) &&
+				strings.Contains(strings.ToLower(d.ClientID), strings.ToLower(q.Search)) {
+				want = append(want, d)
+			}
+		}
+	}
+	for {
+		page := must(a.Devices(t.Context(), q))
+		if got = append(got, page.Devices...); page.Next == "" {
+			break
+		}
+		require.Len(t, page.Devices, q.Limit)
+		q.Cursor = page.Next
+	}
+	require.Equal(t, want, got)
+	require.Equal(t, counts, must(a.DeviceCounts(t.Context())))
+	one := rapid.SampledFrom(all).Draw(t, "one")
+	require.Equal(t, one, must(a.Device(t.Context(), one.ClientID)))
+}
+
+func TestADeviceIsAsFreshAsItsSession(t *testing.T) {
+	s := newStory(t)
+	x := s.stay("gw", "0", "", "")
+	x.LastSeenAt, x.LastPacket, x.LongestGap = at("1h"), "PINGREQ", span("9s")
+	s.run.Renewed(x)
+	s.flush()
+	assert.Equal(t, at("1h"), must(s.Device(t.Context(), "gw")).LastSeenAt)
+	assert.Equal(t, []storage.Session{x}, s.sessions(storage.SessionQuery{}))
+
+	x = ended(x, span("2h"), storage.EndDisconnect)
+	x.Sleep = span("1h")
+	s.run.Ended(x)
+	s.run.DeviceForgotten("gw", 2)
+	s.flush()
+	assert.Equal(t, []storage.Session{x}, s.sessions(storage.SessionQuery{}))
+	assert.ErrorIs(t, errOf(s.Device(t.Context(), "gw")), storage.ErrUnknownDevice)
+}
+
+func TestSeqRisesAcrossACrash(t *testing.T) {
+	s := newStory(t)
+	seq := s.run.Handover().Seq + 1<<40 // ahead of the clock
+	s.run.DeviceForgotten("gw", seq)
+	s.run.DeviceChanged(storage.Device{ClientID: "other", State: storage.Online})
+	s.crash("1h")
+	s.boot("2h")
+	assert.Greater(t, s.run.Handover().Seq, seq)
+	assert.Equal(t, at("1h"), s.run.Handover().AliveAt)
+}
+
+func TestBadDeviceQueries(t *testing.T) {
+	a := newAudit(t)
+	for _, q := range []storage.DeviceQuery{
+		{Cursor: "!"}, {Cursor: "eHl6"}, {State: "asleep"}, {Search: "a\x00"}, {Search: strings.Repeat("a", 60_000)},
+	} {
+		assert.ErrorIs(t, errOf(a.Devices(t.Context(), q)), storage.ErrBadQuery)
+	}
+}
