@@ -83,11 +83,36 @@ func TestTableGivesUpSpareColumnsBeforeText(t *testing.T) {
 		64: "site-a/boiler-room/0042  2027-01-02 12:00:00  1.504s  1m30s  yes\n",
 		63: "site-a/boiler-room/0042  2027-01-02 12:00:00  1.504s  yes\n",
 		41: "site-a/…om/0042  2027-01-02 12:00:00  yes\n",
-		10: "site-a…/0042  2027-01-02 12:00:00  yes\n",
+		38: "site-a…/0042  2027-01-02 12:00:00  yes\n",
 	} {
 		_, got, _ := strings.Cut(render(t, table(width), r), "\n")
 		assert.Equal(t, want, got, "width %d", width)
 	}
+}
+
+func TestTableThatCannotFitIsStacked(t *testing.T) {
+	assert.Equal(t, "NAME  site-a/boiler-room/0042\nAT    2027-01-02 12:00:00\nOK    yes\n\n",
+		render(t, table(37), record{"site-a/boiler-room/0042", noon}))
+}
+
+func TestBatchesShareAHeaderWhileTheyFitIt(t *testing.T) {
+	var text, comma, objects strings.Builder
+	for _, emit := range []func([]record) error{
+		report.TableLines(&text, columns[1:3], func() int { return 0 }),
+		report.CSVLines(&comma, columns[:2]), report.JSONLines(&objects, columns[:2]),
+	} {
+		for _, batch := range [][]record{nil, {{name: "first"}}, nil, {{name: "b"}}, {{name: "longest"}}} {
+			require.NoError(t, emit(batch))
+		}
+	}
+	assert.Equal(t, "NAME   AT\nfirst  -\nb      -\nNAME     AT\nlongest  -\n", text.String())
+	assert.Equal(t, "id,name\n7,first\n7,b\n7,longest\n", comma.String())
+	assert.Equal(t, `{"id":7,"name":"first"}`+"\n"+`{"id":7,"name":"b"}`+"\n"+`{"id":7,"name":"longest"}`+"\n", objects.String())
+}
+
+func TestWrap(t *testing.T) {
+	assert.Equal(t, "a bc\nd\nlonger\ne", report.Wrap("a bc d longer e", 4))
+	assert.Equal(t, "a  b", report.Wrap("a  b", 0))
 }
 
 func TestTableEscapesWhatATerminalWouldObey(t *testing.T) {
@@ -102,9 +127,11 @@ func TestAnyTextIsPrintedSafely(t *testing.T) {
 
 		width := rapid.IntRange(20, 100).Draw(t, "width")
 		lines := strings.Split(render(t, table(width), r), "\n")
-		require.Len(t, lines, 3)
-		require.LessOrEqual(t, utf8.RuneCountInString(strings.Map(dropMarks, lines[1])), width)
-		require.False(t, strings.ContainsFunc(lines[1], func(r rune) bool { return !unicode.IsPrint(r) }))
+		require.Contains(t, []int{3, 5}, len(lines), "one row, flat or stacked")
+		for _, line := range lines {
+			require.LessOrEqual(t, utf8.RuneCountInString(strings.Map(dropMarks, line)), width)
+			require.False(t, strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }))
+		}
 
 		var decoded []struct{ Name string }
 		require.NoError(t, json.Unmarshal([]byte(render(t, report.JSON, r)), &decoded))

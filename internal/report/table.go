@@ -1,6 +1,7 @@
 package report
 
 import (
+	"fmt"
 	"io"
 	"slices"
 	"strconv"
@@ -22,7 +23,8 @@ const (
 // them all in memory.
 //
 // If width is not 0, the table is fitted to that many terminal cells: spare
-// columns go, last first, and then the longest texts lose their middle.
+// columns go, last first, and then the longest texts lose their middle. If
+// that is not enough, each cell gets a line of its own.
 func Table[T any](w io.Writer, columns []Column[T], rows Rows[T], width int) error {
 	var records []T
 	for row, err := range rows {
@@ -35,18 +37,26 @@ func Table[T any](w io.Writer, columns []Column[T], rows Rows[T], width int) err
 		return nil
 	}
 
-	var t table
+	_, err := io.WriteString(w, newTable(columns, records).fit(width).lines(0, width))
+	return err
+}
+
+func newTable[T any](columns []Column[T], records []T) (t table) {
 	for _, c := range columns {
 		if c.Heading != "" {
 			t = append(t, render(c, records))
 		}
 	}
-	if width > 0 {
-		t = t.fit(width)
-	}
+	return t
+}
 
+// lines returns the table from a line on; the headings are line 0.
+func (t table) lines(from, width int) string {
+	if width > 0 && t.width() > width {
+		return t.stacked(width)
+	}
 	var out strings.Builder
-	for line := range 1 + len(records) {
+	for line := from; line < len(t[0].cells); line++ {
 		padding := 0
 		for _, c := range t {
 			cell := shorten(c.cells[line], c.width)
@@ -56,8 +66,23 @@ func Table[T any](w io.Writer, columns []Column[T], rows Rows[T], width int) err
 		}
 		out.WriteByte('\n')
 	}
-	_, err := io.WriteString(w, out.String())
-	return err
+	return out.String()
+}
+
+// stacked gives each cell a line, behind its heading.
+func (t table) stacked(width int) string {
+	headings := 0
+	for _, c := range t {
+		headings = max(headings, len(c.cells[0])+gap)
+	}
+	var out strings.Builder
+	for line := 1; line < len(t[0].cells); line++ {
+		for _, c := range t {
+			fmt.Fprintf(&out, "%-*s%s\n", headings, c.cells[0], shorten(c.cells[line], max(width-headings, narrowest)))
+		}
+		out.WriteByte('\n')
+	}
+	return out.String()
 }
 
 type table []*tableColumn
@@ -73,7 +98,7 @@ func render[T any](c Column[T], records []T) *tableColumn {
 	col := &tableColumn{cells: []string{c.Heading}, width: displayWidth(c.Heading), spare: c.Spare}
 	for i := range records {
 		v := c.Value(&records[i])
-		cell := v.display()
+		cell := v.String()
 		col.cells = append(col.cells, cell)
 		col.width = max(col.width, displayWidth(cell))
 		col.text = col.text || v.kind == text
@@ -90,6 +115,9 @@ func (t table) width() int {
 }
 
 func (t table) fit(width int) table {
+	if width == 0 {
+		return t
+	}
 	t.squeeze(width, roomy)
 	for i := len(t) - 1; i >= 0 && t.width() > width; i-- {
 		if t[i].spare {
@@ -117,12 +145,13 @@ func (t table) squeeze(width, floor int) {
 	}
 }
 
-func (v Value) display() string {
+// String returns v as a table shows it.
+func (v Value) String() string {
 	switch v.kind {
 	case null:
 		return "-"
 	case text, list:
-		return harmless(v.text)
+		return Harmless(v.text)
 	case share:
 		return strconv.FormatFloat(float64(v.n/1e5)/100, 'f', 2, 64) + "%"
 	case boolean:
@@ -142,14 +171,35 @@ func (v Value) display() string {
 	}
 }
 
-// harmless returns s as it is if that is plain to read, and otherwise as a Go
+// Harmless returns s as it is if that is plain to read, and otherwise as a Go
 // string literal, in which control and bidirectional characters are escapes.
-func harmless(s string) string {
+func Harmless(s string) string {
 	quoted := strconv.Quote(s)
 	if s == "" || s != strings.TrimSpace(s) || s != quoted[1:len(quoted)-1] {
 		return quoted
 	}
 	return s
+}
+
+// Wrap breaks text at spaces into lines of at most width cells, unless that is
+// 0. A longer word stays whole.
+func Wrap(text string, width int) string {
+	var out strings.Builder
+	used := 0
+	for i, word := range strings.Split(text, " ") {
+		switch n := displayWidth(word); {
+		case i == 0:
+			used = n
+		case width > 0 && used+1+n > width:
+			out.WriteByte('\n')
+			used = n
+		default:
+			out.WriteByte(' ')
+			used += 1 + n
+		}
+		out.WriteString(word)
+	}
+	return out.String()
 }
 
 // shorten cuts from the middle, since ids of one fleet differ at either end.
