@@ -92,9 +92,21 @@ limits:
   max_pending_writes: 1024 # messages waiting for one client's socket
   max_queued_messages: 8192 # unacknowledged by one client, online or not
 
-# /healthz and /metrics.
+# The dashboard, the API, /healthz and /metrics. Beyond loopback it needs a token.
 http:
   address: 127.0.0.1:8183
+
+  # With any token, every caller needs one. Make one with "openssl rand -hex 32".
+  #tokens:
+  #  - name: prometheus
+  #    role: read-only # or admin, who may also kick and forget
+  #    secret_file: prometheus.token # or secret_variable, or secret
+
+  #tls:
+  #  cert_file: server.crt
+  #  key_file: server.key
+  #  client_ca_file: clients.crt # without it, none is asked for
+  #  client_certificate: required # or optional
 
 log:
   level: warn # debug, info, warn or error

@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"time"
@@ -23,7 +24,7 @@ import (
 // What can hold it up is saving thousands of retained wills, one by one.
 const stopPatience = 4 * time.Second
 
-// A broker is mochi, its hooks, its listeners and the audit, wired together.
+// A broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
 type broker struct {
 	config    *config.Config // once it runs, only reload may use this
 	log       logs
@@ -32,6 +33,7 @@ type broker struct {
 	auth      auth.Hook
 	trust     trust
 	listeners []*listener.Listener
+	web       web
 	store     *storage.Store
 	metrics   *metrics.Collector
 	reloadOK  prometheus.Gauge
@@ -46,7 +48,11 @@ func startBroker(cfg *config.Config, log logs) (*broker, error) {
 	b := &broker{config: cfg, log: log, server: newServer(cfg, log), reloadOK: newReloadGauge()}
 	b.trust.server, b.trust.kick = b.server, b.hook.Kick
 	b.trust.configs.Store(&state.tls)
+	b.web.apply(state)
 
+	if err := b.web.listen(cfg.HTTP); err != nil {
+		return nil, cfg.Blame("http.address", err)
+	}
 	if err = b.listen(); err == nil {
 		b.store, err = sqlite.Open(string(cfg.DB))
 	}
@@ -56,6 +62,7 @@ func startBroker(cfg *config.Config, log logs) (*broker, error) {
 		}
 	}
 	if err != nil {
+		b.web.listener.Close()
 		for _, l := range b.listeners {
 			l.Close()
 		}
@@ -109,14 +116,25 @@ func (b *broker) run(state *state) error {
 	if err != nil {
 		return err
 	}
+	b.web.serve(b.routes(), b.log.Logger)
 	return b.server.Serve()
+}
+
+// wait stops the broker when ctx ends, or HTTP fails.
+func (b *broker) wait(ctx context.Context) (err error) {
+	select {
+	case <-ctx.Done():
+	case err = <-b.web.failed:
+	}
+	return errors.Join(err, b.stop())
 }
 
 // stop ends every session and flushes the audit.
 func (b *broker) stop() error {
 	impatient := time.After(stopPatience)
-	// The hook goes first: it ends all sessions at one stroke, as shutdown, and
-	// turns away those that are just arriving.
+	b.web.server.Close()
+	// The hook goes before mochi: it ends all sessions at one stroke, as
+	// shutdown, and turns away those that are just arriving.
 	err := b.hook.Stop()
 	closed := make(chan struct{})
 	go func() {

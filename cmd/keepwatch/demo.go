@@ -63,28 +63,46 @@ func fallSilent(d *simdevice.Device) error { d.FallSilent(); return nil }
 func publish(d *simdevice.Device) error    { return d.Publish("demo/readings", "21.5") }
 
 func demoCommand() *cobra.Command {
-	var db string
+	var (
+		db   string
+		keep bool
+	)
 	cmd := &cobra.Command{
 		Use:   "demo",
 		Short: "Watch a real broker drop the devices that fall silent",
 		Args:  cobra.NoArgs,
-		RunE:  func(cmd *cobra.Command, _ []string) error { return demo(cmd, db) },
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			switch {
+			case keep:
+				return keepDemo(cmd, db)
+			case cmd.Flags().Changed("mqtt") || cmd.Flags().Changed("http"):
+				return errors.New("--mqtt and --http go with --keep")
+			}
+			return demo(cmd, db)
+		},
 	}
 	// Variables and config files are left out: they name a real broker's audit.
 	cmd.Flags().StringVar(&db, "db", defaultDB, "the demo's SQLite `FILE`")
+	cmd.Flags().BoolVar(&keep, "keep", false, "run a larger fleet and the dashboard until interrupted")
+	cmd.Flags().String("mqtt", "", "with --keep, MQTT's `HOST:PORT` (default: "+config.DefaultMQTT+", or else a free port)")
+	cmd.Flags().String("http", "", "with --keep, the dashboard's `HOST:PORT` (default: "+config.DefaultHTTP+", or else a free port)")
 	return cmd
 }
 
-func demo(cmd *cobra.Command, db string) error {
+func startDemoBroker(cmd *cobra.Command, db, mqtt, http string, rules config.Rules) (*broker, error) {
 	if err := refuseRealAudit(cmd.Context(), db); err != nil {
-		return err
+		return nil, err
 	}
-	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": "127.0.0.1:0"}})
+	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": mqtt, "http": http}})
 	if err != nil {
-		return err
+		return nil, err
 	}
-	cfg.Listeners[0].Name = demoName
-	b, err := startBroker(cfg, newLogs(cmd.ErrOrStderr(), cfg.Log))
+	cfg.Listeners[0].Name, cfg.Rules = demoName, rules
+	return startBroker(cfg, newLogs(cmd.ErrOrStderr(), cfg.Log))
+}
+
+func demo(cmd *cobra.Command, db string) error {
+	b, err := startDemoBroker(cmd, db, anyPort, anyPort, nil)
 	if err != nil {
 		return err
 	}
@@ -102,19 +120,25 @@ func demo(cmd *cobra.Command, db string) error {
 		return err
 	}
 
-	flag := ""
-	if db != defaultDB {
-		flag = " --db " + shellQuote(db)
-	}
 	cmd.Printf(`
 Exactly the silent devices were dropped, and the audit says why. Try:
 
   %[1]s timeouts%[2]s
   %[1]s sessions%[2]s
+  %[1]s why door%[2]s
   sqlite3 -box %[3]s 'select * from timeouts'
   sqlite3 -box %[3]s 'select end_reason, count(*) from session_leases group by 1'
-`, shellQuote(os.Args[0]), flag, shellQuote(db))
+  %[1]s demo --keep%[2]s
+`, shellQuote(os.Args[0]), dbArgument(db), shellQuote(db))
 	return nil
+}
+
+// dbArgument returns what a suggested command needs in order to find db.
+func dbArgument(db string) string {
+	if db == defaultDB {
+		return ""
+	}
+	return " --db " + shellQuote(db)
 }
 
 // playDemo returns when the script is over and the silent devices are gone.

@@ -19,9 +19,21 @@ const defaultDB = config.DefaultDB
 
 // configFlags adds the flags by which every command finds its settings.
 func configFlags(cmd *cobra.Command) {
-	cmd.Flags().String("config", "", "read settings from this YAML `FILE` (default: $KEEPWATCH_CONFIG)")
+	configFlag(cmd)
 	cmd.Flags().String("db", defaultDB, "the audit's SQLite `FILE`")
+}
+
+func configFlag(cmd *cobra.Command) {
+	cmd.Flags().String("config", "", "read settings from this YAML `FILE` (default: $KEEPWATCH_CONFIG)")
 	cobra.CheckErr(cmd.MarkFlagFilename("config", "yaml", "yml"))
+}
+
+// oneID is the Args of a command about one device.
+func oneID(cmd *cobra.Command, args []string) error {
+	if len(args) != 1 || args[0] == "" {
+		return fmt.Errorf("%s takes one argument, a client ID; put -- before one that starts with a dash", cmd.Name())
+	}
+	return nil
 }
 
 // sources returns the environment, and the flags that were given.

@@ -35,7 +35,9 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	root.AddCommand(
 		serveCommand(), checkCommand(), demoCommand(),
+		devicesCommand(), whyCommand(), uptimeCommand(), incidentsCommand(),
 		timeoutsCommand(), sessionsCommand(),
+		kickCommand(), forgetCommand(),
 		pruneCommand(), backupCommand(),
 		versionCommand(),
 	)

@@ -47,12 +47,9 @@ func prune(cmd *cobra.Command, db string, before time.Time) error {
 	}
 	defer store.Close()
 
-	status := func(string) {}
-	if terminalWidth(cmd.ErrOrStderr()) > 0 {
-		status = func(line string) { cmd.PrintErr("\r\x1b[K", line) } // overwrites the last
-	}
-	pruned, err := store.Prune(cmd.Context(), before, func(p storage.Pruned) { status(describePruned(p)) })
-	status("")
+	p := startProgress(cmd, "Deleting")
+	pruned, err := store.Prune(cmd.Context(), before, func(n storage.Pruned) { p.rows.Store(n.Sessions + n.Timeouts + n.Stalls + n.Runs) })
+	p.stop()
 	if err == nil || pruned != (storage.Pruned{}) { // finished batches stay deleted
 		cmd.Printf("%s from before %s.\n", describePruned(pruned), utc(before))
 	}
@@ -83,7 +80,10 @@ func backupCommand() *cobra.Command {
 			return nil
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
-			if err := sqlite.Backup(cmd.Context(), db, args[0]); err != nil {
+			p := startProgress(cmd, "Copying")
+			err := sqlite.Backup(cmd.Context(), db, args[0])
+			p.stop()
+			if err != nil {
 				return err
 			}
 			cmd.Printf("Copied %s to %s.\n", db, args[0])

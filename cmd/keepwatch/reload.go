@@ -11,6 +11,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus"
 
 	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 )
 
@@ -19,6 +20,9 @@ import (
 type state struct {
 	auth *auth.Rules
 	tls  map[string]*tls.Config // by listener name
+
+	tokens  []api.Token
+	httpTLS *tls.Config
 }
 
 func loadState(cfg *config.Config, log logs) (s *state, err error) {
@@ -30,21 +34,38 @@ func loadState(cfg *config.Config, log logs) (s *state, err error) {
 		if !l.Secure() {
 			continue
 		}
-		if s.tls[l.Name], err = l.TLS.Load(); err != nil {
+		if s.tls[l.Name], err = loadTLS(l.TLS, log); err != nil {
 			return nil, cfg.Blame(fmt.Sprintf("listeners[%d].tls", i), err)
 		}
-		// Not an error: devices without a clock take it, and other listeners must start.
-		if expiry := s.tls[l.Name].Certificates[0].Leaf.NotAfter; time.Now().After(expiry) {
-			log.always.Warn("a certificate has expired", "file", l.TLS.CertFile, "expired", utc(expiry))
-		}
 	}
-	return s, nil
+	if s.tokens, err = cfg.Tokens(); err != nil {
+		return nil, err
+	}
+	if cfg.HTTP.Secure() {
+		s.httpTLS, err = loadTLS(cfg.HTTP.TLS, log)
+	} else if !cfg.HTTP.Local() {
+		log.always.Warn("tokens will cross the network in the clear; set http.tls, unless a proxy does TLS", "address", cfg.HTTP.Address)
+	}
+	return s, cfg.Blame("http.tls", err)
+}
+
+func loadTLS(files config.TLS, log logs) (*tls.Config, error) {
+	c, err := files.Load()
+	if err != nil {
+		return nil, err
+	}
+	// Not an error: devices without a clock take it, and other listeners must start.
+	if expiry := c.Certificates[0].Leaf.NotAfter; time.Now().After(expiry) {
+		log.always.Warn("a certificate has expired", "file", files.CertFile, "expired", utc(expiry))
+	}
+	return c, nil
 }
 
 // apply puts a state in force, and returns how many clients it no longer admits.
 func (b *broker) apply(cfg *config.Config, s *state) (kicked int) {
 	b.config = cfg
 	b.log.level.Set(cfg.Log.Threshold())
+	b.web.apply(s)
 	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
 		if b.hook.Kick(r.ClientID) == nil {

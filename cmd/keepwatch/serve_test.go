@@ -183,9 +183,9 @@ func TestHealthz(t *testing.T) {
 		status int
 		body   string
 	}{
-		{storage.Health{Queued: 2, Lag: 30 * time.Millisecond}, 200, `{"status":"ok","audit":{"queued":2,"lag_ms":30,"lost_records":0}}`},
-		{storage.Health{Lost: 7}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":7}}`},
-		{storage.Health{Err: errors.New("disk full")}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":0,"error":"disk full"}}`},
+		{storage.Health{Queued: 2, Lag: 30 * time.Millisecond}, 200, `{"status":"ok","audit":{"queued":2,"lag_ms":30,"lost_records":0,"failing":false}}`},
+		{storage.Health{Lost: 7}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":7,"failing":false}}`},
+		{storage.Health{Err: errors.New("disk full")}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":0,"failing":true}}`},
 	} {
 		w := httptest.NewRecorder()
 		healthz(func() storage.Health { return c.health })(w, nil)

@@ -92,12 +92,16 @@ func checkAddress(address string) error {
 	return nil
 }
 
-// open reports whether a stranger on another machine could get as far as
-// CONNECT. Any host name but localhost may come to mean any address.
+// open reports whether a stranger on another machine could get as far as CONNECT.
 func (l *Listener) open() bool {
-	host, _, _ := net.SplitHostPort(l.Address)
+	return l.Type != "unix" && !isLoopback(l.Address) && !l.TLS.RequiresCertificate()
+}
+
+// isLoopback resolves nothing: any host name but localhost may come to mean any address.
+func isLoopback(address string) bool {
+	host, _, _ := net.SplitHostPort(address)
 	ip, _ := netip.ParseAddr(host)
-	return l.Type != "unix" && host != "localhost" && !ip.IsLoopback() && !l.TLS.RequiresCertificate()
+	return host == "localhost" || ip.IsLoopback()
 }
 
 // Auth says who may connect, and to which topics.

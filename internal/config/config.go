@@ -157,13 +157,6 @@ func (l Limits) validate() (string, error) {
 	return "max_packet_size", l.Listener().Validate()
 }
 
-// HTTP is where /healthz and /metrics are served.
-type HTTP struct {
-	Address string `key:"address"`
-}
-
-func (h HTTP) validate() (string, error) { return "address", checkAddress(h.Address) }
-
 // Log says what is logged, and how.
 type Log struct {
 	Level  string `key:"level" oneof:"debug info warn error" reload:"live"`

@@ -109,7 +109,13 @@ func (c *Config) Reload(src Sources) (next *Config, needRestart []string, err er
 	if next.authUnstated() && !c.authUnstated() { // as in a file that was cut short
 		return nil, nil, next.Blame("auth", errors.New("no longer says who may connect; to let everyone in, set auth.allow_anonymous"))
 	}
+	if len(next.HTTP.Tokens) == 0 && len(c.HTTP.Tokens) > 0 {
+		return nil, nil, next.Blame("http.tokens", errors.New("there are none left; to serve loopback without tokens, restart"))
+	}
 	needRestart = holdBack(c.root(), next.root())
+	if next.HTTP.Secure() != c.HTTP.Secure() {
+		next.HTTP.TLS, needRestart = c.HTTP.TLS, append(needRestart, "http.tls")
+	}
 	return next, needRestart, next.validateAll(next.root())
 }
 

@@ -119,6 +119,7 @@ func connect3(conn net.Conn, opts Options) (client, error) {
 		SetProtocolVersion(uint(cmp.Or(opts.Protocol, storage.MQTT311))).
 		SetClientID(opts.ID).
 		SetKeepAlive(opts.Keepalive).
+		SetWriteTimeout(5 * time.Second). // or a publish that races with a close hangs for 30 s
 		SetAutoReconnect(false))
 	return client3{c}, wait(c.Connect())
 }

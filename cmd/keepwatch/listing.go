@@ -1,0 +1,135 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"strconv"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/sqlite"
+)
+
+const timeHelp = `A TIME is how long ago (90m, 7d, 1d12h), a date (2027-01-02), a date and time
+("2027-01-02 15:04:05") or RFC 3339. Without a zone it is UTC, as is all output.`
+
+type format string
+
+const (
+	formatTable format = "table"
+	formatJSON  format = "json"
+	formatCSV   format = "csv"
+)
+
+func formatFlag(cmd *cobra.Command, p *format, choices ...format) {
+	*p = formatTable
+	choiceFlag(cmd, p, "format", "print in this `FORMAT` (default table)", choices)
+}
+
+// tableLimit is how many rows a table shows unless told otherwise.
+const tableLimit = 50
+
+// A listing holds the flags that every command that lists records has.
+type listing[T any] struct {
+	columns []report.Column[T]
+	which   string // the rows that a limit keeps, such as "newest"
+
+	db     string
+	window storage.Window
+	limit  int
+	format format
+}
+
+// A finder returns at most limit rows, or all if that is 0.
+type finder[T any] func(ctx context.Context, store *storage.Store, limit int) report.Rows[T]
+
+func (l *listing[T]) addFlags(cmd *cobra.Command) {
+	dbFlag(cmd, &l.db)
+	parsedFlag(cmd, &l.limit, "limit", fmt.Sprintf("at most `N` rows, 0 for all (default %d in a table, else all)", tableLimit), parseLimit)
+	formatFlag(cmd, &l.format, formatTable, formatJSON, formatCSV)
+}
+
+func (l *listing[T]) addWindowFlags(cmd *cobra.Command) {
+	timeFlag(cmd, &l.window.Since, "since", "only from this `TIME` on")
+	timeFlag(cmd, &l.window.Until, "until", "only before this `TIME`")
+}
+
+func parseLimit(s string) (int, error) {
+	n, err := strconv.ParseInt(s, 10, 32)
+	if err != nil || n < 0 {
+		return 0, errors.New("want a number of rows, or 0 for all")
+	}
+	return int(n), nil
+}
+
+// print writes the rows to stdout, and remarks about them to stderr.
+func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) error {
+	if w := l.window; !w.Until.IsZero() && w.Since.After(w.Until) {
+		return fmt.Errorf("--since (%s) is after --until (%s)", utc(w.Since), utc(w.Until))
+	}
+	if l.format == formatTable && !cmd.Flags().Changed("limit") {
+		l.limit = tableLimit
+	}
+	reach := 0
+	if l.limit > 0 {
+		reach = l.limit + 1 // the extra row shows whether there are more
+	}
+
+	store, err := sqlite.OpenReadOnly(l.db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+
+	p, found := startProgress(cmd, "Reading"), 0
+	err = l.write(p.yieldTo(cmd.OutOrStdout()), terminalWidth(cmd.OutOrStdout()), func(yield func(T, error) bool) {
+		for row, err := range find(cmd.Context(), store, reach) {
+			p.rows.Add(1)
+			if found++; err == nil && found == reach || !yield(row, err) {
+				return
+			}
+		}
+	})
+	p.stop()
+	switch {
+	case err != nil:
+	case found == 0:
+		cmd.PrintErrf("No %s found in %s.\n", noun, l.db)
+	case found == reach:
+		cmd.PrintErrf("Showing only the %s %d; --limit 0 shows all.\n", l.which, l.limit)
+	}
+	return err
+}
+
+func (l *listing[T]) write(out io.Writer, width int, rows report.Rows[T]) error {
+	switch l.format {
+	case formatJSON:
+		return report.JSON(out, l.columns, rows)
+	case formatCSV:
+		return report.CSV(out, l.columns, rows)
+	default:
+		return report.Table(out, l.columns, rows, width)
+	}
+}
+
+// rowsOf returns the result of a query that does not stream.
+func rowsOf[T any](all []T, err error) report.Rows[T] {
+	return func(yield func(T, error) bool) {
+		if err != nil {
+			yield(*new(T), err)
+			return
+		}
+		for _, row := range all {
+			if !yield(row, nil) {
+				return
+			}
+		}
+	}
+}
+
+func utc(t time.Time) string { return t.UTC().Format(time.DateTime + " MST") }

@@ -1,0 +1,140 @@
+package main
+
+import (
+	"bytes"
+	"context"
+	"crypto/tls"
+	"encoding/pem"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"net/netip"
+	"net/url"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/api"
+)
+
+const (
+	tokenVariable = "KEEPWATCH_TOKEN"
+	actionTimeout = 10 * time.Second
+
+	remoteHelp = "It goes through the running broker. If that has tokens, put an admin's in\n" + tokenVariable + " or --token-file."
+)
+
+func kickCommand() *cobra.Command {
+	return actionCommand("kick", "End a device's session, and publish its will", "Kicked %s.\n", api.Client.Kick)
+}
+
+func forgetCommand() *cobra.Command {
+	return actionCommand("forget", "Take a device that is gone for good out of presence",
+		"Forgot %s. Its sessions and timeouts stay in the audit.\n", api.Client.Forget)
+}
+
+func actionCommand(name, short, done string, act func(api.Client, context.Context, string) error) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   name + " ID",
+		Short: short,
+		Long:  short + ".\n" + remoteHelp,
+		Args:  oneID,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			client, err := remoteClient(cmd)
+			if err != nil {
+				return err
+			}
+			ctx, cancel := context.WithTimeout(cmd.Context(), actionTimeout)
+			defer cancel()
+			id := report.Harmless(args[0])
+			switch err := act(client, ctx, args[0]); {
+			case errors.Is(err, plugin.ErrConnected):
+				return fmt.Errorf("%s is connected, so it cannot be forgotten; switch it off or kick it first", id)
+			case err != nil:
+				return explainRemote(client, err)
+			}
+			cmd.Printf(done, id)
+			return nil
+		},
+	}
+	remoteFlags(cmd)
+	return cmd
+}
+
+// remoteFlags adds the flags by which a command finds the running broker.
+func remoteFlags(cmd *cobra.Command) {
+	configFlag(cmd)
+	cmd.Flags().String("http", config.DefaultHTTP, "the broker's `ADDRESS`, as HOST:PORT or a URL, in place of the config's")
+	cmd.Flags().String("token-file", "", "read the token from this `FILE` (default: $"+tokenVariable+" holds it)")
+}
+
+// remoteClient returns a client of the broker that the flags of remoteFlags name.
+func remoteClient(cmd *cobra.Command) (c api.Client, err error) {
+	src := sources(cmd)
+	c.Token = strings.TrimSpace(os.Getenv(tokenVariable))
+	if file := src.Flags["token-file"]; file != "" {
+		if c.Token, err = config.ReadSecret(file); err != nil {
+			return c, fmt.Errorf("--token-file: %w", err)
+		}
+	}
+	if c.URL = src.Flags["http"]; strings.Contains(c.URL, "://") {
+		return c, nil
+	}
+
+	cfg, err := config.Load(src)
+	if err != nil {
+		return c, err
+	}
+	host, port, _ := net.SplitHostPort(cfg.HTTP.Address)
+	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
+		host = "127.0.0.1"
+	}
+	if c.URL = "http://" + net.JoinHostPort(host, port); cfg.HTTP.Secure() {
+		c.URL = "https://" + net.JoinHostPort(host, port)
+		c.HTTP, err = pinnedClient(string(cfg.HTTP.TLS.CertFile))
+	}
+	return c, cfg.Blame("http.tls.cert_file", err)
+}
+
+// pinnedClient trusts the first certificate in a file, and no other. The usual
+// check would fail, since a broker's certificate rarely names its bind address.
+func pinnedClient(file string) (*http.Client, error) {
+	text, err := os.ReadFile(file)
+	if err != nil {
+		return nil, err
+	}
+	pinned, rest := pem.Decode(text)
+	for pinned != nil && pinned.Type != "CERTIFICATE" {
+		pinned, rest = pem.Decode(rest)
+	}
+	verify := func(s tls.ConnectionState) error {
+		if pinned == nil || !bytes.Equal(s.PeerCertificates[0].Raw, pinned.Bytes) {
+			return fmt.Errorf("its certificate is not the one in %s; if that is new, reload the broker", file)
+		}
+		return nil
+	}
+	return &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{InsecureSkipVerify: true, VerifyConnection: verify}}}, nil
+}
+
+// explainRemote says what to do about a request that failed.
+func explainRemote(c api.Client, err error) error {
+	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusUnauthorized && c.Token == "" {
+		return fmt.Errorf("the broker at %s needs a token; set %s, or use --token-file", c.URL, tokenVariable)
+	}
+	if op, ok := errors.AsType[*net.OpError](err); ok && op.Op == "dial" {
+		return fmt.Errorf("no broker answers at %s (%w); start one, or say where it is with --http or --config", c.URL, op.Err)
+	}
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("no answer from the broker at %s in time; it may yet act on the request", c.URL)
+	}
+	if failed, ok := errors.AsType[*url.Error](err); ok {
+		return fmt.Errorf("cannot talk to the broker at %s: %w", c.URL, failed.Err)
+	}
+	return err
+}

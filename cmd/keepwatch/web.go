@@ -1,0 +1,106 @@
+package main
+
+import (
+	"crypto/tls"
+	"encoding/json"
+	"log"
+	"log/slog"
+	"net"
+	"net/http"
+	"strings"
+	"sync/atomic"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/plugin/api"
+	"github.com/keepwatch/keepwatch/plugin/dashboard"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// web is a broker's HTTP side.
+type web struct {
+	guard    api.Guard
+	tls      atomic.Pointer[tls.Config]
+	listener net.Listener
+	url      string
+	server   http.Server
+	failed   chan error // has the error with which serving ended
+}
+
+func (w *web) listen(c config.HTTP) (err error) {
+	if w.listener, err = net.Listen("tcp", c.Address); err != nil {
+		return err
+	}
+	w.url = "http://" + w.listener.Addr().String()
+	if c.Secure() {
+		w.url = "https://" + w.listener.Addr().String()
+		w.listener = tls.NewListener(w.listener, &tls.Config{
+			GetConfigForClient: func(*tls.ClientHelloInfo) (*tls.Config, error) { return w.tls.Load(), nil },
+		})
+	}
+	return nil
+}
+
+func (w *web) apply(s *state) {
+	_ = w.guard.SetTokens(s.tokens) // package config has validated them
+	w.tls.Store(s.httpTLS)
+}
+
+// serve returns at once. Closing w.server ends it, and every event stream.
+func (w *web) serve(routes http.Handler, logger *slog.Logger) {
+	w.server.Handler, w.server.ErrorLog = routes, log.New(httpLog{logger}, "", 0)
+	w.server.ReadTimeout, w.server.MaxHeaderBytes = 10*time.Second, 256<<10 // room for the longest client id, escaped
+	w.failed = make(chan error, 1)
+	go func() { w.failed <- w.server.Serve(w.listener) }()
+}
+
+// httpLog gives all of net/http's complaints one message, so that they are throttled.
+type httpLog struct{ *slog.Logger }
+
+func (l httpLog) Write(line []byte) (int, error) {
+	l.Warn("an HTTP connection failed", "error", strings.TrimSpace(string(line)))
+	return len(line), nil
+}
+
+func (b *broker) routes() http.Handler {
+	registry := prometheus.NewRegistry()
+	registry.MustRegister(b.metrics, b.reloadOK,
+		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+
+	guard, mux := &b.web.guard, http.NewServeMux()
+	mux.Handle("GET /healthz", healthz(b.hook.Health))
+	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
+	mux.Handle(api.Prefix, api.New(api.Options{Hook: &b.hook, Store: b.store, Guard: guard, Log: b.log.always}))
+	mux.Handle("/", guard.Public(dashboard.Handler()))
+	return mux
+}
+
+// healthz answers 503 while the audit cannot be written, and from the first
+// lost record until the broker is restarted. It asks for no token, so it leaves
+// the error, which can name files, to the API and the log.
+func healthz(health func() storage.Health) http.HandlerFunc {
+	type audit struct {
+		Queued  int   `json:"queued"`
+		LagMS   int64 `json:"lag_ms"`
+		Lost    int64 `json:"lost_records"`
+		Failing bool  `json:"failing"`
+	}
+	type answer struct {
+		Status string `json:"status"`
+		Audit  audit  `json:"audit"`
+	}
+	return func(w http.ResponseWriter, _ *http.Request) {
+		h := health()
+		a := answer{Status: "ok", Audit: audit{Queued: h.Queued, LagMS: h.Lag.Milliseconds(), Lost: h.Lost, Failing: h.Err != nil}}
+		w.Header().Set("Content-Type", "application/json")
+		if h.Err != nil || h.Lost > 0 {
+			a.Status = "degraded"
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}
+		_ = json.NewEncoder(w).Encode(a) // fails only if the client has left
+	}
+}

@@ -1,0 +1,79 @@
+package main
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/keepwatch/keepwatch/internal/columns"
+	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/sqlite"
+)
+
+func whyCommand() *cobra.Command {
+	var (
+		db string
+		as format
+	)
+	cmd := &cobra.Command{
+		Use:     "why ID",
+		Short:   "Explain a device's state, and show its latest sessions",
+		Example: "  keepwatch why gw-07",
+		Args:    oneID,
+		RunE: func(cmd *cobra.Command, args []string) error {
+			store, err := sqlite.OpenReadOnly(db)
+			if err != nil {
+				return err
+			}
+			defer store.Close()
+			p := startProgress(cmd, "Reading")
+			w, err := store.Why(cmd.Context(), args[0])
+			p.stop()
+			switch {
+			case err != nil:
+				return err
+			case as == formatJSON:
+				return printWhyJSON(cmd, w)
+			}
+			return printWhy(cmd, w)
+		},
+	}
+	dbFlag(cmd, &db)
+	formatFlag(cmd, &as, formatTable, formatJSON)
+	return cmd
+}
+
+func printWhy(cmd *cobra.Command, w storage.Why) error {
+	out := cmd.OutOrStdout()
+	for _, sentence := range w.Sentences(time.UTC) {
+		say(out, "%s", sentence)
+	}
+	if w.Device.State.Connected() {
+		say(out, "It may have been heard since: the audit learns that up to a minute late.")
+	}
+	if len(w.Sessions) > 0 {
+		cmd.Println()
+	}
+	rest := slices.DeleteFunc(slices.Clone(columns.Sessions), func(c report.Column[storage.Session]) bool { return c.Name == "client_id" })
+	return report.Table(out, rest, rowsOf(w.Sessions, nil), terminalWidth(out))
+}
+
+// printWhyJSON prints what GET /api/v1/why answers.
+func printWhyJSON(cmd *cobra.Command, w storage.Why) error {
+	answer := struct {
+		Sentences []string          `json:"sentences"`
+		Device    json.RawMessage   `json:"device"`
+		Sessions  []json.RawMessage `json:"sessions"`
+		Timeout   json.RawMessage   `json:"timeout"`
+	}{w.Sentences(time.UTC), report.AppendObject(nil, columns.Devices, &w.Device), []json.RawMessage{}, nil}
+	for _, s := range w.Sessions {
+		answer.Sessions = append(answer.Sessions, report.AppendObject(nil, columns.Sessions, &s))
+	}
+	if w.Timeout != nil {
+		answer.Timeout = report.AppendObject(nil, columns.Timeouts, w.Timeout)
+	}
+	return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
+}

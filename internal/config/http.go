@@ -1,0 +1,109 @@
+package config
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+
+	"github.com/keepwatch/keepwatch/plugin/api"
+)
+
+// HTTP is where the API, the dashboard, /metrics and /healthz are served.
+type HTTP struct {
+	Address string  `key:"address"`
+	TLS     TLS     `key:"tls" reload:"live"`
+	Tokens  []Token `key:"tokens" reload:"live"`
+}
+
+func (h HTTP) validate() (string, error) { return "address", checkAddress(h.Address) }
+
+// Secure reports whether the listener speaks TLS.
+func (h HTTP) Secure() bool { return h.TLS != TLS{} }
+
+// Local reports whether only this machine can reach the listener.
+func (h HTTP) Local() bool { return isLoopback(h.Address) }
+
+// A Token is an [api.Token], and where its secret is.
+type Token struct {
+	Name           string   `key:"name"`
+	Role           api.Role `key:"role" oneof:"read-only admin"`
+	Secret         string   `key:"secret"`
+	SecretFile     Path     `key:"secret_file"`
+	SecretVariable string   `key:"secret_variable"`
+}
+
+func (t *Token) validate() (string, error) {
+	if t.Role == "" {
+		t.Role = api.ReadOnly
+	}
+	sources := 0
+	for _, source := range []string{t.Secret, string(t.SecretFile), t.SecretVariable} {
+		if source != "" {
+			sources++
+		}
+	}
+	switch {
+	case t.Name == "":
+		return "", errors.New("want a name")
+	case sources != 1:
+		return "", errors.New("want exactly one of secret, secret_file and secret_variable")
+	}
+	return "", nil
+}
+
+func (t *Token) load() (_ api.Token, err error) {
+	secret := t.Secret
+	switch {
+	case t.SecretFile != "":
+		secret, err = ReadSecret(string(t.SecretFile))
+	case t.SecretVariable != "":
+		// The name is not quoted: it may be the secret, put there by mistake.
+		if secret = strings.TrimSpace(os.Getenv(t.SecretVariable)); secret == "" {
+			err = errors.New("the variable that secret_variable names is not set")
+		}
+	}
+	if err != nil {
+		return api.Token{}, err
+	}
+	token := api.Token{Name: t.Name, Role: t.Role, Secret: secret}
+	return token, token.Validate()
+}
+
+const maxSecretFile = 4096
+
+// ReadSecret returns the one word in a file, however an editor has saved it.
+func ReadSecret(path string) (string, error) {
+	f, err := os.Open(path)
+	if err != nil {
+		return "", err
+	}
+	defer f.Close()
+	text, err := io.ReadAll(io.LimitReader(f, maxSecretFile+1))
+	if err != nil {
+		return "", err
+	}
+	words := strings.Fields(strings.TrimPrefix(string(text), "\ufeff"))
+	if len(words) != 1 || len(text) > maxSecretFile || strings.ContainsRune(words[0], 0) {
+		return "", fmt.Errorf("want %s to hold one token and nothing else, in at most %d bytes of UTF-8", path, maxSecretFile)
+	}
+	return words[0], nil
+}
+
+// Tokens reads the secrets. It fails if there are none and the HTTP listener is
+// open to the network.
+func (c *Config) Tokens() (tokens []api.Token, err error) {
+	if len(c.HTTP.Tokens) == 0 && !c.HTTP.Local() {
+		return nil, c.Blame("http.address", fmt.Errorf(
+			"%q is not a loopback address, and anyone could read the audit and kick devices: add a token to http.tokens in the config file", c.HTTP.Address))
+	}
+	for i, t := range c.HTTP.Tokens {
+		token, err := t.load()
+		if err != nil {
+			return nil, c.Blame(fmt.Sprintf("http.tokens[%d]", i), err)
+		}
+		tokens = append(tokens, token)
+	}
+	return tokens, c.Blame("http.tokens", new(api.Guard).SetTokens(tokens))
+}
