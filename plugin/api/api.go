@@ -141,7 +141,10 @@ func wrongMethod(allowed string) handlerFunc {
 //go:embed openapi.yaml
 var spec []byte
 
-func serveSpec(w http.ResponseWriter, _ *http.Request) error {
+func serveSpec(w http.ResponseWriter, r *http.Request) error {
+	if err := newParams(r).finish(); err != nil {
+		return err
+	}
 	write(w, http.StatusOK, "application/yaml", spec)
 	return nil
 }

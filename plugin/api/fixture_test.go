@@ -1,0 +1,115 @@
+package api
+
+import (
+	"encoding/json"
+	"io"
+	"log/slog"
+	"net"
+	"net/http"
+	"net/http/httptest"
+	"path/filepath"
+	"strings"
+	"testing"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/hooks/auth"
+	"github.com/mochi-mqtt/server/v2/listeners"
+	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
+
+	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage/sqlite"
+)
+
+func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+
+var (
+	admin  = Token{Name: "ops", Role: Admin, Secret: "admin-0123456789abcdef"}
+	viewer = Token{Name: "wall", Role: ReadOnly, Secret: "viewer-0123456789abcdef"}
+)
+
+// A fixture is a broker with its API on loopback.
+type fixture struct {
+	*Handler
+	t      *testing.T
+	client Client
+	mqtt   string
+}
+
+func newFixture(t *testing.T) *fixture {
+	store, err := sqlite.Open(filepath.Join(t.TempDir(), "audit.db"))
+	require.NoError(t, err)
+	t.Cleanup(func() { store.Close() })
+	quiet := slog.New(slog.DiscardHandler)
+	server, hook, allow := mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook), new(auth.AllowHook)
+	require.NoError(t, server.AddHook(hook, &plugin.Options{Server: server, Store: store, Presence: &plugin.Presence{ACL: allow}}))
+	require.NoError(t, server.AddHook(allow, nil))
+	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
+	require.NoError(t, server.AddListener(tcp))
+	require.NoError(t, server.Serve())
+	t.Cleanup(func() { server.Close() })
+
+	h := New(Options{Hook: hook, Store: store, Log: quiet})
+	web := httptest.NewServer(h)
+	t.Cleanup(web.Close)
+	t.Cleanup(h.Close)
+	return &fixture{Handler: h, t: t, client: Client{URL: web.URL, HTTP: web.Client()}, mqtt: tcp.Address()}
+}
+
+func (f *fixture) connect(id string) *mqtttest.Client {
+	conn, err := net.Dial("tcp", f.mqtt)
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { conn.Close() })
+	c, err := mqtttest.Connect(conn, mqtttest.Hello{ID: id, Keepalive: 120})
+	require.NoError(f.t, err)
+	require.NoError(f.t, c.Ping())
+	return c
+}
+
+// timeOut has a client connect and then be dropped for its silence.
+func (f *fixture) timeOut(id string) {
+	c := f.connect(id)
+	require.NoError(f.t, f.client.SetTimeout(f.t.Context(), id, time.Millisecond))
+	_, _ = io.Copy(io.Discard, c) // until the broker closes it
+}
+
+// settle waits until the audit has all that happened, with so many sessions open.
+func (f *fixture) settle(open int) {
+	require.Eventually(f.t, func() bool { return f.hook.Stats().Sessions == open && f.hook.Health().Queued == 0 }, mqtttest.Patience, time.Millisecond)
+}
+
+// local returns a request as a program on this machine would make it.
+func local(method, route, body string) *http.Request {
+	r := httptest.NewRequest(method, "http://127.0.0.1:8183"+Prefix+route, strings.NewReader(body))
+	r.RemoteAddr = "127.0.0.1:50000"
+	return r
+}
+
+func serve(h http.Handler, r *http.Request) *httptest.ResponseRecorder {
+	w := httptest.NewRecorder()
+	h.ServeHTTP(w, r)
+	return w
+}
+
+func get[T any](f *fixture, route string) (answer T) {
+	f.t.Helper()
+	w := serve(f, local(http.MethodGet, route, ""))
+	require.Equal(f.t, http.StatusOK, w.Code, "%.100s: %s", route, w.Body)
+	require.NoError(f.t, json.Unmarshal(w.Body.Bytes(), &answer))
+	return answer
+}
+
+// refusal returns the error in an answer, or the zero Error after a success.
+func refusal(t *testing.T, w *httptest.ResponseRecorder) Error {
+	t.Helper()
+	if w.Code < http.StatusMultipleChoices {
+		return Error{}
+	}
+	body := errorBody{&Error{Status: w.Code}}
+	require.Equal(t, "application/json", w.Header().Get("Content-Type"))
+	require.NoError(t, json.Unmarshal(w.Body.Bytes(), &body))
+	conforms(t, loadSpec(t).Components.Schemas["Error"], w.Body.Bytes())
+	return *body.Error
+}
