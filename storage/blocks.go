@@ -2,9 +2,7 @@ package storage
 
 import (
 	"context"
-	"database/sql"
 	"fmt"
-	"math"
 	"time"
 )
 
@@ -35,29 +33,34 @@ func blockBounds(table, cond string) string {
 		WHERE EXISTS (SELECT 1 FROM %[1]s WHERE %[3]s = n AND %[4]s)`, table, blockSize, blockOf, cond)
 }
 
-// A block is the sessions whose ID divided by blockSize is n.
-type block struct {
-	n      int64
-	sparse bool // few of them last until the window
-}
+// A block is the sessions whose ID divided by blockSize is this.
+type block int64
 
-// blocks returns those that may hold sessions open in a window, and with an ID
-// below before, last first. A zero argument is no limit.
-func (s *Store) blocks(ctx context.Context, since, until time.Time, before int64) ([]*block, error) {
-	if before == 0 {
-		before = math.MaxInt64
+// wholeTable stands for all blocks.
+const wholeTable block = -1
+
+// blocks returns those that may hold sessions of q's window, reason and page,
+// last first.
+func (s *Store) blocks(ctx context.Context, q SessionQuery) ([]block, error) {
+	const some = "EXISTS (SELECT 1 FROM session_leases WHERE "
+	inBlock := fmt.Sprintf(" AND id >= n * %[1]d AND id < (n + 1) * %[1]d)", blockSize)
+	open := some + "ended_at IS NULL" + inBlock
+
+	var f filter
+	if q.Before != 0 {
+		f.add("n <= ?", q.Before/blockSize)
 	}
-	scan := func(rows *sql.Rows) (*block, error) {
-		b := new(block)
-		return b, rows.Scan(&b.n, &b.sparse)
+	if q.Reason == EndBrokerCrash {
+		f.add("("+some+"end_reason = ?"+inBlock+" OR "+open+")", q.Reason)
+	} else if q.Reason != "" {
+		f.add(some+"end_reason = ?"+inBlock, q.Reason)
 	}
-	return gather(selectRows(ctx, s, scan, withBlocks("session_leases")+fmt.Sprintf(`
-		SELECT n, (SELECT ended_at FROM session_leases WHERE %[1]s = n AND ended_at >= ?2 LIMIT 1 OFFSET %[3]d) IS NULL
-		FROM blocks
-		WHERE n * %[2]d < ?1 AND EXISTS (SELECT 1 FROM session_leases WHERE %[1]s = n AND connected_at < ?3)
-			AND (EXISTS (SELECT 1 FROM session_leases WHERE %[1]s = n AND ended_at >= ?2)
-				OR EXISTS (SELECT 1 FROM session_leases WHERE ended_at IS NULL AND id >= n * %[2]d AND id < (n + 1) * %[2]d))
-		ORDER BY n DESC`, blockOf, blockSize, min(fewRows, sparseRows)), before, formatTime(since), formatEnd(until)))
+	if !q.Until.IsZero() {
+		f.add(some+blockOf+" = n AND connected_at < ?)", formatTime(q.Until))
+	}
+	f.add("("+some+blockOf+" = n AND ended_at >= ?) OR "+open+")", formatTime(q.Since))
+	return gather(selectRows(ctx, s, scanOne[block],
+		withBlocks("session_leases")+"SELECT n FROM blocks"+f.where()+" ORDER BY n DESC", f.args...))
 }
 
 // sparseRows is the most that are worth finding by index, rather than by reading
@@ -65,14 +68,11 @@ func (s *Store) blocks(ctx context.Context, since, until time.Time, before int64
 const sparseRows = 128
 
 // narrow keeps f to the block. It may leave out sessions that ended before since.
-func (b *block) narrow(f *filter, since time.Time) {
-	first, last := b.n*blockSize, (b.n+1)*blockSize-1
-	if !b.sparse {
+func (b block) narrow(ctx context.Context, f *filter, since time.Time) {
+	first, last := int64(b)*blockSize, int64(b+1)*blockSize-1
+	lasting := "SELECT id FROM session_leases WHERE " + blockOf + " = ? AND ended_at >= ?" +
+		" UNION ALL SELECT id FROM session_leases WHERE ended_at IS NULL AND id BETWEEN ? AND ?"
+	if !f.leadIfFew(ctx, lasting, min(sparseRows, fewRows), b, formatTime(since), first, last) {
 		f.between(first, last)
-		return
 	}
-	f.equal(`id IN (
-		SELECT id FROM session_leases WHERE `+blockOf+` = ? AND ended_at >= ?
-		UNION ALL SELECT id FROM session_leases WHERE ended_at IS NULL AND id BETWEEN ? AND ?)`,
-		b.n, formatTime(since), first, last)
 }

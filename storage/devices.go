@@ -2,7 +2,6 @@ package storage
 
 import (
 	"context"
-	"database/sql"
 	"encoding/base64"
 	"errors"
 	"fmt"
@@ -181,9 +180,4 @@ func (s *Store) DeviceCounts(ctx context.Context) (_ DeviceCounts, err error) {
 		c.Total += counts[i]
 	}
 	return c, err
-}
-
-func scanText(rows *sql.Rows) (text string, err error) {
-	err = rows.Scan(&text)
-	return text, err
 }

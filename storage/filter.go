@@ -63,16 +63,24 @@ func (f *filter) equal(cond string, args ...any) {
 // walk is kept between the two IDs that the query bounds selects, given args.
 func (f *filter) within(ctx context.Context, bounds, cond string, args ...any) {
 	if !f.led {
-		var n, first, last int64
-		ids := "SELECT id FROM " + f.table + " WHERE " + cond
-		if f.scan(ctx, fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, fewRows), args, &n); n < fewRows {
-			f.equal("id IN ("+ids+")", args...)
+		if f.leadIfFew(ctx, "SELECT id FROM "+f.table+" WHERE "+cond, fewRows, args...) {
 			return
 		}
+		var first, last int64
 		f.scan(ctx, bounds, args, &first, &last)
 		f.between(first, last)
 	}
 	f.check(cond, args...)
+}
+
+// leadIfFew keeps to the IDs that a query selects if there are fewer than few,
+// and reports whether there are.
+func (f *filter) leadIfFew(ctx context.Context, ids string, few int64, args ...any) bool {
+	var n int64
+	if f.scan(ctx, fmt.Sprintf("SELECT count(*) FROM (%s LIMIT %d) AS ids", ids, few), args, &n); n < few {
+		f.equal("id IN ("+ids+")", args...)
+	}
+	return n < few
 }
 
 // rowBounds selects the first and last ID that meet cond, by reading them all

@@ -16,7 +16,7 @@ func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
 		f.add("group_name = ?", group)
 	}
 	all, err := gather(selectRows(ctx, h.store, func(rows *sql.Rows) (*track, error) {
-		t := new(track)
+		t := &track{stays: make([]stay, 0, 8)}
 		return t, rows.Scan(&t.clientID, textColumn{&t.group})
 	}, `SELECT client_id, group_name FROM device_states`+f.where()+` ORDER BY client_id`, f.args...))
 	if err != nil {
@@ -58,7 +58,7 @@ func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
 // eachStay calls f for the sessions that were open in the window, newest first.
 func (h *history) eachStay(ctx context.Context, f func(clientID string, s stay)) error {
 	since, until := instant(h.from), instant(h.to+comeback)
-	blocks, err := h.store.blocks(ctx, since, until, 0)
+	blocks, err := h.store.blocks(ctx, SessionQuery{Since: since, Until: until})
 	if err != nil {
 		return err
 	}
@@ -66,7 +66,7 @@ func (h *history) eachStay(ctx context.Context, f func(clientID string, s stay))
 	scan := stayScanner(textColumn{&clientID})
 	for _, b := range blocks {
 		in := filter{db: h.store.db.Reader()}
-		b.narrow(&in, since)
+		b.narrow(ctx, &in, since)
 		in.check("(ended_at >= ? OR ended_at IS NULL) AND connected_at < ?", formatTime(since), formatTime(until))
 		for s, err := range scanRows(scan, func() (*sql.Rows, error) {
 			return in.query(ctx, `SELECT client_id, `+stayColumns+` FROM session_leases`)

@@ -32,9 +32,15 @@ type track struct {
 type stay struct {
 	interval
 	id     int64
-	reason EndReason // "" while open
-	due    int64     // the end of its sleep; 0 if it had none
+	ending int64
+	due    int64 // the end of its sleep; 0 if it had none
 }
+
+// The endings of a stay that matter, as stayColumns gives them.
+const (
+	endedByTakeover = 1
+	endedByBroker   = 2
+)
 
 func (s *Store) newHistory(ctx context.Context, w Window, length time.Duration) (*history, error) {
 	in, err := w.resolve(length)
@@ -86,9 +92,9 @@ func (h *history) replay(t *track, emit func(Phase, interval)) {
 		emit(PhaseUp, interval{at, at})
 		advance(PhaseUp, min(s.to, next))
 		switch {
-		case s.reason == EndTakenOver && next <= s.to+jitter:
+		case s.ending == endedByTakeover && next <= s.to+jitter:
 			advance(PhaseUp, next)
-		case s.reason == EndShutdown || s.reason == EndBrokerCrash:
+		case s.ending == endedByBroker:
 			if restarted := h.restartedAfter(s.to); next > restarted+comeback {
 				advance(PhaseBrokerDown, restarted)
 			} else {
@@ -149,13 +155,14 @@ func (h *history) excuse(ctx context.Context, t *track) error {
 
 // A timed-out device was gone from when it was last heard. An open session needs
 // no care after a crash, since the broker's downtime covers it.
-const stayColumns = `id, connected_at, CASE WHEN end_reason = 'timeout' THEN last_seen_at ELSE ended_at END, end_reason, sleep_ms`
+const stayColumns = `id, connected_at, CASE WHEN end_reason = 'timeout' THEN last_seen_at ELSE ended_at END,
+	CASE end_reason WHEN 'taken_over' THEN 1 WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 ELSE 0 END, sleep_ms`
 
 // stayScanner scans stayColumns, after any others into first.
 func stayScanner(first ...any) func(*sql.Rows) (stay, error) {
 	var s stay
 	var sleep time.Duration
-	into := append(first, &s.id, instantColumn{&s.from}, instantColumn{&s.to}, textColumn{(*string)(&s.reason)}, millisColumn(&sleep))
+	into := append(first, &s.id, instantColumn{&s.from}, instantColumn{&s.to}, &s.ending, millisColumn(&sleep))
 	return func(rows *sql.Rows) (stay, error) {
 		s = stay{interval: interval{to: forever}}
 		err := rows.Scan(into...)
@@ -203,7 +210,7 @@ func (h *history) complete(ctx context.Context, t *track) error {
 // remembered stands in for the sessions of a device that have all been pruned.
 func remembered(d Device) []stay {
 	since := d.Since.UnixMilli()
-	s := stay{interval: interval{since, since}, id: d.SessionID, reason: d.Reason}
+	s := stay{interval: interval{since, since}, id: d.SessionID}
 	switch {
 	case d.State.Connected():
 		return nil

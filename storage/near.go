@@ -47,7 +47,7 @@ func (s *Store) unknown(ctx context.Context, clientID string) error {
 	}
 	var best []match
 	want := strings.ToLower(clientID)
-	for id, err := range selectRows(ctx, s, scanText, candidates) {
+	for id, err := range selectRows(ctx, s, scanOne[string], candidates) {
 		if err != nil {
 			return err
 		}

@@ -77,9 +77,9 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
 	return explained(s, "sessions", func(yield func(Session, error) bool) {
 		dead, err := s.lastDeadRun(ctx)
-		parts := []*block{nil}
+		parts := []block{wholeTable}
 		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
-			parts, err = s.blocks(ctx, q.Since, q.Until, q.Before)
+			parts, err = s.blocks(ctx, q)
 		}
 		if err != nil {
 			yield(Session{}, err)
@@ -96,8 +96,8 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 	})
 }
 
-// querySessions searches one block or, given nil, the whole table.
-func (s *Store) querySessions(ctx context.Context, q SessionQuery, in *block, dead int64) (*sql.Rows, error) {
+// querySessions searches one block.
+func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dead int64) (*sql.Rows, error) {
 	f := &filter{db: s.db.Reader(), table: "session_leases", page: q.Page}
 	if q.ClientID != "" {
 		f.equal("client_id = ?", q.ClientID)
@@ -106,8 +106,8 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in *block, de
 		f.equal("ended_at IS NULL")
 		f.check("run_id > ?", dead)
 	}
-	if in != nil {
-		in.narrow(f, q.Since)
+	if in != wholeTable {
+		in.narrow(ctx, f, q.Since)
 	}
 	if !q.Since.IsZero() {
 		f.check("coalesce(ended_at, known_until) >= ? OR ended_at IS NULL AND run_id > ?", formatTime(q.Since), dead)
@@ -116,7 +116,7 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in *block, de
 		f.check("connected_at < ?", formatTime(q.Until))
 	}
 	if q.Reason == EndBrokerCrash && dead > 0 {
-		if in == nil {
+		if in == wholeTable {
 			const cond = "end_reason = ? OR ended_at IS NULL"
 			f.within(ctx, rowBounds(f.table, cond), cond, q.Reason)
 		}

@@ -51,6 +51,11 @@ func stream[T any](
 	}))
 }
 
+func scanOne[T any](rows *sql.Rows) (v T, err error) {
+	err = rows.Scan(&v)
+	return v, err
+}
+
 func gather[T any](seq iter.Seq2[T, error]) (all []T, _ error) {
 	for v, err := range seq {
 		if err != nil {

@@ -34,6 +34,12 @@ FROM session_leases
 WHERE ended_at IS NULL
 ORDER BY id;
 
+-- Which devices are missing, and since when?
+SELECT client_id, group_name, state, reason, last_seen_at
+FROM devices
+WHERE state = 'overdue' OR state = 'offline' AND reason <> 'disconnect'
+ORDER BY last_seen_at DESC;
+
 -- Why did sessions end in the last day?
 SELECT end_reason, count(*) AS sessions
 FROM session_leases

@@ -61,6 +61,11 @@ func fill(t *testing.T, path string, now time.Time) {
 	connect("gw-08", 5*time.Hour, storage.EndTimeout)
 	connect("gw-09", 4*time.Hour, storage.EndDisconnect)
 	run.TimedOut(storage.Timeout{ClientID: "gw-10", Limit: 5 * time.Second, TimedOutAt: now.Add(-3 * time.Hour)})
+	for id, reason := range map[string]storage.EndReason{"gw-08": storage.EndTimeout, "gw-09": storage.EndDisconnect} {
+		run.DeviceChanged(storage.Device{
+			ClientID: id, Group: "site-a", State: storage.Offline, Reason: reason, LastSeenAt: now.Add(-5 * time.Hour),
+		})
+	}
 	run.Stalled(storage.Stall{EndedAt: now.Add(-2 * time.Hour), Duration: 8 * time.Second})
 	connect("gw-07", 11*time.Minute, storage.EndTimeout)
 	connect("gw-07", time.Minute, "")
@@ -97,6 +102,8 @@ func TestQueries(t *testing.T) {
 			"{-1m}|{-15s}||\n{-11m}|{-10m15s}|60|timeout\n{-48h}|{-47h59m15s}|60|timeout\n"},
 		{"Who is connected?", "INDEX session_leases_ended_at (ended_at=?)",
 			"gw-07|10.0.4.7:50112|{-1m}|{0s}\n"},
+		{"Which devices are missing, and since when?", "SCAN device_states",
+			"gw-08|site-a|offline|timeout|{-5h}\n"},
 		{"Why did sessions end in the last day?", "INDEX session_leases_ended_at (ended_at>?)",
 			"timeout|2\ndisconnect|1\n"},
 		{"Whom would an observed policy have cut off in the last day?", "INDEX timeouts_timed_out_at (timed_out_at>?)",
