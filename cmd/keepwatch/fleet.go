@@ -31,16 +31,24 @@ func devicesCommand() *cobra.Command {
 			if l.format == formatTable {
 				l.columns = withFlags(l.columns)
 			}
-			var broker storage.BrokerStatus
+			var (
+				broker    storage.BrokerStatus
+				connected bool
+			)
 			err := l.print(cmd, "devices", func(ctx context.Context, s *storage.Store, limit int) report.Rows[storage.Device] {
 				q.Limit = limit
 				page, err := s.Devices(ctx, q)
 				if err == nil {
 					broker, err = s.Broker(ctx)
 				}
+				connected = slices.ContainsFunc(page.Devices, func(d storage.Device) bool { return d.State.Connected() })
 				return rowsOf(page.Devices, err)
 			})
-			if err == nil && !broker.Running && !broker.AliveAt.IsZero() {
+			switch {
+			case err != nil:
+			case broker.Running && connected && l.format == formatTable:
+				say(cmd.ErrOrStderr(), "For connected devices, the audit learns of packets up to a minute late.")
+			case !broker.Running && !broker.AliveAt.IsZero():
 				say(cmd.ErrOrStderr(), "The broker is not running, so nothing is known after %s.", utc(broker.AliveAt))
 			}
 			return err

@@ -99,9 +99,9 @@ func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) erro
 	switch {
 	case err != nil:
 	case found == 0:
-		cmd.PrintErrf("No %s found in %s.\n", noun, l.db)
+		say(cmd.ErrOrStderr(), "No %s found in %s.", noun, l.db)
 	case found == reach:
-		cmd.PrintErrf("Showing only the %s %d; --limit 0 shows all.\n", l.which, l.limit)
+		say(cmd.ErrOrStderr(), "Showing only the %s %d; --limit 0 shows all.", l.which, l.limit)
 	}
 	return err
 }

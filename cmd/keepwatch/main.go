@@ -52,7 +52,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	fmt.Fprintln(stderr, "keepwatch:", strings.Join(strings.Fields(err.Error()), " "))
+	say(stderr, "keepwatch: %s", strings.Join(strings.Fields(err.Error()), " "))
 	return 1
 }
 
