@@ -99,10 +99,10 @@ func (tab *Tab) WaitText(selector, text string) {
 	tab.Wait(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, text))
 }
 
-// Screenshot saves the whole page as name.png among the test's artifacts, which
+// Screenshot saves what is in view as name.png among the test's artifacts, which
 // go test keeps if it is given -artifacts.
 func (tab *Tab) Screenshot(name string) {
 	tab.t.Helper()
-	png := Run(tab, chromedp.FullScreenshot(100))
+	png := Run(tab, chromedp.CaptureScreenshot())
 	require.NoError(tab.t, os.WriteFile(filepath.Join(tab.t.ArtifactDir(), name+".png"), png, 0o600))
 }
