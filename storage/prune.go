@@ -7,7 +7,9 @@ import (
 )
 
 const (
-	// pruneBatch is how many rows one transaction deletes.
+	// pruneBatch is how many rows one transaction deletes. Each rewrites a page
+	// of the client id index, so a larger batch would hold the write lock longer
+	// and gain little.
 	pruneBatch = 1000
 
 	// prunePause follows each full batch. SQLite has no queue for its write

@@ -207,17 +207,17 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b.seq = q.seq
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
 		b.devices = map[string]row{}
-		b.updates = move(b.sessions, &q.renewals) + move(b.devices, &q.devices)
+		b.updates = move(b.sessions, &q.renewals, maxRenewals) + move(b.devices, &q.devices, maxBatch)
 	}
 	backlog = len(q.batches) > 1 || len(q.renewals)+len(q.devices) > 0
 	b.last = q.closed && !backlog
 	return b, backlog
 }
 
-// move takes up to a batch of rows from those that wait, and returns how many.
-func move[K comparable](into map[K]row, waiting *map[K]row) (n int) {
+// move takes up to most rows from those that wait, and returns how many.
+func move[K comparable](into map[K]row, waiting *map[K]row, most int) (n int) {
 	for key, r := range *waiting {
-		if n == maxBatch {
+		if n == most {
 			return n
 		}
 		into[key] = r
