@@ -3,6 +3,7 @@ package plugin
 import (
 	"fmt"
 	"strconv"
+	"sync"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -115,11 +116,114 @@ func TestSubscriberThatNeverAcknowledgesCostsOneSecond(t *testing.T) {
 				}
 				synctest.Wait()
 				assert.Equal(t, time.Duration(qos)*catchUpWithin, time.Since(start))
-				assert.EqualValues(t, 199+int(qos), b.Stats().DroppedMessages)
+				assert.EqualValues(t, 200*int(qos), b.Stats().DroppedMessages)
 				b.requireOpen("sub")
 			})
 		})
 	}
+}
+
+// buffered gives a client on a pipe the send buffer of a socket.
+func buffered(t *testing.T, c *client) chan<- packets.Packet {
+	out := make(chan packets.Packet, 10_000)
+	go func() {
+		for {
+			select {
+			case pk := <-out:
+				_ = c.Send(pk)
+			case <-t.Context().Done():
+				return
+			}
+		}
+	}()
+	return out
+}
+
+// Each sends as fast as its acknowledgements allow, numbering its packets from 1.
+func TestClientsThatPublishToEachOtherLoseNothing(t *testing.T) {
+	const total, unacknowledged = 12_000, 1000
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		var clients []*client
+		for _, id := range []string{"0", "1"} {
+			h := windowOf(20)
+			h.ID = id
+			clients = append(clients, b.connect(h))
+			require.NoError(t, clients[len(clients)-1].Subscribe(id, 1))
+		}
+		var both sync.WaitGroup
+		for i, c := range clients {
+			out := buffered(t, c)
+			publish := func(n int) {
+				pk := message(strconv.Itoa(1-i), strconv.Itoa(n), 1)
+				if pk.PacketID = uint16(n + 1); n < total {
+					out <- pk
+				}
+			}
+			both.Go(func() {
+				for n := range unacknowledged {
+					publish(n)
+				}
+				for got, acked := 0, 0; got < total || acked < total; {
+					pk, err := c.Next()
+					require.NoError(t, err, "after %d messages and %d acknowledgements", got, acked)
+					if pk.FixedHeader.Type == packets.Puback {
+						publish(acked + unacknowledged)
+						acked++
+						require.EqualValues(t, acked, pk.PacketID)
+						continue
+					}
+					require.Equal(t, strconv.Itoa(got), string(pk.Payload))
+					out <- mqtttest.Ack(packets.Puback, pk.PacketID)
+					got++
+				}
+			})
+		}
+		both.Wait()
+	})
+}
+
+func TestClientsOwnPacketIDsLeaveItsMessagesAlone(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		h := hello{ID: "d", Resume: true}
+		c, data := b.connect(h), b.subscriber("data", 0)
+		require.NoError(t, c.Subscribe("command", 1))
+		b.publish("command", 7, 1)
+		id := requireWindow(t, c, 7)[0]
+		ask := func(pk packets.Packet, answer byte) packets.Packet {
+			pk.PacketID = id
+			got, err := c.Ask(pk, answer)
+			require.NoError(t, err)
+			require.Equal(t, id, got.PacketID)
+			return got
+		}
+		ask(message("data", "once", 1), packets.Puback)
+		assert.Equal(t, []byte{0}, ask(mqtttest.Subscription("more", 0), packets.Suback).ReasonCodes)
+		ask(message("data", "exactly once", 2), packets.Pubrec)
+
+		c = b.connect(h)
+		resent := map[byte]uint16{}
+		for range 2 {
+			pk, err := c.Next()
+			require.NoError(t, err)
+			resent[pk.FixedHeader.Type] = pk.PacketID
+		}
+		assert.Equal(t, map[byte]uint16{packets.Publish: id, packets.Pubrec: id}, resent)
+		ask(message("data", "exactly once", 2), packets.Pubrec)
+		ask(mqtttest.Ack(packets.Pubrel, 0), packets.Pubcomp)
+		b.requireMessages(data, "data", "once", "exactly once")
+	})
+}
+
+func TestMessageTooLargeForItsSubscriberIsCountedAndForgotten(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		sub := b.connect(hello{ID: "sub", Version: 5, Properties: packets.Properties{MaximumPacketSize: 50}})
+		require.NoError(t, sub.Subscribe("a", 1))
+		require.NoError(t, b.server.Publish("a", make([]byte, 50), false, 1))
+		b.requireMessages(sub, "a")
+		assert.EqualValues(t, 1, b.Stats().DroppedMessages)
+		cl, _ := b.server.Clients.Get("sub")
+		assert.Zero(t, cl.State.Inflight.Len())
+	})
 }
 
 func TestNewSubscriberGetsMoreRetainedMessagesThanItsQueueHolds(t *testing.T) {
@@ -132,13 +236,7 @@ func TestNewSubscriberGetsMoreRetainedMessagesThanItsQueueHolds(t *testing.T) {
 		for _, h := range []hello{{ID: "0"}, {ID: "1"}, windowOf(20)} {
 			sub := b.connect(h)
 			require.NoError(t, sub.Subscribe("a/#", min(h.ID[0]-'0', 1)))
-			acks := make(chan packets.Packet, total)
-			defer close(acks)
-			go func() { // a pipe has no buffer for them
-				for ack := range acks {
-					_ = sub.Send(ack)
-				}
-			}()
+			acks := buffered(t, sub)
 			for range total {
 				pk, err := sub.Expect(packets.Publish)
 				require.NoError(t, err)

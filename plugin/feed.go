@@ -62,6 +62,7 @@ type subscription struct {
 	feed      *feed
 	clientID  string
 	cancelled atomic.Bool
+	denied    atomic.Bool // the ACL has kept something from it
 }
 
 // A delivery is a status to send. One without a status stands for a snapshot of
@@ -92,12 +93,28 @@ func (p *presence) subscribe(s *session, wanted packets.Subscription) {
 		p.subscriptions[clientID] = map[*subscription]struct{}{}
 	}
 	p.subscriptions[clientID][sub] = struct{}{}
-	switch d := p.devices[clientID]; {
-	case wanted.RetainHandling == 2: // [MQTT-3.3.1-11]
-	case clientID == "":
+	if wanted.RetainHandling != 2 { // [MQTT-3.3.1-11]
+		p.snapshot(sub)
+	}
+}
+
+func (p *presence) snapshot(sub *subscription) {
+	if sub.clientID == "" {
 		p.enqueue(delivery{to: sub})
-	case d != nil:
+	} else if d := p.devices[sub.clientID]; d != nil {
 		p.enqueue(delivery{p.status(d), sub, true})
+	}
+}
+
+// offerAgain sends a new snapshot to the session's subscriptions that the ACL has
+// kept something from, since it may allow that now.
+func (p *presence) offerAgain(s *session) {
+	if s.feed != nil {
+		for _, sub := range s.feed.subscriptions {
+			if sub.denied.Swap(false) {
+				p.snapshot(sub)
+			}
+		}
 	}
 }
 
@@ -218,6 +235,7 @@ func (f *feed) flush(buf *bytes.Buffer) {
 func (p *presence) encode(buf *bytes.Buffer, to *subscription, st *status, retained bool) {
 	cl, name := to.feed.session.client, PresenceTopic+topic.Escape(st.id)
 	if len(name) > math.MaxUint16 || !p.opts.ACL.OnACLCheck(cl, name, false) {
+		to.denied.Store(true)
 		return
 	}
 	pk := packets.Packet{

@@ -1,6 +1,8 @@
 package plugin
 
 import (
+	"slices"
+
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -21,6 +23,9 @@ func (h *Hook) Provides(call byte) bool {
 // OnStarted adds the hook's tail, now that the other hooks are in place.
 func (h *Hook) OnStarted() {
 	h.tailed.Store(h.opts.Server.AddHook(new(tail), nil) == nil)
+	if h.presence != nil {
+		h.dropForgedPresence()
+	}
 }
 
 // OnSessionEstablish grants a lease to a client that has passed authentication.
@@ -51,10 +56,14 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 		return pk, packets.ErrRejectPacket // fails the read
 	}
 	switch pk.FixedHeader.Type {
-	case packets.Puback, packets.Pubcomp:
-		s.out.acknowledged(pk.PacketID)
-	case packets.Pubrec:
-		if pk.ReasonCode >= packets.ErrUnspecifiedError.Code {
+	case packets.Subscribe:
+		s.pushback.noLocal = slices.ContainsFunc(pk.Filters, func(sub packets.Subscription) bool { return sub.NoLocal })
+		fallthrough
+	case packets.Publish, packets.Pubrel, packets.Unsubscribe:
+		pk.PacketID = s.ids.inbound(cl, pk.PacketID, pk.FixedHeader.Type)
+	case packets.Puback, packets.Pubcomp, packets.Pubrec:
+		if pk.FixedHeader.Type != packets.Pubrec || pk.ReasonCode >= packets.ErrUnspecifiedError.Code {
+			s.pushback.acked.Add(1)
 			s.out.acknowledged(pk.PacketID)
 		}
 	case packets.Disconnect:
@@ -69,21 +78,23 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 // OnQosPublish runs on a publisher's goroutine, before mochi queues its message
 // for the subscriber cl.
 func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
-	if pk.FixedHeader.Type != packets.Publish || pk.FixedHeader.Dup {
+	s := sessionOf(cl)
+	if s == nil || pk.FixedHeader.Type != packets.Publish && pk.FixedHeader.Type != packets.Pubrel {
 		return
 	}
-	if s := sessionOf(cl); s != nil && !s.ended() {
+	s.ids.latest.Store(uint32(pk.PacketID))
+	if pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup && !s.ended() {
 		s.pushback.queued.Add(1)
-		// Only the client's reader takes acknowledgements, so it must not wait for them.
-		if pk.Origin != cl.ID && (!pk.FixedHeader.Retain || byte(s.activity.Load()) != packets.Subscribe) {
-			s.pushBack()
+		// Retained messages come from the client's own reader, and are paced below.
+		if !pk.FixedHeader.Retain || byte(s.activity.Load()) != packets.Subscribe {
+			s.pushBack(pk.Origin)
 		}
 	}
 }
 
 // OnRetainPublished keeps a new subscription from overflowing mochi's queue.
 func (h *Hook) OnRetainPublished(cl *mqtt.Client, pk packets.Packet) {
-	if s := sessionOf(cl); s != nil && pk.Origin != cl.ID { // its own may have been skipped, under No Local
+	if s := sessionOf(cl); s != nil && (!s.pushback.noLocal || pk.Origin != cl.ID) { // or it was skipped
 		s.paceRetained()
 	}
 }
@@ -98,24 +109,34 @@ func (h *Hook) OnPublishDropped(cl *mqtt.Client, pk packets.Packet) {
 
 // OnPacketEncode runs before mochi takes the client's lock to write.
 func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet {
+	if pk.FixedHeader.Type == packets.Connack {
+		return pk
+	}
+	s := sessionOf(cl)
+	if s == nil {
+		return pk
+	}
 	switch pk.FixedHeader.Type {
 	case packets.Publish:
+		if pk.Mods.MaxSize != 0 {
+			s.discardIfTooLarge(pk)
+		}
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
-		if s := sessionOf(cl); s != nil && !pk.FixedHeader.Dup {
+		if !pk.FixedHeader.Dup {
 			s.pushback.taken.Add(1)
 			s.pushback.dequeued(pk.FixedHeader.Qos)
 			s.out.wait()
 		}
+	case packets.Puback, packets.Pubrec, packets.Pubcomp, packets.Suback, packets.Unsuback:
+		pk.PacketID = s.ids.outbound(&pk)
 	case packets.Disconnect:
 		// The session sends this itself. mochi would send it to an MQTT 3
 		// client too, or leave it behind in its write buffer.
-		if s := sessionOf(cl); s != nil {
-			s.end(reasonFor(pk.ReasonCode), s.goodbyeWith(pk.ReasonCode, pk.Properties))
-			s.interrupt()
-			if pk.ReasonCode == packets.ErrServerShuttingDown.Code {
-				h.dismiss(cl.ID)
-			}
+		s.end(reasonFor(pk.ReasonCode), s.goodbyeWith(pk.ReasonCode, pk.Properties))
+		s.interrupt()
+		if pk.ReasonCode == packets.ErrServerShuttingDown.Code {
+			h.dismiss(cl.ID)
 		}
 	}
 	return pk

@@ -11,7 +11,22 @@ import (
 const presenceCalls = 1<<mqtt.OnConnect | 1<<mqtt.OnPublish |
 	1<<mqtt.OnSubscribe | 1<<mqtt.OnSubscribed | 1<<mqtt.OnUnsubscribed
 
-func reserved(topic string) bool { return strings.HasPrefix(topic, PresenceTopic) }
+// reserved reports whether a subscriber to all presence would get the topic.
+func reserved(topic string) bool {
+	rest, ok := strings.CutPrefix(topic, PresenceTopic[:len(PresenceTopic)-1])
+	return ok && (rest == "" || rest[0] == '/')
+}
+
+// dropForgedPresence removes what a storage hook has restored from a time when
+// presence was off, and anyone could retain a message on its topics.
+func (h *Hook) dropForgedPresence() {
+	topics := h.opts.Server.Topics
+	for name := range topics.Retained.GetAll() {
+		if reserved(name) {
+			topics.RetainMessage(packets.Packet{TopicName: name})
+		}
+	}
+}
 
 // OnConnect refuses a will that would forge presence. mochi checks no wills.
 func (h *Hook) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
@@ -54,13 +69,12 @@ func (h *Hook) OnSubscribe(_ *mqtt.Client, pk packets.Packet) packets.Packet {
 	return pk
 }
 
-// OnSubscribed keeps the granted subscriptions to presence until SUBACK is out.
+// OnSubscribed keeps the subscriptions to presence until SUBACK is out. A later
+// hook may yet change what is granted.
 func (h *Hook) OnSubscribed(cl *mqtt.Client, pk packets.Packet, granted []byte) {
 	if s := sessionOf(cl); s != nil {
 		for i, sub := range pk.Filters {
-			if sub.Qos = granted[i]; sub.Qos <= packets.CodeGrantedQos2.Code {
-				s.queueSubscription(sub)
-			}
+			s.queueSubscription(sub, &granted[i])
 		}
 	}
 }
@@ -82,15 +96,21 @@ func (s *session) resumeSubscriptions() {
 	if s.hook.presence != nil && s.client.State.Subscriptions.Len() > 0 {
 		for _, sub := range s.client.State.Subscriptions.GetAll() {
 			sub.RetainHandling = 0
-			s.queueSubscription(sub)
+			s.queueSubscription(sub, &sub.Qos)
 		}
 	}
 }
 
+// A wish is a subscription, and where to find the answer to it.
+type wish struct {
+	packets.Subscription
+	granted *byte
+}
+
 // Only the reader calls queueSubscription and startSubscriptions.
-func (s *session) queueSubscription(sub packets.Subscription) {
+func (s *session) queueSubscription(sub packets.Subscription, granted *byte) {
 	if _, ok := watchedBy(sub.Filter); ok {
-		s.subscribing = append(s.subscribing, sub)
+		s.subscribing = append(s.subscribing, wish{sub, granted})
 	}
 }
 
@@ -98,7 +118,9 @@ func (s *session) startSubscriptions() {
 	s.hook.mu.Lock()
 	defer s.hook.mu.Unlock()
 	for _, sub := range s.subscribing {
-		s.hook.presence.subscribe(s, sub)
+		if sub.Qos = *sub.granted; sub.Qos <= packets.CodeGrantedQos2.Code {
+			s.hook.presence.subscribe(s, sub.Subscription)
+		}
 	}
 	s.subscribing = nil
 }

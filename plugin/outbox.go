@@ -46,14 +46,16 @@ type outbox struct {
 	watch    atomic.Pointer[keepalive.Entry[watched]] // of the latest backlog
 	progress atomic.Pointer[time.Time]                // when the last chunk went out
 
-	mu       sync.Mutex
-	taken    sync.Cond // the backlog or the window has room, or the outbox is closed
-	room     int       // what the socket is still known to take without blocking
-	window   *window   // nil if the client takes any number of messages
-	backlog  []byte
-	replies  int // bytes in backlog that are not PUBLISH packets
-	flushing bool
-	abort    *time.Timer // runs from close until the connection is closed
+	mu          sync.Mutex
+	taken       sync.Cond // the backlog or the window has room, or the outbox is closed
+	room        int       // what the socket is still known to take without blocking
+	window      *window   // nil if the client takes any number of messages
+	withholders int       // see withholdAcks
+	acks        []byte    // that are being withheld
+	backlog     []byte
+	replies     int // bytes in backlog that are not PUBLISH packets
+	flushing    bool
+	abort       *time.Timer // runs from close until the connection is closed
 }
 
 func (o *outbox) init(s *session, cl *mqtt.Client) {
@@ -66,8 +68,8 @@ func (o *outbox) write(p []byte) {
 	defer o.mu.Unlock()
 	switch {
 	case o.closed.Load():
-	case o.window != nil:
-		o.sendInWindow(p)
+	case o.window != nil || o.withholders > 0:
+		o.sendOrHold(p)
 	default:
 		o.send(p)
 	}
@@ -133,7 +135,7 @@ func (o *outbox) close(last []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	o.taken.Broadcast()
-	o.send(last)
+	o.send(append(o.acks, last...))
 	if o.reserve(0) { // closing TLS writes too
 		_ = o.conn.Close()
 		abort.Stop()

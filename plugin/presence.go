@@ -195,7 +195,12 @@ func (p *presence) attach(s *session) {
 	if s.treatment.ignore {
 		s.data.Store(nil)
 		if s.device = nil; d != nil {
-			p.forget(d)
+			// Someone may only be borrowing the id of a real device.
+			if c := p.status(d).Value(); d.sessionID != r.ID && c.state.Connected() {
+				c.state, c.reason = storage.Offline, storage.EndTakenOver
+				p.change(d, c, time.Time{})
+			}
+			p.followRules(d)
 		}
 		return
 	}
@@ -289,7 +294,7 @@ func (h *Hook) withDevice(clientID string, f func(*device) error) error {
 // current describes d, with a last-seen time that is up to date. It needs h.mu.
 func (h *Hook) current(d *device) storage.Device {
 	out := h.presence.describe(d)
-	if s := h.sessions[out.ClientID].holder(); s != nil {
+	if s := h.sessions[out.ClientID].holder(); s != nil && s.device == d {
 		out.LastSeenAt = s.describe().LastSeenAt
 	}
 	return out

@@ -7,10 +7,12 @@ import (
 	"math/rand/v2"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
+	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -163,6 +165,34 @@ func TestWhichFiltersMatchPresence(t *testing.T) {
 	})
 }
 
+type switchedACL struct{ atomic.Bool }
+
+func (a *switchedACL) OnACLCheck(*mqtt.Client, string, bool) bool { return a.Load() }
+
+func TestPresenceThatWasDeniedComesOnceItIsAllowed(t *testing.T) {
+	s, acl := withPresence(), new(switchedACL)
+	s.Presence.ACL = acl
+	inBubble(t, s, func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "d"})
+		all, one := b.watchAll(), b.watcher(PresenceTopic+"d", 0, hello{})
+		acl.Store(true)
+		for _, want := range [][]string{{"d online (retained)"}, nil} {
+			require.NoError(t, b.SetRules(nil))
+			all.expect(want...)
+			one.expect(want...)
+		}
+	})
+}
+
+func TestIgnoredUserOnlyBorrowsADevicesID(t *testing.T) {
+	inBubble(t, withPresence(Rule{Username: "tool", Ignore: true}), func(t *testing.T, b *broker) {
+		w := b.watchAll()
+		b.connect(hello{ID: "d"})
+		disconnect(t, b.connect(hello{ID: "d", Username: "tool"}))
+		w.expect("d online", "d offline taken_over")
+	})
+}
+
 func TestSubscriptionOptionsApplyToPresence(t *testing.T) {
 	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
 		b.connect(hello{ID: "old"})
@@ -195,8 +225,10 @@ func TestSubscriptionOptionsApplyToPresence(t *testing.T) {
 }
 
 func TestPresenceCannotBeForged(t *testing.T) {
-	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
-		const target = PresenceTopic + "victim"
+	const target = PresenceTopic + "victim"
+	s := withPresence()
+	s.prepare = func(server *mqtt.Server) { server.Topics.RetainMessage(message(target, "restored", 0)) }
+	inBubble(t, s, func(t *testing.T, b *broker) {
 		w := b.watchAll()
 		for version := byte(4); version <= 5; version++ {
 			c := b.connect(hello{Version: version})
@@ -212,7 +244,7 @@ func TestPresenceCannotBeForged(t *testing.T) {
 		named, aliased := message(target, "{}", 0), message("", "{}", 0)
 		named.Properties = packets.Properties{TopicAlias: 1, TopicAliasFlag: true}
 		aliased.Properties = named.Properties
-		require.NoError(t, b.connect(hello{Version: 5}).Send(named, aliased))
+		require.NoError(t, b.connect(hello{Version: 5}).Send(named, aliased, message("$keepwatch/devices", "{}", 0)))
 		require.NoError(t, b.server.Publish(target, []byte("an answer to a response topic"), true, 0))
 
 		w.expect()

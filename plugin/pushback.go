@@ -1,18 +1,26 @@
 package plugin
 
 import (
+	"bytes"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // mochi acknowledges a publisher at once, and drops what then overflows a
 // subscriber's queues, even at QoS 1. So when those queues are half full, the
-// publishers wait for the subscriber to catch up. One that cannot is let go.
+// publishers are slowed until the subscriber has caught up. One that cannot is
+// let go.
+//
+// The gentle way is to withhold a publisher's acknowledgements. It then stops by
+// itself, and its reader goes on reading, which matters if it is a subscriber
+// too. Only a publisher that does not stop is made to wait.
 
 const (
-	// A subscriber gets catchUpWithin to take catchUp messages.
+	// A subscriber must acknowledge catchUp messages in every catchUpWithin.
 	catchUp       = 256
 	catchUpWithin = time.Second
 
@@ -22,15 +30,19 @@ const (
 
 // pushback is one subscriber's part in that.
 type pushback struct {
-	queued  atomic.Int32                  // messages above QoS 0 in mochi's queue for the writer
-	taken   atomic.Uint32                 // messages that the writer has taken from that queue
-	lagging atomic.Bool                   // it failed to catch up, and is not waited for
-	gate    atomic.Pointer[chan struct{}] // closed when the present wait is over
+	queued  atomic.Int32  // messages above QoS 0 in mochi's queue for the writer
+	taken   atomic.Uint32 // messages that the writer has taken from that queue
+	acked   atomic.Uint32
+	lagging atomic.Bool // it failed to catch up, and is not waited for
 
-	// The reader's own, while it answers a SUBSCRIBE: what taken will be once the
-	// writer has the retained messages so far.
+	mu       sync.Mutex
+	step     chan struct{}         // closed at its next progress; nil unless it is catching up
+	withheld map[*session]struct{} // the publishers that get no acknowledgements meanwhile
+
+	// The reader's own, while it answers a SUBSCRIBE.
+	noLocal   bool
 	retaining bool
-	target    uint32
+	target    uint32 // what taken will be once the writer has the retained messages so far
 }
 
 // dequeued notes that a message has left mochi's queue, or was dropped from it.
@@ -51,8 +63,16 @@ func (s *session) behind(more int) bool {
 		over(s.client.State.Inflight.Len(), int(limits.MaximumInflight))
 }
 
+// nearlyFull reports whether a publisher that is told to stop could still
+// overflow the subscriber's queues.
+func (s *session) nearlyFull() (queue, inflight bool) {
+	limits := s.hook.Opts.Capabilities
+	return s.pushback.queued.Load() > limits.MaximumClientWritesPending/2,
+		s.client.State.Inflight.Len() > int(limits.MaximumInflight)*3/4
+}
+
 // pushBack runs on the goroutine of a publisher that has a message for s.
-func (s *session) pushBack() {
+func (s *session) pushBack(origin string) {
 	p := &s.pushback
 	if p.lagging.Load() {
 		p.lagging.Store(s.behind(catchUp))
@@ -61,23 +81,57 @@ func (s *session) pushBack() {
 	if !s.behind(0) {
 		return
 	}
-	// mochi has no call for every way in which the queues shrink, so the first
-	// publisher to get here looks, and the others wait for it.
-	gate := make(chan struct{})
-	if !p.gate.CompareAndSwap(nil, &gate) {
-		if other := p.gate.Load(); other != nil {
-			<-*other
-		}
-		return
+	s.hook.mu.Lock()
+	publisher := s.hook.sessions[origin].holder() // nil for a will or the inline client
+	s.hook.mu.Unlock()
+
+	p.mu.Lock()
+	if p.step == nil {
+		p.step, p.withheld = make(chan struct{}), map[*session]struct{}{}
+		go s.watchCatchUp()
 	}
+	if _, already := p.withheld[publisher]; publisher != nil && !already {
+		p.withheld[publisher] = struct{}{}
+		publisher.out.withholdAcks(1)
+	}
+	step := p.step
+	p.mu.Unlock()
+
+	// The queue needs only the writer. The rest needs the subscriber's reader,
+	// which must not wait for itself.
+	if queue, inflight := s.nearlyFull(); queue || publisher == nil || inflight && publisher != s {
+		<-step
+	}
+}
+
+// watchCatchUp polls, since mochi has no call for every way in which its queues
+// shrink.
+func (s *session) watchCatchUp() {
+	p := &s.pushback
 	s.hook.wills.holds.Add(1)
-	for start := time.Now(); s.behind(catchUp) && !s.ended() && !p.lagging.Load(); {
-		time.Sleep(time.Millisecond)
-		p.lagging.Store(time.Since(start) >= catchUpWithin)
+	defer s.hook.wills.holds.Add(-1)
+	for over := false; !over; {
+		start, acked := time.Now(), p.acked.Load()
+		crowded, _ := s.nearlyFull()
+		for progress := false; !over && !progress; {
+			time.Sleep(time.Millisecond)
+			stillCrowded, _ := s.nearlyFull()
+			progress = p.acked.Load()-acked >= catchUp || crowded && !stillCrowded
+			p.lagging.Store(!progress && time.Since(start) >= catchUpWithin)
+			over = !s.behind(catchUp) || s.ended() || p.lagging.Load()
+			crowded = stillCrowded
+		}
+
+		p.mu.Lock()
+		close(p.step)
+		if p.step = make(chan struct{}); over {
+			for publisher := range p.withheld {
+				publisher.out.withholdAcks(-1)
+			}
+			p.step, p.withheld = nil, nil
+		}
+		p.mu.Unlock()
 	}
-	s.hook.wills.holds.Add(-1)
-	p.gate.Store(nil)
-	close(gate)
 }
 
 // paceRetained runs on the reader, after mochi has queued a retained message.
@@ -94,6 +148,20 @@ func (s *session) paceRetained() {
 	}
 }
 
+// discardIfTooLarge gives up on a message that is larger than its subscriber
+// accepts [MQTT-3.1.2-25]. mochi does not send it, but keeps it in flight for
+// ever, and tells nobody.
+func (s *session) discardIfTooLarge(pk packets.Packet) {
+	var encoded bytes.Buffer
+	if _ = pk.PublishEncode(&encoded); encoded.Len() <= int(pk.Mods.MaxSize) {
+		return
+	}
+	if pk.FixedHeader.Qos > 0 && s.client.State.Inflight.Delete(pk.PacketID) {
+		atomic.AddInt64(&s.hook.opts.Server.Info.Inflight, -1)
+	}
+	s.hook.dropped(s.client)
+}
+
 // dropped counts a message that the hook could not keep for a client.
 func (h *Hook) dropped(cl *mqtt.Client) {
 	atomic.AddInt64(&h.opts.Server.Info.MessagesDropped, 1)
@@ -108,7 +176,7 @@ func (h *Hook) droppedMessages() int64 {
 func (h *Hook) warnOfDrops(cl *mqtt.Client) {
 	now, last := time.Now(), h.warnedOfDrops.Load()
 	if (last == nil || now.Sub(*last) >= dropLogEvery) && h.warnedOfDrops.CompareAndSwap(last, new(now)) {
-		go h.Log.Warn("a subscriber's queue is full, and its messages are being dropped",
+		go h.Log.Warn("messages are being dropped: their subscriber's queue is full, or they are larger than it accepts",
 			"client", cl.ID, "dropped_in_all", h.droppedMessages())
 	}
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/topic"
 	"github.com/keepwatch/keepwatch/plugin/internal/glob"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // A Rule says what is expected of some devices. Where several rules match a
@@ -166,6 +167,9 @@ func (t treatment) tighten(timeout time.Duration) time.Duration {
 
 // SetRules replaces [Options.Rules], also for the devices that are connected or
 // asleep. If any rule is bad, nothing changes.
+//
+// Call it after the ACL has changed, too: subscribers that were denied some
+// presence are then offered it again.
 func (h *Hook) SetRules(rules []Rule) error {
 	if err := validateRules(rules, h.presence != nil); err != nil {
 		return err
@@ -176,6 +180,7 @@ func (h *Hook) SetRules(rules []Rule) error {
 			s.checkpoint(s.describe())
 		}
 		h.presence.attach(s)
+		h.presence.offerAgain(s)
 	})
 	h.eachDevice(func(d *device) {
 		if !h.presence.status(d).Value().state.Connected() {
@@ -192,9 +197,16 @@ func (s *session) followRules() bool {
 	if s.ruleBook != book {
 		s.ruleBook, s.treatment = book, book.treat(s.record.ClientID, s.record.Username)
 	}
+	timeout := s.treatment.tighten(s.allowed)
 	if s.treatment.maxSilence == before {
 		return false
 	}
-	s.setTimeout(s.treatment.tighten(s.allowed))
+	if timeout != Unlimited && (s.record.Timeout == Unlimited || timeout < s.record.Timeout) {
+		if s.record.Protocol == storage.MQTT5 {
+			return false // until it has been told, when it next connects
+		}
+		s.lease.Touch() // its silence so far was allowed
+	}
+	s.setTimeout(timeout)
 	return true
 }

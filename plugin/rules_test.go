@@ -178,6 +178,24 @@ func TestMaxSilenceOnlyTightens(t *testing.T) {
 	})
 }
 
+func TestNewRulesAreFairToConnectedDevices(t *testing.T) {
+	inBubble(t, withPresence(meter), func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "old", Keepalive: 60})
+		b.connect(hello{ID: "untold", Keepalive: 60, Version: 5})
+		b.connect(hello{ID: "dry", Username: "meters"})
+		time.Sleep(30 * time.Second)
+
+		eased := meter
+		eased.PublishEvery *= 2
+		require.NoError(t, b.SetRules([]Rule{eased, {ClientID: "*ld", MaxSilence: 3 * time.Second}}))
+		assert.Equal(t, 33*time.Second, b.ended("old").Duration)
+		b.requireOpen("untold")
+		dry, err := b.Device("dry")
+		require.NoError(t, err)
+		assert.Equal(t, storage.Stale, dry.State, "30 s is past the eased limit too")
+	})
+}
+
 func TestNewRulesReachKnownDevices(t *testing.T) {
 	inBubble(t, withPresence(battery, Rule{ClientID: "eased", MaxSilence: 8 * time.Second}), func(t *testing.T, b *broker) {
 		for _, id := range []string{"b-sooner", "b-retired", "tool"} {

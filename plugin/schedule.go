@@ -103,6 +103,8 @@ func (p *presence) startDataWatch(s *session) (stale bool) {
 		watch.set(p.hook, rule.limit-w.dry, func() { p.dataStopped(s) })
 	case p.drops(rule):
 		watch.set(p.hook, rule.limit, func() { p.dataStopped(s) }) // its chance to recover
+	default:
+		watch.set(p.hook, maxInterval, func() {}) // only to keep the clock running
 	}
 	watch.entry = watch.alarm.entry
 	s.data.Store(watch)
@@ -114,7 +116,7 @@ func (p *presence) drops(rule dataRule) bool { return rule.disconnect && !p.hook
 // stopDataWatch adds the session's time without data to the device's.
 func (p *presence) stopDataWatch(s *session) {
 	watch := s.data.Load() // left in place, to send a concurrent publish the slow way
-	if watch == nil || watch.entry == nil || watch.stopped {
+	if watch == nil || watch.stopped {
 		return
 	}
 	watch.stopped = true

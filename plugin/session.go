@@ -7,7 +7,6 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
@@ -30,6 +29,7 @@ type session struct {
 	sock     socket.Socket
 	out      outbox
 	pushback pushback
+	ids      packetIDs
 
 	tailed   bool // the tail was in place when it was queued
 	nameless bool // the broker made its client id up
@@ -46,8 +46,8 @@ type session struct {
 	will              atomic.Pointer[delayedWill] // waiting in mochi
 	left              chan struct{}
 
-	subscribing []packets.Subscription // to presence; the reader's own
-	unheard     time.Duration          // from the device's last bytes to the lease's last renewal; the wheel's own
+	subscribing []wish        // to presence; the reader's own
+	unheard     time.Duration // from the device's last bytes to the lease's last renewal; the wheel's own
 
 	// The rest is guarded by hook.mu.
 	prev       *session        // the connection ahead, until this one begins

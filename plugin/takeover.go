@@ -39,7 +39,12 @@ func (s *session) takeTurn() {
 		time.Sleep(pause)
 		pause = min(2*pause, 10*time.Millisecond)
 	}
-	h.settleDelayedWill(s.client)
+	if old, ok := h.opts.Server.Clients.Get(id); ok && sessionOf(old) != nil {
+		sessionOf(old).settleWill(s.client.Properties.Clean)
+		if !s.client.Properties.Clean {
+			s.ids.resume(&sessionOf(old).ids)
+		}
+	}
 
 	h.mu.Lock()
 	defer h.mu.Unlock()

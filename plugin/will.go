@@ -39,17 +39,12 @@ func (s *session) noteWill(will mqtt.Will) {
 	}
 }
 
-// settleDelayedWill publishes the will that waits under a new client's id, if
-// its delay is over or a clean start ends its session [MQTT-3.1.2-8]. mochi is
+// settleWill publishes a will that still waits when the next connection begins,
+// if its delay is over or a clean start ends its session [MQTT-3.1.2-8]. mochi is
 // about to drop it either way.
-func (h *Hook) settleDelayedWill(next *mqtt.Client) {
-	server := h.opts.Server
-	old, ok := server.Clients.Get(next.ID)
-	if !ok || sessionOf(old) == nil {
-		return
-	}
-	will := sessionOf(old).will.Swap(nil)
-	if will == nil || !next.Properties.Clean && time.Now().Before(will.due) {
+func (s *session) settleWill(cleanStart bool) {
+	server, old, will := s.hook.opts.Server, s.client, s.will.Swap(nil)
+	if will == nil || !cleanStart && time.Now().Before(will.due) {
 		return
 	}
 	_ = server.InjectPacket(server.NewClient(nil, old.Net.Listener, old.ID, true), packets.Packet{

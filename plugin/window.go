@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"encoding/binary"
+	"slices"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -29,7 +30,7 @@ func takeWindow(cl *mqtt.Client) *window {
 	w := &window{size: int(props.ReceiveMaximum)}
 	props.ReceiveMaximum = 0
 	cl.State.Inflight.ResetSendQuota(0)
-	props.TopicAliasMaximum = 0 // a held message that is dropped must not be the one to define an alias
+	props.TopicAliasMaximum = 0 // a message may overtake the one that would define its alias
 	return w
 }
 
@@ -49,31 +50,55 @@ func (w *window) admit(publish []byte) bool {
 	return true
 }
 
-// sendInWindow sends the packets in p, apart from the messages that must wait.
-func (o *outbox) sendInWindow(p []byte) {
-	w, limits := o.window, o.session.hook.Opts.Capabilities
+// sendOrHold sends the packets in p, apart from those that must wait.
+func (o *outbox) sendOrHold(p []byte) {
 	from, to := 0, 0 // the run of packets that may go
 	for packet := range split(p) {
-		if packetType(packet) != packets.Publish || len(w.held) == 0 && w.admit(packet) {
-			to += len(packet)
-			continue
+		if o.hold(packet) {
+			o.send(p[from:to])
+			from = to + len(packet)
 		}
-		o.send(p[from:to])
 		to += len(packet)
-		from = to
-
-		// mochi bounds the messages in flight, unless they expire or the client
-		// acknowledges what it has not been sent.
-		switch waiting := len(w.held) - int(limits.MaximumInflight); {
-		case packetID(packet) == 0 && waiting >= 0:
-			o.session.hook.dropped(o.session.client)
-		case waiting >= int(limits.MaximumInflight):
-			o.session.evict(storage.EndSlowConsumer)
-		default:
-			w.held = append(w.held, append([]byte(nil), packet...))
-		}
 	}
 	o.send(p[from:to])
+}
+
+// hold keeps a packet that must wait, and reports whether it did.
+func (o *outbox) hold(packet []byte) bool {
+	switch w := o.window; packetType(packet) {
+	case packets.Puback, packets.Pubrec:
+		if o.withholders > 0 {
+			o.acks = append(o.acks, packet...)
+		}
+		return o.withholders > 0
+	case packets.Publish:
+		if w == nil || len(w.held) == 0 && w.admit(packet) {
+			return false
+		}
+		// mochi bounds the messages in flight, unless they expire or the client
+		// acknowledges what it has not been sent. Nothing bounds those at QoS 0.
+		switch limit := int(o.session.hook.Opts.Capabilities.MaximumInflight); {
+		case packetID(packet) == 0 && len(w.held) >= limit/2:
+			return false // better out of order than lost
+		case len(w.held) >= 2*limit:
+			o.session.evict(storage.EndSlowConsumer)
+		default:
+			w.held = append(w.held, slices.Clone(packet))
+		}
+		return true
+	}
+	return false
+}
+
+// withholdAcks changes the number of subscribers for whose sake the client gets
+// no acknowledgements of its messages.
+func (o *outbox) withholdAcks(change int) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	if o.withholders += change; o.withholders == 0 && !o.closed.Load() {
+		o.send(o.acks)
+		o.acks = nil
+	}
 }
 
 // waitForWindow is wait for a sender that mochi does not hold back. It gives a

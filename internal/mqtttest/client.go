@@ -227,8 +227,8 @@ func Ack(packetType byte, id uint16) packets.Packet {
 	return pk
 }
 
-// ownPacketID is far from the ids that mochi gives its own packets. It keeps
-// both directions in one table, and confuses equal ids.
+// ownPacketID is far from the ids that mochi gives its own packets. Without the
+// hook, it confuses equal ids.
 const ownPacketID = 65000
 
 // Message returns a PUBLISH.
