@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
@@ -96,6 +97,7 @@ func TestPagesCoverEachListOnce(t *testing.T) {
 				assert.True(t, slices.Equal(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(ids))), route)
 				assert.Equal(t, c.pages, pages, route)
 			}
+			assert.Less(t, len(get[json.RawMessage](f, "incidents")), maxPageBytes)
 		})
 	}
 }

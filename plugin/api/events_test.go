@@ -20,7 +20,7 @@ func (f *fixture) subscribe(query string, token Token) *bufio.Reader {
 	r, err := http.NewRequestWithContext(f.t.Context(), http.MethodGet, f.client.URL+Prefix+"events?"+query, nil)
 	require.NoError(f.t, err)
 	r.Header.Set("Authorization", "Bearer "+token.Secret)
-	resp, err := f.client.HTTP.Do(r) //nolint:bodyclose // by the cleanup
+	resp, err := f.client.HTTP.Do(r)
 	require.NoError(f.t, err)
 	f.t.Cleanup(func() { resp.Body.Close() })
 	require.Equal(f.t, "text/event-stream", resp.Header.Get("Content-Type"))

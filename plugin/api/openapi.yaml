@@ -410,7 +410,7 @@ components:
         returned: {type: integer}
         spread_ms: {type: integer}
         ended_at: {type: [string, "null"], format: date-time}
-        missing: {type: array, items: {type: string}, description: "Up to 100 of those that have not returned"}
+        missing: {type: array, items: {type: string}, description: "Up to 100, or 64 KiB, of those that have not returned"}
         summary: {type: string}
     DevicePage:
       type: object

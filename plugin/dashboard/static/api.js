@@ -31,7 +31,7 @@ export function poll(signal, every, node, load) {
   async function run() {
     stop();
     round = new AbortController();
-    const mine = round.signal;
+    const mine = round.signal, began = performance.now();
     try {
       await load(mine);
       delete node.dataset.error;
@@ -40,7 +40,9 @@ export function poll(signal, every, node, load) {
       if (error.code) node.dataset.error = `Could not refresh: ${error.message}`;
       else reportError(error);
     }
-    if (!mine.aborted && !document.hidden) timer = setTimeout(run, every);
+    // A costly question is asked less often, so that an open page stays cheap for the broker.
+    const pause = Math.max(every, Math.min(20 * (performance.now() - began), 6 * every));
+    if (!mine.aborted && !document.hidden) timer = setTimeout(run, pause);
   }
   function stop() {
     round?.abort();

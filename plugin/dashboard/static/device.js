@@ -37,7 +37,7 @@ function story({ device, sentences, sessions }, uptime, strip) {
         "Uptime, 7 days": uptime.share !== null && percent(uptime.share),
         Outages: number(uptime.outages),
         "Longest outage": uptime.outages && duration(uptime.longest_outage_ms),
-        "Broker down, not counted": uptime.broker_down_ms && duration(uptime.broker_down_ms),
+        "Broker downtime": uptime.broker_down_ms && duration(uptime.broker_down_ms),
       })),
     card("Recent sessions", null,
       sessions.length ? table(sessionColumns, sessions) : empty("No sessions", "They are older than the audit keeps.")),
