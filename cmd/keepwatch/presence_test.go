@@ -20,10 +20,17 @@ func TestPresenceFollowsTheACLAndReloadedRules(t *testing.T) {
 	s := site.start()
 	watcher := s.join(t, mqtttest.Hello{ID: "watcher"})
 	require.NoError(t, watcher.Subscribe("$keepwatch/devices/#", 0))
+	seen := map[string]bool{}
 	expect := func(want string) {
-		pk, err := watcher.Expect(packets.Publish)
-		require.NoError(t, err)
-		assert.Contains(t, string(pk.Payload), want)
+		for { // a reload may repeat the snapshot
+			pk, err := watcher.Expect(packets.Publish)
+			require.NoError(t, err)
+			if text := string(pk.Payload); !seen[text] {
+				seen[text] = true
+				assert.Contains(t, text, want)
+				return
+			}
+		}
 	}
 	s.join(t, mqtttest.Hello{ID: "secret"})
 	s.join(t, mqtttest.Hello{ID: "meter"})
@@ -36,4 +43,8 @@ func TestPresenceFollowsTheACLAndReloadedRules(t *testing.T) {
 	expect(`"client_id":"meter","state":"stale"`)
 	s.awaitMetric(t, `keepwatch_devices{state="stale"} 1`)
 	s.awaitMetric(t, `keepwatch_devices{state="online"} 1`)
+
+	site.write("acl", "topic read $keepwatch/devices/#\n")
+	assert.Contains(t, s.reload(t), "reloaded")
+	expect(`"client_id":"secret","state":"online"`)
 }

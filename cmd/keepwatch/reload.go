@@ -66,13 +66,14 @@ func (b *broker) apply(cfg *config.Config, s *state) (kicked int) {
 	b.config = cfg
 	b.log.level.Set(cfg.Log.Threshold())
 	b.web.apply(s)
-	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
 		if b.hook.Kick(r.ClientID) == nil {
 			kicked++
 			b.log.Warn("kicked a client that is no longer allowed", "client", r.ClientID, "reason", r.Reason)
 		}
 	}
+	// Last, since it also offers subscribers the presence that the old ACL kept from them.
+	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
 	return kicked
 }
 
