@@ -18,8 +18,8 @@ type Options struct {
 	Rules  *Rules       // from [Load]
 }
 
-// Hook enforces [Rules]. Add it to a server before plugin.Hook and any storage
-// hook, so that they see the subscriptions it grants. Add no other hook that
+// Hook enforces [Rules]. Add it to a server after plugin.Hook, and before any storage
+// hook, which must see the subscriptions it grants. Add no other hook that
 // grants topics: mochi allows what any one hook allows. Once it is added, its
 // methods are safe for concurrent use.
 type Hook struct {
