@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -79,6 +80,10 @@ func (h *Hook) Subscribe(f func(Event)) (cancel func()) {
 		sub.close()
 	}
 }
+
+// Locks returns the lock manager, or nil unless [Options.Locks] is set. The hook
+// closes it when it stops.
+func (h *Hook) Locks() *lock.Manager { return h.locks }
 
 // Health reports on the audit's writer. It is zero without a store.
 func (h *Hook) Health() storage.Health {

@@ -13,6 +13,7 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 
 	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -32,7 +33,8 @@ type Hook struct {
 
 	opts          Options
 	wheel         *keepalive.Wheel[watched]
-	audit         *storage.Run // nil without a store
+	audit         *storage.Run  // nil without a store
+	locks         *lock.Manager // nil unless Options.Locks is set
 	wills         pacer
 	started       time.Time
 	rules         atomic.Pointer[ruleBook]
@@ -77,14 +79,16 @@ func (h *Hook) Init(config any) error {
 		return errors.New("plugin.Options.Server is not set: pass the server that the hook is added to")
 	case opts.Presence != nil && opts.Presence.ACL == nil:
 		return errors.New("plugin.Presence.ACL is not set: pass the server's auth hook")
+	case opts.Locks && opts.Store == nil:
+		return errors.New("plugin.Options.Locks needs a Store, or fencing tokens would start again with each run")
 	case h.wheel != nil:
 		return errors.New("this hook has already been added to a server: make a new one")
 	}
-	if err := opts.Validate(); err != nil {
+	err := opts.Validate()
+	if err != nil {
 		return err
 	}
 	if opts.Store != nil {
-		var err error
 		h.audit, err = opts.Store.StartRun(context.Background(),
 			storage.RunOptions{Node: opts.Node, Retention: opts.Retention, Logger: h.Log})
 		if err != nil {
@@ -115,11 +119,23 @@ func (h *Hook) Init(config any) error {
 		h.background.Go(h.checkpoints)
 	}
 	if opts.Presence != nil {
-		if err := h.startPresence(*opts.Presence); err != nil {
-			return errors.Join(err, h.Stop())
-		}
+		err = h.startPresence(*opts.Presence)
+	}
+	if opts.Locks && err == nil {
+		err = h.startLocks() // last, since the locks that are held start to run out
+	}
+	if err != nil {
+		return errors.Join(err, h.Stop())
 	}
 	return nil
+}
+
+func (h *Hook) startLocks() error {
+	store, err := h.audit.Locks(context.Background())
+	if err == nil {
+		h.locks, err = lock.NewManager(context.Background(), store)
+	}
+	return err
 }
 
 // Stop ends the sessions that remain, delivers their events and flushes the
@@ -133,6 +149,9 @@ func (h *Hook) Stop() error {
 }
 
 func (h *Hook) shutDown() error {
+	if h.locks != nil {
+		h.locks.Close()
+	}
 	h.wheel.Close()
 	close(h.quit)
 	h.background.Wait()

@@ -73,6 +73,9 @@ type Options struct {
 	// Presence.
 	Rules []Rule
 
+	// Locks starts a lock manager that keeps its grants in Store; see [Hook.Locks].
+	Locks bool
+
 	// OnEvent, if set, is passed to [Hook.Subscribe] before the first event.
 	OnEvent func(Event)
 }

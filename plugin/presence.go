@@ -33,7 +33,7 @@ type ACL interface {
 
 // Errors about devices.
 var (
-	ErrUnknownDevice = errors.New("not a known device")
+	ErrUnknownDevice = storage.ErrUnknownDevice
 	ErrConnected     = errors.New("still connected")
 )
 
@@ -109,6 +109,10 @@ func (h *Hook) startPresence(opts Presence) error {
 			id:     known.ClientID, seq: known.Seq, since: known.Since.UnixMilli(), lastSeen: known.LastSeenAt.UnixMilli(),
 		})
 		d.sessionID, d.username, d.addr = known.SessionID, known.Username, known.RemoteAddr
+		if known.Dry > 0 {
+			w := d.watch()
+			w.lastData, w.dry, w.stale = time.Now().Add(-known.Dry), known.Dry, true // if that is past its limit
+		}
 		if known.State == storage.Sleeping {
 			p.resumeSleep(d, known)
 		}
@@ -163,7 +167,7 @@ func (p *presence) describe(d *device) storage.Device {
 		Flapping: c.flapping, SessionID: d.sessionID, Username: d.username, RemoteAddr: d.addr,
 	}
 	if w := d.watches; w != nil {
-		out.Excused = w.excused
+		out.Excused, out.Dry = w.excused, w.dry
 		if c.rivals[0] != "" {
 			out.RivalAddr = w.oustedAddr
 		}

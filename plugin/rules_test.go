@@ -87,6 +87,21 @@ func TestDeviceThatPingsWithoutDataIsStale(t *testing.T) {
 	})
 }
 
+func TestStaleDeviceIsStillStaleAfterARestart(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		s, h := withPresence(meter), hello{ID: "d", Username: "meters"}
+		s.Store = openStore(t)
+		b := newBroker(t, s)
+		b.connect(h)
+		time.Sleep(11 * time.Second)
+		b.crash()
+
+		b = newBroker(t, s)
+		b.connect(h)
+		b.watchAll().expect("d stale timeout (retained)")
+	})
+}
+
 func TestRuleCanDropADeviceWithoutData(t *testing.T) {
 	strict := meter
 	strict.Disconnect = true

@@ -142,6 +142,7 @@ func (p *presence) dataStopped(s *session) {
 		return
 	}
 	p.hook.emit(timeout)
+	s.checkpoint(s.describe()) // so that the audit shows it was still heard from
 	p.attach(s)
 }
 

@@ -33,6 +33,9 @@ type Device struct {
 	// Excused is how far the broker's downtime has put off a sleeping device's
 	// deadline.
 	Excused time.Duration
+	// Dry is how long it had been connected without the data that a rule
+	// expects, as of its last change.
+	Dry time.Duration
 }
 
 // State is what is known of a device.
@@ -59,7 +62,7 @@ func (r *Run) DeviceChanged(d Device) {
 	r.queue.device(d.ClientID, d.Seq, newRow().
 		text(d.ClientID).optional(d.Group).text(string(d.State)).optional(string(d.Reason)).time(d.Since).int(d.Seq).
 		bool(d.Flapping).optional(d.RivalAddr).
-		int(d.SessionID).text(d.Username).text(d.RemoteAddr).time(d.LastSeenAt).millis(d.Excused).done())
+		int(d.SessionID).text(d.Username).text(d.RemoteAddr).time(d.LastSeenAt).millis(d.Excused).millis(d.Dry).done())
 }
 
 // DeviceForgotten records that a device is no longer known, as change seq. Its
@@ -68,14 +71,13 @@ func (r *Run) DeviceForgotten(clientID string, seq int64) {
 	r.queue.device(clientID, seq, nil)
 }
 
-var insertDevices = newInsert("device_states", `
-	client_id, group_name, state, reason, since_at, seq, flapping, rival_addr,
-	session_id, username, remote_addr, last_seen_at, excused_ms`, `
+var insertDevices = newInsert("device_states", deviceColumns, `
 	ON CONFLICT (client_id) DO UPDATE SET
 		group_name = excluded.group_name, state = excluded.state, reason = excluded.reason,
 		since_at = excluded.since_at, seq = excluded.seq, flapping = excluded.flapping,
 		rival_addr = excluded.rival_addr, session_id = excluded.session_id, username = excluded.username,
-		remote_addr = excluded.remote_addr, last_seen_at = excluded.last_seen_at, excused_ms = excluded.excused_ms`)
+		remote_addr = excluded.remote_addr, last_seen_at = excluded.last_seen_at, excused_ms = excluded.excused_ms,
+		dry_ms = excluded.dry_ms`)
 
 // writeDevices takes rows by client id, in which nil is a forgotten device.
 func writeDevices(tx *sql.Tx, devices map[string]row) error {
@@ -140,11 +142,12 @@ func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[Device, error] {
 
 const deviceColumns = `
 	client_id, group_name, state, reason, since_at, seq, flapping, rival_addr,
-	session_id, username, remote_addr, last_seen_at, excused_ms`
+	session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms`
 
 func scanDevice(rows *sql.Rows) (d Device, err error) {
 	err = rows.Scan(&d.ClientID, textColumn{&d.Group}, (*string)(&d.State), textColumn{(*string)(&d.Reason)},
 		timeColumn{&d.Since}, &d.Seq, &d.Flapping, textColumn{&d.RivalAddr},
-		&d.SessionID, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt}, millisColumn(&d.Excused))
+		&d.SessionID, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt}, millisColumn(&d.Excused),
+		millisColumn(&d.Dry))
 	return d, err
 }

@@ -69,7 +69,7 @@ var deadDevices = deviceView{
 				(SELECT ended_at FROM session_leases WHERE id = session_id),
 				(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = devices.session_id),
 				(SELECT alive_at FROM broker_runs ORDER BY id DESC LIMIT 1)) ELSE since_at END,
-			seq, 0, NULL, session_id, username, remote_addr, last_seen_at, excused_ms
+			seq, 0, NULL, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms
 		FROM devices`,
 }
 

@@ -23,12 +23,13 @@ const (
 
 // Pruned counts deleted rows.
 type Pruned struct {
-	Sessions, Timeouts, Stalls, Runs int64
+	Sessions, Timeouts, Stalls, Runs, Grants int64
 }
 
-// Prune deletes the sessions, timeouts, stalls and runs that ended before the
-// given time. It never deletes an open session, the latest run, or a run that
-// a remaining row refers to.
+// Prune deletes the sessions, timeouts, stalls, runs and grants of locks that
+// ended before the given time. It never deletes an open session, the latest run,
+// a run that a remaining row refers to, or the latest grant, whose token the
+// next must exceed.
 //
 // It works in small transactions, so a broker can keep writing, and calls
 // progress, unless nil, with the totals after each. On error it returns what
@@ -37,16 +38,17 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 	var total Pruned
 	// Rows go before those they refer to, in case Prune is interrupted.
 	for _, step := range []struct {
-		table, expired string
-		count          *int64
+		table, key, expired string
+		count               *int64
 	}{
-		{"timeouts", "timed_out_at < ?", &total.Timeouts},
-		{"stalls", "ended_at < ?", &total.Stalls},
-		{"session_leases", "ended_at < ?", &total.Sessions},
-		{"broker_runs", expiredRun, &total.Runs},
+		{"timeouts", "id", "timed_out_at < ?", &total.Timeouts},
+		{"stalls", "id", "ended_at < ?", &total.Stalls},
+		{"session_leases", "id", "ended_at < ?", &total.Sessions},
+		{"broker_runs", "id", expiredRun, &total.Runs},
+		{"lock_history", "token", "ended_at < ? AND token < (SELECT max(token) FROM lock_history)", &total.Grants},
 	} {
-		query := fmt.Sprintf("DELETE FROM %[1]s WHERE id IN (SELECT id FROM %[1]s WHERE %s LIMIT %d)",
-			step.table, step.expired, pruneBatch)
+		query := fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
+			step.table, step.key, step.expired, pruneBatch)
 		for {
 			n, err := rowsAffected(s.db.Writer().ExecContext(ctx, query, formatTime(before)))
 			if err != nil {

@@ -99,7 +99,8 @@ CREATE TABLE device_states (
   username     TEXT    NOT NULL,
   remote_addr  TEXT    NOT NULL,
   last_seen_at TEXT    NOT NULL,
-  excused_ms   INTEGER NOT NULL  -- how far downtime has put off its wake-up
+  excused_ms   INTEGER NOT NULL, -- how far downtime has put off its wake-up
+  dry_ms       INTEGER NOT NULL  -- connected time without the data that a rule expects
 ) WITHOUT ROWID;
 
 CREATE VIEW devices AS
@@ -108,5 +109,26 @@ CREATE VIEW devices AS
   SELECT client_id, state, reason, since_at,
     coalesce(CASE WHEN state IN ('online', 'stale')
       THEN (SELECT last_seen_at FROM session_leases WHERE id = session_id) END, last_seen_at) AS last_seen_at,
-    group_name, flapping, rival_addr, remote_addr, username, session_id, seq, excused_ms
+    group_name, flapping, rival_addr, remote_addr, username, session_id, seq, excused_ms, dry_ms
   FROM device_states;
+
+CREATE TABLE lock_history (
+  -- One row per grant of a lock, written before its holder is told.
+  token      INTEGER PRIMARY KEY, -- the fencing token; it rises across all names
+  name       TEXT    NOT NULL,
+  owner      TEXT    NOT NULL,    -- what the holder calls itself
+  identity   TEXT    NOT NULL,    -- who it proved to be: user:NAME, token:NAME or anonymous
+  request_id TEXT    NOT NULL,
+  ttl_ms     INTEGER NOT NULL,
+  granted_at TEXT    NOT NULL,
+  expires_at TEXT    NOT NULL,    -- while held, heartbeats reach this a second or more late
+  ended_at   TEXT,                -- NULL while held, like the next two
+  end_reason TEXT,                -- released, expired, revoked or session_ended
+  ended_by   TEXT                 -- the identity that revoked it
+);
+CREATE UNIQUE INDEX lock_history_held ON lock_history (name) WHERE ended_at IS NULL;
+CREATE INDEX lock_history_name        ON lock_history (name);
+
+CREATE VIEW locks AS
+  -- The locks that are held now.
+  SELECT name, owner, token, granted_at, expires_at, identity, ttl_ms FROM lock_history WHERE ended_at IS NULL;
