@@ -1,4 +1,4 @@
-// Package api serves what a hook and its audit know, as JSON over HTTP.
+// Package api serves what a hook and its audit know, and locks, as JSON over HTTP.
 //
 //	h := api.New(api.Options{Hook: hook, Store: store})
 //	mux.Handle(api.Prefix, h)
@@ -20,6 +20,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -31,6 +32,7 @@ const (
 	maxQueries   = 4         // reading the audit at once; the others wait their turn
 	maxAnswers   = 64        // to queries, whether waiting, at work or being sent
 	maxStreams   = 32        // of events
+	maxWaiters   = 10_000    // for locks; each holds a connection
 	maxPageBytes = 1 << 20   // ends a page early, since one client id can be 64 KB
 	maxBodyBytes = 512 << 10 // holds the longest client id with every byte escaped
 
@@ -38,11 +40,14 @@ const (
 	clientTimeout = 20 * time.Second // to send a body, or to take an answer
 )
 
-// Options configures a [Handler]. Only Hook is required.
+// Options configures a [Handler]. Only Hook is required, and the routes of
+// locks do without it.
 type Options struct {
 	Hook *plugin.Hook
 	// Store is the hook's audit. Without it, the routes that read it answer 501.
 	Store *storage.Store
+	// Locks grants the locks. Without it, their routes answer 501.
+	Locks *lock.Manager
 	// Guard decides who is served. The default serves only loopback.
 	Guard *Guard
 	// Log is told who changed what. The default is slog.Default().
@@ -53,11 +58,12 @@ type Options struct {
 type Handler struct {
 	hook  *plugin.Hook
 	store *storage.Store
+	locks *lock.Manager
 	guard *Guard
 	log   *slog.Logger
 	mux   http.ServeMux
 
-	queries, answers, streams slots
+	queries, answers, streams, waiters slots
 
 	closed context.Context
 	close  context.CancelFunc
@@ -66,7 +72,7 @@ type Handler struct {
 // A route is one operation of openapi.yaml.
 type route struct {
 	method, path string // path is a pattern, after Prefix
-	role         Role
+	roles        []Role // of which a caller needs one, unless it is an admin
 	serve        handlerFunc
 }
 
@@ -81,37 +87,43 @@ func (f handlerFunc) ServeHTTP(w http.ResponseWriter, r *http.Request) {
 
 func (h *Handler) routes() []route {
 	const get, post = http.MethodGet, http.MethodPost
+	readers, lockers, admins := []Role{ReadOnly}, []Role{Locks}, []Role{Admin}
 	return []route{
-		{get, "status", ReadOnly, h.status},
-		{get, "devices", ReadOnly, h.query(h.devices)},
-		{get, "device", ReadOnly, h.query(h.device)},
-		{get, "why", ReadOnly, h.query(h.why)},
-		{get, "sessions", ReadOnly, h.query(h.sessions)},
-		{get, "timeouts", ReadOnly, h.query(h.timeouts)},
-		{get, "timeout-counts", ReadOnly, h.query(h.timeoutCounts)},
-		{get, "timelines", ReadOnly, h.query(h.timelines)},
-		{get, "uptime", ReadOnly, h.query(h.uptime)},
-		{get, "fleet-uptime", ReadOnly, h.query(h.fleetUptime)},
-		{get, "incidents", ReadOnly, h.query(h.incidents)},
-		{get, "events", ReadOnly, h.events},
-		{get, "openapi.yaml", ReadOnly, serveSpec},
-		{post, "kick", Admin, h.kick},
-		{post, "forget", Admin, h.forget},
-		{post, "set-timeout", Admin, h.setTimeout},
+		{get, "status", readers, h.status},
+		{get, "devices", readers, h.query(h.devices)},
+		{get, "device", readers, h.query(h.device)},
+		{get, "why", readers, h.query(h.why)},
+		{get, "sessions", readers, h.query(h.sessions)},
+		{get, "timeouts", readers, h.query(h.timeouts)},
+		{get, "timeout-counts", readers, h.query(h.timeoutCounts)},
+		{get, "timelines", readers, h.query(h.timelines)},
+		{get, "uptime", readers, h.query(h.uptime)},
+		{get, "fleet-uptime", readers, h.query(h.fleetUptime)},
+		{get, "incidents", readers, h.query(h.incidents)},
+		{get, "events", readers, h.events},
+		{get, "openapi.yaml", readers, serveSpec},
+		{post, "kick", admins, h.kick},
+		{post, "forget", admins, h.forget},
+		{post, "set-timeout", admins, h.setTimeout},
+		{get, "locks", []Role{ReadOnly, Locks}, h.locking(h.listLocks)},
+		{post, "locks/{name}/acquire", lockers, h.locking(h.acquire)},
+		{post, "locks/{name}/renew", lockers, h.locking(h.renew)},
+		{post, "locks/{name}/release", lockers, h.locking(h.release)},
+		{post, "locks/{name}/revoke", admins, h.locking(h.revoke)},
 	}
 }
 
 // New returns the API of a hook that has been added to its server.
 func New(opts Options) *Handler {
 	h := &Handler{
-		hook: opts.Hook, store: opts.Store, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
-		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams),
+		hook: opts.Hook, store: opts.Store, locks: opts.Locks, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
+		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
 	}
 	h.closed, h.close = context.WithCancel(context.Background())
 
 	methods := map[string][]string{}
 	for _, r := range h.routes() {
-		h.mux.Handle(r.method+" "+Prefix+r.path, h.guard.Protect(r.role, r.serve))
+		h.mux.Handle(r.method+" "+Prefix+r.path, h.guard.protect(r.roles, r.serve))
 		methods[r.path] = append(methods[r.path], r.method)
 	}
 	for path, allowed := range methods {
@@ -123,11 +135,14 @@ func New(opts Options) *Handler {
 
 func (h *Handler) ServeHTTP(w http.ResponseWriter, r *http.Request) { h.mux.ServeHTTP(w, r) }
 
-// Close ends the event streams, for which [http.Server.Shutdown] would
-// otherwise wait.
+// Close ends the event streams and turns away those who wait for a lock, for
+// both of which [http.Server.Shutdown] would otherwise wait.
 func (h *Handler) Close() { h.close() }
 
 func notFound(_ http.ResponseWriter, r *http.Request) error {
+	if strings.HasPrefix(r.URL.Path, Prefix+"locks/") {
+		return refuse(http.StatusNotFound, "not_found", "there is no route %.200q; want locks/NAME/acquire, /renew, /release or /revoke, with %%2F for a slash in NAME", r.URL.Path)
+	}
 	return refuse(http.StatusNotFound, "not_found", "there is no route %.200q; %sopenapi.yaml lists them", r.URL.Path, Prefix)
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 
+	"github.com/keepwatch/keepwatch/internal/lockwire"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -17,7 +18,8 @@ type Error struct {
 	Code    string `json:"code"`    // for programs, such as "not_connected"
 	Message string `json:"message"` // for people
 
-	Near []string `json:"near,omitempty"` // known ids that resemble an unknown one
+	Near   []string        `json:"near,omitempty"`   // known ids that resemble an unknown one
+	Holder *lockwire.Grant `json:"holder,omitempty"` // of a lock that was refused as "held"
 }
 
 func (e *Error) Error() string { return e.Message }
@@ -31,6 +33,9 @@ func (e *Error) Is(target error) bool {
 	}
 	return false
 }
+
+// Unwrap returns the error of package lock that e stands for, if any.
+func (e *Error) Unwrap() error { return lockwire.Cause(e.Code, e.Holder) }
 
 type errorBody struct {
 	Error *Error `json:"error"`

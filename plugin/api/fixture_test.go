@@ -1,6 +1,7 @@
 package api
 
 import (
+	"context"
 	"encoding/json"
 	"io"
 	"log/slog"
@@ -19,6 +20,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -51,11 +53,43 @@ func newFixture(t *testing.T) *fixture {
 	require.NoError(t, server.Serve())
 	t.Cleanup(func() { server.Close() })
 
-	h := New(Options{Hook: hook, Store: store, Log: quiet})
+	h := New(Options{Hook: hook, Store: store, Locks: newManager(t), Log: quiet})
 	web := httptest.NewServer(h)
 	t.Cleanup(web.Close)
 	t.Cleanup(h.Close)
 	return &fixture{Handler: h, t: t, client: Client{URL: web.URL, HTTP: web.Client()}, mqtt: tcp.Address()}
+}
+
+func newManager(t testing.TB) *lock.Manager {
+	m, err := lock.NewManager(t.Context(), lock.NewMemory(nil, nil, 0))
+	require.NoError(t, err)
+	t.Cleanup(m.Close)
+	return m
+}
+
+func request(name, owner string, wait time.Duration) lock.Request {
+	return lock.Request{Name: name, Claimant: lock.Claimant{Owner: owner}, TTL: time.Minute, Wait: wait}
+}
+
+func (f *fixture) take(name, owner string) lock.Grant {
+	g, err := f.client.Acquire(f.t.Context(), request(name, owner, 0))
+	require.NoError(f.t, err)
+	return g
+}
+
+// queue puts owner in line, and returns where the outcome will be sent.
+func (f *fixture) queue(ctx context.Context, name, owner string) <-chan error {
+	before, outcome := f.locks.Stats().Waiting, make(chan error, 1)
+	go func() {
+		_, err := f.client.Acquire(ctx, request(name, owner, time.Minute))
+		outcome <- err
+	}()
+	f.waiting(before + 1)
+	return outcome
+}
+
+func (f *fixture) waiting(n int) {
+	require.Eventually(f.t, func() bool { return f.locks.Stats().Waiting == n }, mqtttest.Patience, time.Millisecond)
 }
 
 func (f *fixture) connect(id string) *mqtttest.Client {

@@ -19,11 +19,12 @@ type Role string
 // The roles.
 const (
 	ReadOnly Role = "read-only" // may ask
+	Locks    Role = "locks"     // may use and list locks, and nothing else
 	Admin    Role = "admin"     // may do everything
 )
 
 // Roles lists every Role.
-func Roles() []Role { return []Role{ReadOnly, Admin} }
+func Roles() []Role { return []Role{ReadOnly, Admin, Locks} }
 
 // A Token admits whoever sends "Authorization: Bearer " and its Secret.
 type Token struct {
@@ -104,10 +105,14 @@ func (g *Guard) SetTokens(tokens []Token) error {
 
 // Protect serves next to admins and to callers that have role.
 func (g *Guard) Protect(role Role, next http.Handler) http.Handler {
+	return g.protect([]Role{role}, next)
+}
+
+func (g *Guard) protect(roles []Role, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := g.identify(r)
-		if err == nil && caller.Role != role && caller.Role != Admin {
-			err = refuse(http.StatusForbidden, "forbidden", "token %q has the role %s, and this needs %s", caller.Name, caller.Role, role)
+		if err == nil && caller.Role != Admin && !slices.Contains(roles, caller.Role) {
+			err = refuse(http.StatusForbidden, "forbidden", "token %q has the role %s, and this needs %s", caller.Name, caller.Role, join(roles))
 		}
 		if err != nil {
 			writeError(w, err)

@@ -200,13 +200,69 @@ paths:
       responses:
         "204": {description: Done}
         default: {$ref: "#/components/responses/Error"}
+  /locks:
+    get:
+      operationId: listLocks
+      summary: Held locks and who waits for them, by name
+      x-role: read-only, locks
+      parameters:
+        - {name: prefix, in: query, schema: {type: string}, description: "Only names that start with this"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/LockPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /locks/{name}/acquire:
+    post:
+      operationId: acquireLock
+      summary: Take a lock, or get 409 with its holder
+      x-role: locks
+      parameters:
+        - {$ref: "#/components/parameters/lockName"}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Acquire"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /locks/{name}/renew:
+    post:
+      operationId: renewLock
+      summary: Send a heartbeat; 410 if the lock is lost, 409 if it is another's
+      x-role: locks
+      parameters:
+        - {$ref: "#/components/parameters/lockName"}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Claim"}}}}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /locks/{name}/release:
+    post:
+      operationId: releaseLock
+      summary: Give a lock up; refused as renew is
+      x-role: locks
+      parameters:
+        - {$ref: "#/components/parameters/lockName"}
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Claim"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /locks/{name}/revoke:
+    post:
+      operationId: revokeLock
+      summary: End whatever grant a name has, and return it; 404 if it is free
+      x-role: admin
+      parameters:
+        - {$ref: "#/components/parameters/lockName"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Grant"}}}}
+        default: {$ref: "#/components/responses/Error"}
 
 components:
   securitySchemes:
-    token: {type: http, scheme: bearer, description: "An operation needs the role in its x-role, or admin."}
+    token: {type: http, scheme: bearer, description: "An operation needs a role in its x-role, or admin."}
 
   parameters:
     client: {name: client_id, in: query, required: true, schema: {type: string}, description: "The client"}
+    lockName: {name: name, in: path, required: true, schema: {type: string}, description: "Up to 256 bytes, without + or #. A slash is %2F."}
     onlyClient: {name: client_id, in: query, schema: {type: string}, description: "Only this client"}
     group: {name: group, in: query, schema: {type: string}, description: "Only this group"}
     since: {name: since, in: query, schema: {type: string}, description: "How long ago (90m, 7d), a date, or RFC 3339"}
@@ -233,9 +289,11 @@ components:
       required: [code, message]
       properties:
         code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
-          method_not_allowed, not_connected, still_connected, too_large, internal, no_audit, busy, too_slow]}
+          method_not_allowed, not_connected, still_connected, too_large, internal, no_audit, busy, too_slow,
+          no_locks, held, not_holder, lost, not_held, limit, unavailable]}
         message: {type: string}
         near: {type: array, items: {type: string}, description: "Known ids that resemble an unknown one"}
+        holder: {$ref: "#/components/schemas/Grant"}
     Target:
       type: object
       required: [client_id]
@@ -435,4 +493,55 @@ components:
       required: [items, next]
       properties:
         items: {type: array, items: {$ref: "#/components/schemas/Incident"}}
+        next: {type: [string, "null"]}
+    Acquire:
+      type: object
+      required: [owner, ttl_ms]
+      properties:
+        owner: {type: string, description: "What the caller calls itself, in up to 256 bytes"}
+        ttl_ms: {type: integer, minimum: 100, maximum: 86400000, description: "How long the lock lasts after each heartbeat"}
+        wait_ms: {type: integer, minimum: 0, maximum: 3600000, default: 0, description: "How long to wait in line"}
+        request_id: {type: string, description: "While the first is held or waiting, a repeat gets the same grant or place"}
+    Claim:
+      type: object
+      required: [owner, token]
+      properties:
+        owner: {type: string}
+        token: {type: integer}
+    Grant:
+      type: object
+      required: [name, owner, identity, token, ttl_ms, granted_at, expires_at]
+      properties:
+        name: {type: string}
+        owner: {type: string}
+        identity: {type: string, description: "token:NAME over HTTP, user:NAME over MQTT, or anonymous"}
+        token: {type: integer, description: "Above that of every earlier grant of the name"}
+        ttl_ms: {type: integer}
+        granted_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time, description: "At the earliest"}
+    Lock:
+      type: object
+      required: [name, owner, identity, token, ttl_ms, granted_at, expires_at, waiters]
+      properties:
+        name: {type: string}
+        owner: {type: string}
+        identity: {type: string}
+        token: {type: integer}
+        ttl_ms: {type: integer}
+        granted_at: {type: string, format: date-time}
+        expires_at: {type: string, format: date-time}
+        waiters: {type: array, items: {$ref: "#/components/schemas/Waiter"}, description: "First come first"}
+    Waiter:
+      type: object
+      required: [owner, identity, ttl_ms, until_at]
+      properties:
+        owner: {type: string}
+        identity: {type: string}
+        ttl_ms: {type: integer}
+        until_at: {type: string, format: date-time, description: "When it gives up"}
+    LockPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Lock"}}
         next: {type: [string, "null"]}

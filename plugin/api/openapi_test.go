@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
+	"github.com/keepwatch/keepwatch/internal/lockwire"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -121,7 +122,7 @@ func check(t *testing.T, s schema, v any, at string) {
 func TestSpecHasTheRoutes(t *testing.T) {
 	var served, described []string
 	for _, r := range New(Options{}).routes() {
-		served = append(served, fmt.Sprint(r.method, " /", r.path, " ", r.role))
+		served = append(served, fmt.Sprint(r.method, " /", r.path, " ", join(r.roles)))
 	}
 	for route, operations := range loadSpec(t).Paths {
 		for method, op := range operations {
@@ -138,6 +139,8 @@ func TestSpecHasTheParametersAndFields(t *testing.T) {
 	}
 	f.connect("d")
 	f.settle(1)
+	f.take("a", "holder")
+	f.queue(t.Context(), "a", "waiter")
 
 	for route, operations := range doc.Paths {
 		op, ok := operations["get"]
@@ -168,7 +171,10 @@ func TestSpecHasTheParametersAndFields(t *testing.T) {
 }
 
 func TestSpecHasTheBodies(t *testing.T) {
-	for route, body := range map[string]any{"/kick": target{"a"}, "/forget": target{"a"}, "/set-timeout": timeoutChange{target{"a"}, new(int64)}} {
+	for route, body := range map[string]any{
+		"/kick": target{"a"}, "/forget": target{"a"}, "/set-timeout": timeoutChange{target{"a"}, new(int64)},
+		"/locks/{name}/acquire": lockwire.Acquire{RequestID: "a"}, "/locks/{name}/renew": lockwire.Claim{}, "/locks/{name}/release": lockwire.Claim{},
+	} {
 		data, err := json.Marshal(body)
 		require.NoError(t, err)
 		conforms(t, loadSpec(t).Paths[route]["post"].RequestBody.Content["application/json"].Schema, data)

@@ -11,7 +11,12 @@ import (
 type page struct {
 	Items []json.RawMessage `json:"items"`
 	Next  *string           `json:"next"` // the cursor of the next page; nil on the last
+	size  int               // of Items, in bytes
 }
+
+func (p *page) add(item json.RawMessage) { p.Items, p.size = append(p.Items, item), p.size+len(item) }
+
+func (p *page) full(limit int) bool { return len(p.Items) == limit || p.size >= maxPageBytes }
 
 // A whole is a list that is short enough to need no pages.
 type whole[T any] struct {
@@ -44,17 +49,16 @@ func (p *params) paging() paging {
 func collect[T any](rows report.Rows[T], columns []report.Column[T], limit int, after func(T) int64) (page, error) {
 	p := page{Items: []json.RawMessage{}}
 	var cursor int64
-	size := 0
 	for row, err := range rows {
 		if err != nil {
 			return page{}, err
 		}
-		if len(p.Items) == limit || size >= maxPageBytes {
+		if p.full(limit) {
 			p.Next = new(strconv.FormatInt(cursor, 10))
 			break
 		}
-		item := object(columns, row)
-		p.Items, cursor, size = append(p.Items, item), after(row), size+len(item)
+		p.add(object(columns, row))
+		cursor = after(row)
 	}
 	return p, nil
 }
