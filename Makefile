@@ -1,6 +1,6 @@
 # Every target needs only Go, make and a C compiler; dist also needs tar, and
 # verify-dist git and bash-completion.
-# Pass flags to demo and run like this: make run ARGS='--db fleet.db'
+# Pass flags to demo, run and bench like this: make run ARGS='--db fleet.db'
 
 GOLANGCI_VERSION := v2.15.0
 GOLANGCI := $(CURDIR)/bin/golangci-lint-$(GOLANGCI_VERSION)
@@ -13,7 +13,7 @@ export CGO_ENABLED := 1
 
 DIST = keepwatch-$(shell go env GOOS)-$(shell go env GOARCH)
 
-.PHONY: build demo run test lint bench soak dist verify-dist
+.PHONY: build demo run test lint bench bench-parts soak dist verify-dist
 
 build:
 	go build -o bin/keepwatch ./cmd/keepwatch
@@ -30,9 +30,13 @@ test:
 lint: $(GOLANGCI)
 	for m in $(MODULES); do (cd $$m && $(GOLANGCI) run) || exit; done
 
-# One package at a time, so that benchmarks do not compete for cores.
-bench:
-	for m in $(MODULES); do go -C $$m test -p 1 -run '^$$' -bench . -benchmem -timeout 30m ./... || exit; done
+# keepwatch beside its peers; it takes those of mosquitto and etcd that are installed.
+bench: build
+	go -C bench run . $(ARGS)
+
+# The Go benchmarks of the parts, one package at a time so that they do not compete.
+bench-parts:
+	for m in $(MODULES); do go -C $$m test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./... || exit; done
 
 soak:
 	KEEPWATCH_SOAK=3m go test -race -run Chaos -timeout 30m ./plugin

@@ -1,6 +1,6 @@
 //go:build linux
 
-package bench
+package main
 
 import (
 	"bytes"
@@ -26,17 +26,17 @@ import (
 // knownFleet returns an audit that remembers n offline devices.
 func knownFleet(b *testing.B, n int) *storage.Store {
 	store, err := sqlite.Open(filepath.Join(b.TempDir(), "keepwatch.db"))
-	check(b, err)
+	must(err)
 	b.Cleanup(func() { store.Close() })
 	run, err := store.StartRun(b.Context(), storage.RunOptions{})
-	check(b, err)
+	must(err)
 	for i := range n {
 		run.DeviceChanged(storage.Device{
 			ClientID: fmt.Sprintf("sensor-%08x", i), Username: "fleet-sensors", RemoteAddr: "10.120.130.140:50123",
 			State: storage.Offline, Reason: storage.EndTimeout, Since: time.Now(), LastSeenAt: time.Now(), Seq: int64(i),
 		})
 	}
-	check(b, run.Stop(b.Context()))
+	must(run.Stop(b.Context()))
 	return store
 }
 
@@ -46,16 +46,16 @@ func embedded(b *testing.B, opts plugin.Options) (server *mqtt.Server, hook *plu
 	server.Options.Capabilities.MaximumClientWritesPending = 1024
 	access, tcp := new(auth.AllowHook), listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
 	opts.Server, opts.Presence = server, &plugin.Presence{ACL: access}
-	check(b, errors.Join(server.AddHook(hook, &opts), server.AddHook(access, nil), server.AddListener(tcp), server.Serve()))
+	must(errors.Join(server.AddHook(hook, &opts), server.AddHook(access, nil), server.AddListener(tcp), server.Serve()))
 	b.Cleanup(func() { _, _ = hook.Stop(), server.Close() })
 	return server, hook, "tcp://" + tcp.Address()
 }
 
 func connect(b *testing.B, url string, h mqtttest.Hello) *mqtttest.Client {
 	conn, err := mqtttest.Dial(url)
-	check(b, err)
+	must(err)
 	c, err := mqtttest.Connect(conn, h)
-	check(b, err)
+	must(err)
 	return c
 }
 
@@ -71,7 +71,7 @@ func BenchmarkPresenceStart(b *testing.B) {
 				_, hook, _ := embedded(b, plugin.Options{Store: store})
 				b.StopTimer()
 				b.ReportMetric((liveHeap()-before)/float64(n), "B/device")
-				check(b, hook.Stop())
+				must(hook.Stop())
 				b.StartTimer()
 			}
 		})
@@ -89,10 +89,10 @@ func BenchmarkPresenceSnapshot(b *testing.B) {
 		b.Run(fmt.Sprintf("qos=%d/window=%d", sub.qos, sub.window), func(b *testing.B) {
 			for b.Loop() {
 				c := connect(b, url, mqtttest.Hello{Version: 5, Properties: packets.Properties{ReceiveMaximum: sub.window}})
-				check(b, c.Subscribe(plugin.PresenceTopic+"#", sub.qos))
+				must(c.Subscribe(plugin.PresenceTopic+"#", sub.qos))
 				for range n {
 					_, err := c.Receive()
-					check(b, err)
+					must(err)
 				}
 				c.Close()
 			}
@@ -113,26 +113,26 @@ func BenchmarkPresenceLateness(b *testing.B) {
 			near, far := net.Pipe()
 			go func() { _ = server.EstablishConnection("pipe", far) }()
 			c, err := mqtttest.Connect(near, mqtttest.Hello{ID: fmt.Sprint(i), Keepalive: keepalive, Will: "will"})
-			check(b, err)
+			must(err)
 			devices = append(devices, c)
 		}
 		sub := connect(b, url, mqtttest.Hello{})
-		check(b, sub.Subscribe(plugin.PresenceTopic+"#", 1))
+		must(sub.Subscribe(plugin.PresenceTopic+"#", 1))
 		start := time.Now()
 		for i, c := range devices {
 			time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / n)))
 			due[fmt.Sprint(plugin.PresenceTopic, i)] = time.Now().Add(keepalive * 1500 * time.Millisecond)
-			check(b, c.Ping())
+			must(c.Ping())
 		}
 		for gone := 0; gone < n; {
 			pk, err := sub.Receive()
-			check(b, err)
+			must(err)
 			if bytes.Contains(pk.Payload, []byte("offline")) {
 				late = append(late, time.Since(due[pk.TopicName]))
 				gone++
 			}
 		}
-		check(b, hook.Stop())
+		must(hook.Stop())
 	}
 	b.ReportMetric(0, "ns/op")
 	b.ReportMetric(ms(percentile(late, 50)), "ms-p50")

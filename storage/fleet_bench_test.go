@@ -43,10 +43,10 @@ const fleetSQL = `
 	INSERT INTO timeouts (session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms, remote_addr, enforced)
 	SELECT id, client_id, 'keepalive', 90000, last_seen_at, last_packet, ended_at, 90000, remote_addr, 1
 	FROM session_leases WHERE +end_reason = 'timeout' AND ended_at > '' ORDER BY ended_at;
-	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at, excused_ms)
+	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms)
 	SELECT client_id, 'site-' || (id %% %[2]d * 7919 %% %[2]d / 100),
 		CASE WHEN ended_at IS NULL THEN 'online' WHEN sleep_ms > 0 THEN 'sleeping' ELSE 'offline' END,
-		end_reason, coalesce(ended_at, connected_at), id, 0, id, username, remote_addr, last_seen_at, 0
+		end_reason, coalesce(ended_at, connected_at), id, 0, id, username, remote_addr, last_seen_at, 0, 0
 	FROM session_leases WHERE id > %[1]d - %[2]d;
 	INSERT INTO broker_runs (node, started_at, alive_at)
 	SELECT 'bench', connected_at, strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[3]d, 'unixepoch') FROM session_leases WHERE id = 1;
