@@ -12,13 +12,17 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
 const prefix = "keepwatch_"
 
-var devices = prometheus.NewDesc(prefix+"devices", "Known devices, by state.", []string{"state"}, nil)
+var (
+	devices  = prometheus.NewDesc(prefix+"devices", "Known devices, by state.", []string{"state"}, nil)
+	lockEnds = prometheus.NewDesc(prefix+"lock_ends_total", "Grants of locks that ended, by reason.", []string{"reason"}, nil)
+)
 
 // A Collector is a [prometheus.Collector] of one hook.
 type Collector struct {
@@ -106,4 +110,15 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	report(gauge, "audit_lag_seconds", health.Lag.Seconds(), "How long the oldest queued record has waited.")
 	report(counter, "audit_lost_records_total", float64(health.Lost), "Records dropped because the audit's queue was full.")
 	report(gauge, "audit_failing", failing, "1 if the last write to the audit failed, else 0.")
+
+	if manager := c.hook.Locks(); manager != nil {
+		locks := manager.Stats()
+		report(gauge, "locks_held", float64(locks.Held), "Locks that are held.")
+		report(gauge, "lock_waiters", float64(locks.Waiting), "Requests that wait in line for a lock.")
+		report(counter, "lock_grants_total", float64(locks.Granted), "Locks that were granted.")
+		report(counter, "lock_store_failures_total", float64(locks.Failures), "Changes to locks that the store refused.")
+		for _, reason := range lock.EndReasons() {
+			ch <- prometheus.MustNewConstMetric(lockEnds, counter, float64(locks.Ended[reason]), string(reason))
+		}
+	}
 }
