@@ -82,6 +82,10 @@ rules:
   #- client_id: "door-*"
   #  wake_every: 1h
 
+# Locks over HTTP and on $keepwatch/locks/; see docs/locks.md.
+locks:
+  enabled: true
+
 limits:
   max_packet_size: 16MiB
   max_connections: 250000
@@ -99,8 +103,11 @@ http:
   # With any token, every caller needs one. Make one with "openssl rand -hex 32".
   #tokens:
   #  - name: prometheus
-  #    role: read-only # or admin, who may also kick and forget
+  #    role: read-only # or locks, or admin, who may also kick, forget and revoke
   #    secret_file: prometheus.token # or secret_variable, or secret
+
+  # An admin's secret. Its variable, KEEPWATCH_HTTP_ADMIN_TOKEN, suits containers.
+  #admin_token: ""
 
   #tls:
   #  cert_file: server.crt

@@ -42,6 +42,7 @@ type Config struct {
 	Keepalive   Keepalive     `key:"keepalive"`
 	Presence    Presence      `key:"presence"`
 	Rules       Rules         `key:"rules" reload:"live"`
+	Locks       Locks         `key:"locks"`
 	Limits      Limits        `key:"limits"`
 	HTTP        HTTP          `key:"http"`
 	Log         Log           `key:"log"`
@@ -58,6 +59,7 @@ func defaults() *Config {
 		Listeners: Listeners{{Address: DefaultMQTT}},
 		Keepalive: Keepalive{Multiplier: 1.5},
 		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute},
+		Locks:     Locks{Enabled: true},
 		Limits: Limits{
 			MaxPacketSize:     listener.DefaultMaxPacketSize,
 			MaxConnections:    listener.DefaultMaxConnections,
@@ -99,6 +101,7 @@ func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 		WriteTimeout:       c.Limits.WriteTimeout,
 		Presence:           c.Presence.hook(acl),
 		Rules:              c.Rules.Hook(),
+		Locks:              c.Locks.Enabled,
 	}
 }
 
@@ -122,6 +125,11 @@ func (k Keepalive) validate() (string, error) {
 		return "max", err
 	}
 	return "min", plugin.Options{MinKeepalive: k.Min, MaxKeepalive: k.Max}.Validate()
+}
+
+// Locks says whether the broker grants locks.
+type Locks struct {
+	Enabled bool `key:"enabled"`
 }
 
 // Limits bound what clients can cost.

@@ -15,7 +15,11 @@ type HTTP struct {
 	Address string  `key:"address"`
 	TLS     TLS     `key:"tls" reload:"live"`
 	Tokens  []Token `key:"tokens" reload:"live"`
+	// AdminToken is the secret of one more token. Unlike a list, it has a variable.
+	AdminToken string `key:"admin_token" reload:"live"`
 }
+
+func (h HTTP) tokenless() bool { return len(h.Tokens) == 0 && h.AdminToken == "" }
 
 func (h HTTP) validate() (string, error) { return "address", checkAddress(h.Address) }
 
@@ -28,7 +32,7 @@ func (h HTTP) Local() bool { return isLoopback(h.Address) }
 // A Token is an [api.Token], and where its secret is.
 type Token struct {
 	Name           string   `key:"name"`
-	Role           api.Role `key:"role" oneof:"read-only admin"`
+	Role           api.Role `key:"role" oneof:"read-only locks admin"`
 	Secret         string   `key:"secret"`
 	SecretFile     Path     `key:"secret_file"`
 	SecretVariable string   `key:"secret_variable"`
@@ -94,14 +98,22 @@ func ReadSecret(path string) (string, error) {
 // Tokens reads the secrets. It fails if there are none and the HTTP listener is
 // open to the network.
 func (c *Config) Tokens() (tokens []api.Token, err error) {
-	if len(c.HTTP.Tokens) == 0 && !c.HTTP.Local() {
+	if c.HTTP.tokenless() && !c.HTTP.Local() {
 		return nil, c.Blame("http.address", fmt.Errorf(
-			"%q is not a loopback address, and anyone could read the audit and kick devices: add a token to http.tokens in the config file", c.HTTP.Address))
+			"%q is not a loopback address, and anyone could read the audit and kick devices: "+
+				"set KEEPWATCH_HTTP_ADMIN_TOKEN, or add a token to http.tokens in the config file", c.HTTP.Address))
 	}
 	for i, t := range c.HTTP.Tokens {
 		token, err := t.load()
 		if err != nil {
 			return nil, c.Blame(fmt.Sprintf("http.tokens[%d]", i), err)
+		}
+		tokens = append(tokens, token)
+	}
+	if c.HTTP.AdminToken != "" {
+		token := api.Token{Name: "admin", Role: api.Admin, Secret: strings.TrimSpace(c.HTTP.AdminToken)}
+		if err := token.Validate(); err != nil {
+			return nil, c.Blame("http.admin_token", err)
 		}
 		tokens = append(tokens, token)
 	}

@@ -35,6 +35,18 @@ func TestTokenFromAVariableIsReadOnlyByDefault(t *testing.T) {
 	assert.Empty(t, c.UnknownVariables)
 }
 
+func TestAdminTokenNeedsNoFile(t *testing.T) {
+	running := load(t, Sources{Env: []string{"KEEPWATCH_HTTP=:1", "KEEPWATCH_HTTP_ADMIN_TOKEN=" + secret + "\n"}})
+	tokens, err := running.Tokens()
+	require.NoError(t, err)
+	assert.Equal(t, []api.Token{{Name: "admin", Role: api.Admin, Secret: secret}}, tokens)
+	_, _, err = running.Reload(Sources{})
+	require.ErrorContains(t, err, "none left")
+
+	_, err = load(t, Sources{Env: []string{"KEEPWATCH_HTTP_ADMIN_TOKEN=0123"}}).Tokens()
+	assert.ErrorContains(t, err, `KEEPWATCH_HTTP_ADMIN_TOKEN: token "admin" is shorter`)
+}
+
 func TestBadTokenNamesItsLineButNotItsSecret(t *testing.T) {
 	for token, want := range map[string]string{
 		"{name: a}":                             "k.yaml:3: http.tokens[0]: want exactly one",

@@ -20,9 +20,9 @@ type Sources struct {
 // shorthands are the flags, and variables, that are not named after their key.
 var shorthands = map[string]string{"http": "http.address", "mqtt": "listeners"}
 
-// foreignVariable matches a client's token, what tests use, and what Kubernetes
-// and Docker set for a service named keepwatch.
-var foreignVariable = regexp.MustCompile(`^KEEPWATCH_(TOKEN$|SOAK$|TEST_|BENCH_|SERVICE_|PORT_\d|PORT$)`)
+// foreignVariable matches a client's token, what lock run and tests set, and what
+// Kubernetes and Docker set for a service named keepwatch.
+var foreignVariable = regexp.MustCompile(`^KEEPWATCH_(TOKEN$|LOCK_(TOKEN|NAME)$|SOAK$|TEST_|BENCH_|SERVICE_|PORT_\d|PORT$)`)
 
 // Load lays the file, the variables and then the flags over the defaults, and
 // validates the result. The only file that it reads is the config file.

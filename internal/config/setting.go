@@ -109,7 +109,7 @@ func (c *Config) Reload(src Sources) (next *Config, needRestart []string, err er
 	if next.authUnstated() && !c.authUnstated() { // as in a file that was cut short
 		return nil, nil, next.Blame("auth", errors.New("no longer says who may connect; to let everyone in, set auth.allow_anonymous"))
 	}
-	if len(next.HTTP.Tokens) == 0 && len(c.HTTP.Tokens) > 0 {
+	if next.HTTP.tokenless() && !c.HTTP.tokenless() {
 		return nil, nil, next.Blame("http.tokens", errors.New("there are none left; to serve loopback without tokens, restart"))
 	}
 	needRestart = holdBack(c.root(), next.root())
