@@ -14,6 +14,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
+	"github.com/keepwatch/keepwatch/plugin/locks"
 	"github.com/keepwatch/keepwatch/plugin/metrics"
 	"github.com/keepwatch/keepwatch/plugin/persist"
 	"github.com/keepwatch/keepwatch/storage"
@@ -110,6 +111,9 @@ func (b *broker) run(state *state) error {
 		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: state.auth}),
 		persist.ResumeInOrder(b.server),
 	)
+	if err == nil && opts.Locks {
+		err = b.server.AddHook(new(locks.Hook), &locks.Options{Manager: b.hook.Locks(), Sessions: &b.hook})
+	}
 	if err == nil && b.config.Persistence != "" {
 		err = b.config.Blame("persistence", persist.Attach(b.server, string(b.config.Persistence)))
 	}

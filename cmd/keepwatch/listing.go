@@ -50,6 +50,10 @@ type finder[T any] func(ctx context.Context, store *storage.Store, limit int) re
 
 func (l *listing[T]) addFlags(cmd *cobra.Command) {
 	dbFlag(cmd, &l.db)
+	l.addOutputFlags(cmd)
+}
+
+func (l *listing[T]) addOutputFlags(cmd *cobra.Command) {
 	parsedFlag(cmd, &l.limit, "limit", fmt.Sprintf("at most `N` rows, 0 for all (default %d in a table, else all)", tableLimit), parseLimit)
 	formatFlag(cmd, &l.format, formatTable, formatJSON, formatCSV)
 }
@@ -67,11 +71,21 @@ func parseLimit(s string) (int, error) {
 	return int(n), nil
 }
 
-// print writes the rows to stdout, and remarks about them to stderr.
+// print shows what find finds in the audit.
 func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) error {
 	if w := l.window; !w.Until.IsZero() && w.Since.After(w.Until) {
 		return fmt.Errorf("--since (%s) is after --until (%s)", utc(w.Since), utc(w.Until))
 	}
+	store, err := sqlite.OpenReadOnly(l.db)
+	if err != nil {
+		return err
+	}
+	defer store.Close()
+	return l.show(cmd, noun, "in "+l.db, func(limit int) report.Rows[T] { return find(cmd.Context(), store, limit) })
+}
+
+// show writes the rows to stdout, and remarks about them to stderr.
+func (l *listing[T]) show(cmd *cobra.Command, noun, where string, find func(limit int) report.Rows[T]) error {
 	if l.format == formatTable && !cmd.Flags().Changed("limit") {
 		l.limit = tableLimit
 	}
@@ -80,15 +94,9 @@ func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) erro
 		reach = l.limit + 1 // the extra row shows whether there are more
 	}
 
-	store, err := sqlite.OpenReadOnly(l.db)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-
 	p, found := startProgress(cmd, "Reading"), 0
-	err = l.write(p.yieldTo(cmd.OutOrStdout()), terminalWidth(cmd.OutOrStdout()), func(yield func(T, error) bool) {
-		for row, err := range find(cmd.Context(), store, reach) {
+	err := l.write(p.yieldTo(cmd.OutOrStdout()), terminalWidth(cmd.OutOrStdout()), func(yield func(T, error) bool) {
+		for row, err := range find(reach) {
 			p.rows.Add(1)
 			if found++; err == nil && found == reach || !yield(row, err) {
 				return
@@ -99,7 +107,7 @@ func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) erro
 	switch {
 	case err != nil:
 	case found == 0:
-		say(cmd.ErrOrStderr(), "No %s found in %s.", noun, l.db)
+		say(cmd.ErrOrStderr(), "No %s found %s.", noun, where)
 	case found == reach:
 		say(cmd.ErrOrStderr(), "Showing only the %s %d; --limit 0 shows all.", l.which, l.limit)
 	}

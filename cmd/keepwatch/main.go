@@ -37,7 +37,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		serveCommand(), checkCommand(), demoCommand(),
 		devicesCommand(), whyCommand(), uptimeCommand(), incidentsCommand(),
 		timeoutsCommand(), sessionsCommand(),
-		kickCommand(), forgetCommand(),
+		kickCommand(), forgetCommand(), lockCommand(),
 		pruneCommand(), backupCommand(),
 		versionCommand(),
 	)
@@ -49,12 +49,25 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	if err == nil {
 		return 0
 	}
-	if errors.Is(err, context.Canceled) {
+	status := 1
+	if exit, ok := errors.AsType[exitError](err); ok {
+		if status = exit.status; exit.cause == nil {
+			return status
+		}
+	} else if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
 	say(stderr, "keepwatch: %s", strings.Join(strings.Fields(err.Error()), " "))
-	return 1
+	return status
 }
+
+// An exitError has an exit status of its own. Without a cause, nothing is printed.
+type exitError struct {
+	status int
+	cause  error
+}
+
+func (e exitError) Error() string { return fmt.Sprint(e.cause) }
 
 func versionCommand() *cobra.Command {
 	return &cobra.Command{

@@ -3,6 +3,7 @@ package main
 import (
 	"bufio"
 	"context"
+	"flag"
 	"os"
 	"os/exec"
 	"path/filepath"
@@ -29,6 +30,10 @@ func TestMain(m *testing.M) {
 		if name, _, _ := strings.Cut(entry, "="); strings.HasPrefix(name, "KEEPWATCH_") && !isChild() {
 			os.Unsetenv(name)
 		}
+	}
+	// Most tests only wait for other processes, so one per core is too few.
+	if err := flag.Set("test.parallel", "6"); err != nil {
+		panic(err)
 	}
 	testscript.Main(m, map[string]func(){"keepwatch": main})
 }

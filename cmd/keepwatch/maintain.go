@@ -21,7 +21,7 @@ func pruneCommand() *cobra.Command {
 		Use:   "prune {--before TIME | --older-than DURATION}",
 		Short: "Delete old records from the audit",
 		Long: "Delete old records from the audit, in small batches, beside a running broker\n" +
-			"or without one. Open sessions are never deleted.\n\n" + timeHelp,
+			"or without one. Open sessions and held locks are never deleted.\n\n" + timeHelp,
 		Example: "  keepwatch prune --older-than 90d\n  keepwatch prune --before 2026-01-01",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return prune(cmd, db, before) },
@@ -48,7 +48,7 @@ func prune(cmd *cobra.Command, db string, before time.Time) error {
 	defer store.Close()
 
 	p := startProgress(cmd, "Deleting")
-	pruned, err := store.Prune(cmd.Context(), before, func(n storage.Pruned) { p.rows.Store(n.Sessions + n.Timeouts + n.Stalls + n.Runs) })
+	pruned, err := store.Prune(cmd.Context(), before, func(n storage.Pruned) { p.rows.Store(n.Sessions + n.Timeouts + n.Stalls + n.Runs + n.Grants) })
 	p.stop()
 	if err == nil || pruned != (storage.Pruned{}) { // finished batches stay deleted
 		cmd.Printf("%s from before %s.\n", describePruned(pruned), utc(before))
@@ -57,8 +57,8 @@ func prune(cmd *cobra.Command, db string, before time.Time) error {
 }
 
 func describePruned(p storage.Pruned) string {
-	return fmt.Sprintf("Deleted %s, %s, %s and %s",
-		count(p.Sessions, "session"), count(p.Timeouts, "timeout"), count(p.Stalls, "stall"), count(p.Runs, "run"))
+	return fmt.Sprintf("Deleted %s, %s, %s, %s and %s", count(p.Sessions, "session"),
+		count(p.Timeouts, "timeout"), count(p.Grants, "lock grant"), count(p.Stalls, "stall"), count(p.Runs, "run"))
 }
 
 func count(n int64, noun string) string {

@@ -19,6 +19,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )
@@ -46,18 +47,13 @@ func actionCommand(name, short, done string, act func(api.Client, context.Contex
 		Long:  short + ".\n" + remoteHelp,
 		Args:  oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			client, err := remoteClient(cmd)
-			if err != nil {
-				return err
-			}
-			ctx, cancel := context.WithTimeout(cmd.Context(), actionTimeout)
-			defer cancel()
+			err := askBroker(cmd, 0, func(ctx context.Context, c api.Client) error { return act(c, ctx, args[0]) })
 			id := report.Harmless(args[0])
-			switch err := act(client, ctx, args[0]); {
+			switch {
 			case errors.Is(err, plugin.ErrConnected):
 				return fmt.Errorf("%s is connected, so it cannot be forgotten; switch it off or kick it first", id)
 			case err != nil:
-				return explainRemote(client, err)
+				return err
 			}
 			cmd.Printf(done, id)
 			return nil
@@ -65,6 +61,18 @@ func actionCommand(name, short, done string, act func(api.Client, context.Contex
 	}
 	remoteFlags(cmd)
 	return cmd
+}
+
+// askBroker runs a request that the broker may keep waiting for up to wait, and
+// explains its failure.
+func askBroker(cmd *cobra.Command, wait time.Duration, request func(context.Context, api.Client) error) error {
+	client, err := remoteClient(cmd)
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(cmd.Context(), wait+actionTimeout)
+	defer cancel()
+	return explainRemote(client, request(ctx, client))
 }
 
 // remoteFlags adds the flags by which a command finds the running broker.
@@ -124,6 +132,9 @@ func pinnedClient(file string) (*http.Client, error) {
 
 // explainRemote says what to do about a request that failed.
 func explainRemote(c api.Client, err error) error {
+	if errors.Is(err, lock.ErrLost) {
+		return err // which matters more than why heartbeats failed
+	}
 	if refusal, ok := errors.AsType[*api.Error](err); ok && refusal.Status == http.StatusUnauthorized && c.Token == "" {
 		return fmt.Errorf("the broker at %s needs a token; set %s, or use --token-file", c.URL, tokenVariable)
 	}

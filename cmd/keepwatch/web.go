@@ -74,7 +74,7 @@ func (b *broker) routes() http.Handler {
 	guard, mux := &b.web.guard, http.NewServeMux()
 	mux.Handle("GET /healthz", healthz(b.hook.Health))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	mux.Handle(api.Prefix, api.New(api.Options{Hook: &b.hook, Store: b.store, Guard: guard, Log: b.log.always}))
+	mux.Handle(api.Prefix, api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Guard: guard, Log: b.log.always}))
 	mux.Handle("/", guard.Public(dashboard.Handler()))
 	return mux
 }
