@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"sync"
 	"testing"
 	"time"
 
@@ -16,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/browsertest"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -122,6 +124,38 @@ func TestFirstDeviceWithMarkupInItsID(t *testing.T) {
 	assert.Equal(t, "TypeError", browsertest.Eval[string](tab, `try { document.body.innerHTML = "<b>" } catch (e) { e.name }`),
 		"the policy forbids parsing markup")
 	assert.True(t, browsertest.Eval[bool](tab, `performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`))
+}
+
+func TestLocks(t *testing.T) {
+	s := newSite(t, nil)
+	tab := open(t, s.url)
+	const hidden = `document.querySelector(".locks")?.hidden`
+	tab.WaitText(".fleet", "No devices yet")
+	tab.Wait(hidden)
+
+	acquire := func(name, owner string) (lock.Grant, error) {
+		who := lock.Claimant{Identity: "token:jobs", Owner: owner}
+		return s.locks.Acquire(t.Context(), lock.Request{Name: name, Claimant: who, TTL: time.Hour, Wait: time.Hour})
+	}
+	for i := range 11 {
+		_, err := acquire(fmt.Sprintf("group/site-%02d", i), fmt.Sprint("controller-", i))
+		require.NoError(t, err)
+	}
+	var waiters sync.WaitGroup
+	t.Cleanup(waiters.Wait)
+	for _, owner := range []string{"<b>ann", "bo"} {
+		waiters.Go(func() { _, _ = acquire("group/site-00", owner) })
+	}
+	for _, text := range []string{"group/site-00", "controller-0", "token:jobs", "<b>ann", "bo"} {
+		tab.WaitText(".locks tbody tr", text)
+	}
+	tab.WaitText(".locks", "The first 10 locks")
+	tab.Screenshot("locks")
+
+	tab.Do(chromedp.Click(".locks input"), chromedp.KeyEvent("group/site-1"))
+	tab.WaitText(".locks tbody tr", "controller-10")
+	tab.Do(chromedp.KeyEvent("x"))
+	tab.WaitText(".locks", "No held lock")
 }
 
 func TestTokenAndLostLink(t *testing.T) {

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
@@ -32,6 +33,7 @@ type site struct {
 	t         testing.TB
 	url, mqtt string
 	guard     api.Guard
+	locks     *lock.Manager
 	unplugged atomic.Bool
 }
 
@@ -49,7 +51,7 @@ func newSite(t testing.TB, past func(*history)) *site {
 
 	server, hook, allow := mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook), new(auth.AllowHook)
 	require.NoError(t, server.AddHook(hook, &plugin.Options{
-		Server: server, Store: store, Presence: &plugin.Presence{ACL: allow},
+		Server: server, Store: store, Locks: true, Presence: &plugin.Presence{ACL: allow},
 		Rules: []plugin.Rule{
 			{ClientID: "meter-*", Group: "harbour"},
 			{ClientID: "pump-*", Group: "north-field"},
@@ -63,8 +65,8 @@ func newSite(t testing.TB, past func(*history)) *site {
 	require.NoError(t, server.Serve())
 	t.Cleanup(func() { server.Close() })
 
-	s, mux := &site{t: t, mqtt: tcp.Address()}, http.NewServeMux()
-	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Guard: &s.guard, Log: quiet}))
+	s, mux := &site{t: t, mqtt: tcp.Address(), locks: hook.Locks()}, http.NewServeMux()
+	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Locks: s.locks, Guard: &s.guard, Log: quiet}))
 	mux.Handle("/", s.guard.Public(dashboard.Handler()))
 	web := httptest.NewServer(http.StripPrefix("/fleet", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.unplugged.Load() {

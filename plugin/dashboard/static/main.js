@@ -7,12 +7,13 @@ import { devices } from "./devices.js";
 import { el } from "./dom.js";
 import { toggleZone, visible, zone } from "./format.js";
 import { incidents } from "./incidents.js";
+import { locks } from "./locks.js";
 import { signIn } from "./signin.js";
 import { watchStatus } from "./status.js";
 import { tiles } from "./tiles.js";
 
 const main = document.querySelector("main");
-const fleetPanels = [incidents, tiles, chart, devices];
+const fleetPanels = [incidents, tiles, chart, locks, devices];
 let page;
 
 function show() {
