@@ -20,11 +20,12 @@ import (
 // test instead of hanging it.
 const patience = 30 * time.Second
 
-// A Tab is a browser's one page. Its methods fail the test if they cannot do
+// A Tab is one page of a browser. Its methods fail the test if they cannot do
 // their job.
 type Tab struct {
-	t   testing.TB
-	ctx context.Context
+	t     testing.TB
+	ctx   context.Context
+	close func()
 }
 
 // Open starts the chromium on PATH, which lasts until the test ends. An
@@ -42,7 +43,21 @@ func Open(t testing.TB) *Tab {
 	// The test's own context would end before the cleanup can close the browser.
 	ctx, release := chromedp.NewExecAllocator(context.WithoutCancel(t.Context()), opts...)
 	t.Cleanup(release)
-	ctx, cancel := chromedp.NewContext(ctx)
+	return open(ctx, t)
+}
+
+// NewTab opens another tab in the browser that [Open] started.
+func (tab *Tab) NewTab() *Tab {
+	tab.t.Helper()
+	return open(tab.ctx, tab.t)
+}
+
+// Close closes the tab, and those that were opened from it.
+func (tab *Tab) Close() { tab.close() }
+
+func open(parent context.Context, t testing.TB) *Tab {
+	t.Helper()
+	ctx, cancel := chromedp.NewContext(parent)
 	t.Cleanup(cancel)
 	require.NoError(t, chromedp.Do(ctx), "start chromium")
 
@@ -57,7 +72,7 @@ func Open(t testing.TB) *Tab {
 		}
 	}()
 	t.Cleanup(func() { stop(); <-done })
-	return &Tab{t, ctx}
+	return &Tab{t, ctx, cancel}
 }
 
 // Run carries out an action and returns its result.
