@@ -3,6 +3,13 @@
 package main
 
 import (
+	"context"
+	"fmt"
+	"net"
+	"net/http"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"syscall"
 	"testing"
 	"time"
@@ -10,6 +17,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/locktest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )
@@ -43,4 +51,56 @@ func TestAPausedBrokerCostsNobodyALock(t *testing.T) {
 
 	assert.Equal(t, "2\n", rival.exits(0), "once the heartbeats have stopped")
 	assert.Equal(t, "expired", query(t, db, "select end_reason from lock_history where token = 1"))
+}
+
+func TestLocksKeepTheirPromisesAcrossKills(t *testing.T) {
+	t.Parallel()
+	db := tempDB(t)
+	// Each broker has a new port, and a dead one's may become another test's.
+	var up atomic.Pointer[server]
+	transport := &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
+		if s := up.Load(); s != nil {
+			return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(s.url(), "http://"))
+		}
+		return nil, syscall.ECONNREFUSED
+	}}
+	defer transport.CloseIdleConnections()
+	c := api.Client{URL: "http://localhost", HTTP: &http.Client{Transport: transport}}
+	up.Store(startServer(t, db))
+
+	var (
+		history locktest.History
+		workers sync.WaitGroup
+		kept    []lock.Grant
+	)
+	ctx, cancel := context.WithCancel(t.Context())
+	defer workers.Wait()
+	defer cancel()
+	for seed := range uint64(8) {
+		workers.Go(func() { history.Work(ctx, c, seed, "a", "b", "c") })
+	}
+	for round := range 12 {
+		enough := history.Count(locktest.Release, locktest.OK) + 20
+		require.Eventually(t, func() bool { return history.Count(locktest.Release, locktest.OK) >= enough }, patience, time.Millisecond)
+		g, err := c.Acquire(ctx, lock.Request{Name: fmt.Sprint("kept/", round), Claimant: lock.Claimant{Owner: "keeper"}, TTL: time.Hour})
+		require.NoError(t, err)
+		require.EqualError(t, up.Swap(nil).stop(syscall.SIGKILL), "signal: killed")
+		if round > 0 {
+			require.Greater(t, g.Token, kept[round-1].Token)
+		}
+
+		up.Store(startServer(t, db))
+		kept = append(kept, g)
+		for _, g := range kept {
+			_, err := api.Client{URL: up.Load().url()}.Renew(ctx, g)
+			require.NoError(t, err)
+		}
+	}
+	cancel()
+	workers.Wait()
+
+	require.NoError(t, history.Check())
+	assert.Positive(t, history.Count(locktest.Acquire, locktest.Held), "the workers must contend")
+	assert.Equal(t, "12", query(t, db, "select count(*) from locks where owner = 'keeper'"))
+	assert.Equal(t, "ok", query(t, db, "pragma integrity_check"))
 }
