@@ -5,6 +5,7 @@ import (
 	"math"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -194,6 +195,36 @@ func TestWillDelayFollowsMQTT5(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestLazySweepsRestUntilSomethingCanExpire(t *testing.T) {
+	inBubble(t, setup{Options: Options{LazySweeps: true}}, func(t *testing.T, b *broker) {
+		wills := b.subscriber("will", 0)
+		ticks := func(d time.Duration) (n int) {
+			for start, last := time.Now(), int64(0); time.Since(start) < d; time.Sleep(time.Second) {
+				if now := atomic.LoadInt64(&b.server.Info.Time); now != last {
+					n, last = n+1, now
+				}
+			}
+			return n
+		}
+		assert.LessOrEqual(t, ticks(time.Minute), 8)
+
+		b.connect(hello{ID: "d", Version: 5, Keepalive: 1, Properties: expiresAfter(3), Will: "will", WillDelay: 2})
+		_, err := wills.Receive()
+		require.NoError(t, err)
+		assert.WithinDuration(t, b.ended("d").EndedAt.Add(2*time.Second), time.Now(), time.Second)
+		time.Sleep(22 * time.Second)
+
+		pk := message("brief", "x", 0)
+		pk.FixedHeader.Retain, pk.Properties.MessageExpiryInterval = true, 2
+		require.NoError(t, b.connect(hello{ID: "e", Version: 5}).Send(pk))
+		synctest.Wait()
+		assert.Len(t, b.server.Topics.Messages("brief"), 1)
+		time.Sleep(4 * time.Second)
+		assert.Empty(t, b.server.Topics.Messages("brief"))
+		assert.LessOrEqual(t, ticks(time.Minute), 12)
+	})
 }
 
 func TestSessionExpiresAfterATimeout(t *testing.T) {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"io"
+	"math"
 	"net"
 	"time"
 
@@ -84,7 +85,7 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 		r.LastSeenAt = r.EndedAt // a busy wheel rounds it up
 	}
 	if reason == storage.EndDisconnect && s.device != nil {
-		r.Sleep = s.treatment.wakeLimit
+		r.Sleep = s.treatment.Value().wakeLimit
 	}
 	if s.cause != nil {
 		h.emit(*s.cause)
@@ -142,6 +143,9 @@ func (s *session) finish(err error) {
 		s.end(s.diagnose(err))
 	}
 	s.hangUp()
+	if expiry := s.client.Properties.Props.SessionExpiryInterval; expiry != math.MaxUint32 { // which is never
+		s.hook.nap.expectExpiry(expiry)
+	}
 	if !s.tailed {
 		s.leave()
 	}

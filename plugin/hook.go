@@ -35,6 +35,8 @@ type Hook struct {
 	wheel         *keepalive.Wheel[watched]
 	audit         *storage.Run  // nil without a store
 	locks         *lock.Manager // nil unless Options.Locks is set
+	provides      uint64        // a bit for each of mochi's calls
+	nap           nap
 	wills         pacer
 	started       time.Time
 	rules         atomic.Pointer[ruleBook]
@@ -97,10 +99,12 @@ func (h *Hook) Init(config any) error {
 	}
 
 	h.opts, h.started = *opts, time.Now()
+	h.provides = provides(opts)
 	h.rules.Store(newRuleBook(opts.Rules))
 	h.sessions = make(map[string]*session)
 	h.calendar.wall = time.Now
 	h.wills.turn = make(chan struct{}, 1)
+	h.nap.wake = make(chan struct{}, 1)
 	h.quit = make(chan struct{})
 	h.stop = sync.OnceValue(h.shutDown)
 	if opts.OnEvent != nil {

@@ -14,15 +14,26 @@ import (
 
 // Provides reports which of mochi's calls the hook wants.
 func (h *Hook) Provides(call byte) bool {
-	const wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
+	return h.provides>>call&1 != 0
+}
+
+func provides(opts *Options) uint64 {
+	var wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
 		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped | 1<<mqtt.OnRetainPublished |
 		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
-	return wanted>>call&1 != 0 || h.presence != nil && uint64(presenceCalls)>>call&1 != 0
+	if opts.Presence != nil {
+		wanted |= presenceCalls
+	}
+	if opts.LazySweeps {
+		wanted |= 1 << mqtt.OnSysInfoTick
+	}
+	return wanted
 }
 
 // OnStarted adds the hook's tail, now that the other hooks are in place.
 func (h *Hook) OnStarted() {
 	h.tailed.Store(h.opts.Server.AddHook(new(tail), nil) == nil)
+	h.nap.started.Store(true)
 	if h.presence != nil {
 		h.dropForgedPresence()
 	}
@@ -55,6 +66,7 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	if !s.heard(pk.FixedHeader.Type) {
 		return pk, packets.ErrRejectPacket // fails the read
 	}
+	h.nap.expectExpiry(pk.Properties.MessageExpiryInterval)
 	switch pk.FixedHeader.Type {
 	case packets.Subscribe:
 		s.pushback.noLocal = slices.ContainsFunc(pk.Filters, func(sub packets.Subscription) bool { return sub.NoLocal })

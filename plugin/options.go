@@ -76,6 +76,12 @@ type Options struct {
 	// Locks starts a lock manager that keeps its grants in Store; see [Hook.Locks].
 	Locks bool
 
+	// LazySweeps spares an idle server most of its work: while no MQTT 5 session,
+	// will or message is waiting to expire, mochi looks for such things, and
+	// updates $SYS, every 10 s instead of every second. Leave it off if a storage
+	// hook restores state, or the server's own limits on expiry must be exact.
+	LazySweeps bool
+
 	// OnEvent, if set, is passed to [Hook.Subscribe] before the first event.
 	OnEvent func(Event)
 }

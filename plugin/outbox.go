@@ -3,7 +3,6 @@ package plugin
 import (
 	"encoding/binary"
 	"iter"
-	"net"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -38,7 +37,6 @@ const (
 // a backlog a goroutine writes that out and the wheel watches its progress.
 type outbox struct {
 	session *session
-	conn    net.Conn
 
 	direct   atomic.Bool // a write straight through is under way
 	closed   atomic.Bool
@@ -47,11 +45,11 @@ type outbox struct {
 	progress atomic.Pointer[time.Time]                // when the last chunk went out
 
 	mu          sync.Mutex
-	taken       sync.Cond // the backlog or the window has room, or the outbox is closed
-	room        int       // what the socket is still known to take without blocking
-	window      *window   // nil if the client takes any number of messages
-	withholders int       // see withholdAcks
-	acks        []byte    // that are being withheld
+	taken       *sync.Cond // the backlog or the window has room, or the outbox is closed
+	room        int        // what the socket is still known to take without blocking
+	window      *window    // nil if the client takes any number of messages
+	withholders int        // see withholdAcks
+	acks        []byte     // that are being withheld
 	backlog     []byte
 	replies     int // bytes in backlog that are not PUBLISH packets
 	flushing    bool
@@ -59,7 +57,21 @@ type outbox struct {
 }
 
 func (o *outbox) init(s *session, cl *mqtt.Client) {
-	o.session, o.conn, o.window, o.taken.L = s, cl.Net.Conn, takeWindow(cl), &o.mu
+	o.session, o.window = s, takeWindow(cl)
+}
+
+// Most outboxes never have a waiter, so the first one makes the condition.
+func (o *outbox) waitForRoom() {
+	if o.taken == nil {
+		o.taken = sync.NewCond(&o.mu)
+	}
+	o.taken.Wait()
+}
+
+func (o *outbox) madeRoom() {
+	if o.taken != nil {
+		o.taken.Broadcast()
+	}
 }
 
 // write sends whole packets.
@@ -81,7 +93,7 @@ func (o *outbox) send(p []byte) {
 	}
 	if o.reserve(len(p)) {
 		o.direct.Store(true)
-		_, _ = o.conn.Write(p) // the reader finds out too
+		_, _ = o.session.conn.Conn.Write(p) // the reader finds out too
 		o.direct.Store(false)
 		return
 	}
@@ -121,7 +133,7 @@ func (o *outbox) wait() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for len(o.backlog) >= highWater && !o.closed.Load() {
-		o.taken.Wait()
+		o.waitForRoom()
 	}
 }
 
@@ -134,10 +146,10 @@ func (o *outbox) close(last []byte) {
 	abort := time.AfterFunc(linger, o.session.sock.Abort) // which also frees a jammed mutex
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.taken.Broadcast()
+	o.madeRoom()
 	o.send(append(o.acks, last...))
 	if o.reserve(0) { // closing TLS writes too
-		_ = o.conn.Close()
+		_ = o.session.conn.Conn.Close()
 		abort.Stop()
 		return
 	}
@@ -160,12 +172,12 @@ func (o *outbox) flush() {
 	for {
 		batch, abort := o.take()
 		for chunk := range slices.Chunk(batch, chunkSize) {
-			_, _ = o.conn.Write(chunk)
+			_, _ = o.session.conn.Conn.Write(chunk)
 			o.progress.Store(new(time.Now()))
 		}
 		if batch == nil {
 			if abort != nil {
-				_ = o.conn.Close()
+				_ = o.session.conn.Conn.Close()
 				abort.Stop()
 			}
 			return
@@ -179,7 +191,7 @@ func (o *outbox) take() (batch []byte, abort *time.Timer) {
 	defer o.mu.Unlock()
 	batch, o.backlog, o.replies = o.backlog, nil, 0
 	o.flushing = batch != nil
-	o.taken.Broadcast()
+	o.madeRoom()
 	return batch, o.abort
 }
 

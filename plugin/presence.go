@@ -196,7 +196,7 @@ func (p *presence) attach(s *session) {
 	r := s.describe()
 	d := p.devices[r.ClientID]
 	p.stopDataWatch(s)
-	if s.treatment.ignore {
+	if s.treatment.Value().ignore {
 		s.data.Store(nil)
 		if s.device = nil; d != nil {
 			// Someone may only be borrowing the id of a real device.
@@ -216,7 +216,7 @@ func (p *presence) attach(s *session) {
 	d.stopSleep()
 
 	c := p.status(d).Value()
-	c.state, c.reason, c.group = storage.Online, "", s.treatment.group
+	c.state, c.reason, c.group = storage.Online, "", s.treatment.Value().group
 	if p.startDataWatch(s) {
 		c.state, c.reason = storage.Stale, storage.EndTimeout
 	}
@@ -243,7 +243,7 @@ func (p *presence) detach(s *session, r storage.Session) {
 	case r.Sleep != 0:
 		c.state, c.reason = storage.Sleeping, r.EndReason
 		d.watch().asleep = time.Now()
-		p.awaitWake(d, s.treatment)
+		p.awaitWake(d, s.treatment.Value())
 	default:
 		c.state, c.reason = storage.Offline, r.EndReason
 	}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"time"
+	"unique"
 
 	"github.com/keepwatch/keepwatch/internal/topic"
 	"github.com/keepwatch/keepwatch/plugin/internal/glob"
@@ -193,12 +194,12 @@ func (h *Hook) SetRules(rules []Rule) error {
 // followRules brings the session up to date with the rules, and reports whether
 // that changed its timeout. It needs hook.mu.
 func (s *session) followRules() bool {
-	before, book := s.treatment.maxSilence, s.hook.rules.Load()
+	before, book := s.treatment.Value().maxSilence, s.hook.rules.Load()
 	if s.ruleBook != book {
-		s.ruleBook, s.treatment = book, book.treat(s.record.ClientID, s.record.Username)
+		s.ruleBook, s.treatment = book, unique.Make(book.treat(s.record.ClientID, s.record.Username))
 	}
-	timeout := s.treatment.tighten(s.allowed)
-	if s.treatment.maxSilence == before {
+	timeout := s.treatment.Value().tighten(s.allowed)
+	if s.treatment.Value().maxSilence == before {
 		return false
 	}
 	if timeout != Unlimited && (s.record.Timeout == Unlimited || timeout < s.record.Timeout) {

@@ -83,7 +83,7 @@ type dataWatch struct {
 
 // startDataWatch reports whether the device is stale already.
 func (p *presence) startDataWatch(s *session) (stale bool) {
-	rule := s.treatment.data
+	rule := s.treatment.Value().data
 	if rule.limit == 0 {
 		s.data.Store(nil)
 		if w := s.device.watches; w != nil {
@@ -129,7 +129,7 @@ func (p *presence) stopDataWatch(s *session) {
 
 func (p *presence) dataStopped(s *session) {
 	p.stopDataWatch(s)
-	w, rule, cal := s.device.watch(), s.treatment.data, &p.hook.calendar
+	w, rule, cal := s.device.watch(), s.treatment.Value().data, &p.hook.calendar
 	w.stale, w.dry = true, max(w.dry, rule.limit)
 
 	now := cal.now()

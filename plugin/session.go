@@ -5,6 +5,7 @@ import (
 	"runtime/debug"
 	"sync/atomic"
 	"time"
+	"unique"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
@@ -22,6 +23,7 @@ import (
 //	left     the will is out and mochi is done: the next connection may begin
 //
 // Its reader is the goroutine on which mochi reads and handles its packets.
+// There is one per device, so it is kept within the size class of 768 bytes.
 type session struct {
 	hook     *Hook
 	client   *mqtt.Client
@@ -31,20 +33,18 @@ type session struct {
 	pushback pushback
 	ids      packetIDs
 
-	tailed   bool // the tail was in place when it was queued
-	nameless bool // the broker made its client id up
-
 	lease *keepalive.Entry[watched]
 	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
 	data  atomic.Pointer[dataWatch]                // only under a rule with PublishEvery
 
-	activity          atomic.Uint32               // the type of the last packet, and the handling bit
 	limit, longestGap atomic.Int64                // time.Durations
+	activity          atomic.Uint32               // the type of the last packet, and the handling bit
 	accepted          atomic.Bool                 // mochi has sent CONNACK
 	ousted            atomic.Bool                 // the next connection found this one still up
+	tailed            bool                        // the tail was in place when it was queued
+	nameless          bool                        // the broker made its client id up
 	goodbye           atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
 	will              atomic.Pointer[delayedWill] // waiting in mochi
-	left              chan struct{}
 
 	subscribing []wish        // to presence; the reader's own
 	unheard     time.Duration // from the device's last bytes to the lease's last renewal; the wheel's own
@@ -56,11 +56,12 @@ type session struct {
 	allowed    time.Duration // the timeout before any rule
 	trialLimit time.Duration
 	ruleBook   *ruleBook
-	treatment  treatment
+	treatment  unique.Handle[treatment]
 	device     *device   // nil if it is left out of presence
 	feed       *feed     // nil unless it has subscribed to presence
 	cause      *TimedOut // what ends it, if that is a timeout other than keepalive
 	hangUpSoon *time.Timer
+	left       chan struct{} // made by whoever waits for it to leave, or else gone
 }
 
 // newSession takes charge of a client that has passed authentication.
@@ -69,7 +70,6 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 		hook:     h,
 		client:   cl,
 		sock:     socket.Under(cl.Net.Conn),
-		left:     make(chan struct{}),
 		tailed:   h.tailed.Load(),
 		nameless: cl.Properties.Props.AssignedClientID != "",
 		record: storage.Session{
@@ -85,8 +85,8 @@ func (h *Hook) newSession(cl *mqtt.Client) *session {
 	s.activity.Store(handling | connectPacket)
 
 	s.ruleBook = h.rules.Load()
-	s.treatment = s.ruleBook.treat(cl.ID, s.record.Username)
-	t := h.opts.terms(time.Duration(cl.State.Keepalive)*time.Second, s.record.Protocol, s.treatment.maxSilence)
+	s.treatment = unique.Make(s.ruleBook.treat(cl.ID, s.record.Username))
+	t := h.opts.terms(time.Duration(cl.State.Keepalive)*time.Second, s.record.Protocol, s.treatment.Value().maxSilence)
 	if t.tell {
 		cl.State.Keepalive, cl.State.ServerKeepalive = uint16(t.keepalive/time.Second), true // [MQTT-3.2.2-21]
 	}
@@ -145,7 +145,7 @@ func (s *session) agree(keepalive, timeout time.Duration) {
 		s.enforce(scale(keepalive, mqttMultiplier))
 	}
 	s.allowed = timeout
-	s.setTimeout(s.treatment.tighten(timeout))
+	s.setTimeout(s.treatment.Value().tighten(timeout))
 }
 
 // setTimeout holds the session to timeout, or under ObserveOnly tries it out.

@@ -74,25 +74,36 @@ func (s *session) makeWay(deadline time.Time) {
 }
 
 func (s *session) waitLeft(patience time.Duration) bool {
+	s.hook.mu.Lock()
+	if s.left == nil {
+		s.left = make(chan struct{})
+	}
+	left := s.left
+	s.hook.mu.Unlock()
 	select {
-	case <-s.left:
+	case <-left:
 		return true
 	case <-time.After(patience):
 		return false
 	}
 }
 
+// gone is session.left once it has left.
+var gone = func() chan struct{} {
+	c := make(chan struct{})
+	close(c)
+	return c
+}()
+
 // leave takes s out of the queue. It may be called more than once.
 func (s *session) leave() {
 	h := s.hook
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	select {
-	case <-s.left:
-		return
-	default:
+	if s.left != nil && s.left != gone {
 		close(s.left)
 	}
+	s.left = gone
 	if s.hangUpSoon != nil {
 		s.hangUpSoon.Stop()
 	}

@@ -35,6 +35,7 @@ type delayedWill struct {
 
 func (s *session) noteWill(will mqtt.Will) {
 	if delay := s.client.Properties.Will.WillDelayInterval; delay > 0 {
+		s.hook.nap.expectExpiry(delay)
 		s.will.Store(&delayedWill{will, time.Now().Add(time.Duration(delay) * time.Second)})
 	}
 }

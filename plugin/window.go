@@ -110,7 +110,7 @@ func (o *outbox) waitForWindow(size int) {
 		o.window = &window{size: size}
 	}
 	for (len(o.backlog) >= highWater || len(o.window.held) > 0) && !o.closed.Load() {
-		o.taken.Wait()
+		o.waitForRoom()
 	}
 }
 
@@ -127,7 +127,7 @@ func (o *outbox) acknowledged(id uint16) {
 		o.send(w.held[0])
 		w.held[0], w.held = nil, w.held[1:]
 	}
-	o.taken.Broadcast()
+	o.madeRoom()
 }
 
 // packetID returns the id of a PUBLISH, which is 0 at QoS 0.
