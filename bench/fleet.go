@@ -114,7 +114,7 @@ func fleet(s shape) func(string, noteFunc) {
 		}))/n/burst)
 
 		busy := p.residentKB()
-		time.Sleep(2 * time.Second)
+		note("CPU in the next 5 s, ms", ms(p.cpu(func() { time.Sleep(5 * time.Second) })))
 		note("CPU when idle, %", 100*p.cpu(func() { time.Sleep(idleFor) }).Seconds()/idleFor.Seconds())
 		note("Resident per device after the burst, KB", (busy-empty)/n)
 		pingAll(clients)

@@ -93,7 +93,7 @@ limits:
   max_handshakes: 20000 # sockets that have yet to send CONNECT
   handshake_timeout: 10s
   write_timeout: 20s # for a client that has stopped reading
-  max_pending_writes: 1024 # messages waiting for one client's socket
+  max_pending_writes: 1000 # messages waiting for one client's socket
   max_queued_messages: 8192 # unacknowledged by one client, online or not
 
 # The dashboard, the API, /healthz and /metrics. Beyond loopback it needs a token.

@@ -25,6 +25,10 @@ import (
 // What can hold it up is saving thousands of retained wills, one by one.
 const stopPatience = 4 * time.Second
 
+// readBufferSize is held by every connection. It fits a few readings, and a
+// larger packet is read straight into place.
+const readBufferSize = 512
+
 // A broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
 type broker struct {
 	config    *config.Config // once it runs, only reload may use this
@@ -78,7 +82,7 @@ func newServer(cfg *config.Config, log logs) *mqtt.Server {
 	c.MaximumClientWritesPending = int32(cfg.Limits.MaxPendingWrites)
 	c.MaximumInflight = uint16(cfg.Limits.MaxQueuedMessages)
 	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
-	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger})
+	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger, ClientNetReadBufferSize: readBufferSize})
 }
 
 func (b *broker) listen() error {
@@ -100,6 +104,7 @@ func (b *broker) listen() error {
 func (b *broker) run(state *state) error {
 	opts := b.config.Hook(&b.auth)
 	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.event
+	opts.LazySweeps = b.config.Persistence == ""
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
 	}

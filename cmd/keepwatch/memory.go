@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+	"os"
+	"runtime"
+	"runtime/debug"
+	"runtime/metrics"
+	"time"
+)
+
+// Nearly all of a broker's memory is live: the stacks and queues of its devices.
+// Go would let garbage grow as large again, and after a burst would keep that,
+// and a doubled stack for every device that published, for minutes.
+
+const (
+	// Garbage may grow to garbagePercent of what is live, or to minGarbage bytes.
+	garbagePercent = 50
+	minGarbage     = 16 << 20
+
+	// quietAllocation, in bytes a second, is below what a burst allocates.
+	quietAllocation = 8 << 20
+	// Each second earns allowance towards the time that returning memory takes,
+	// up to maxSaved.
+	allowance = 10 * time.Millisecond
+	maxSaved  = 2 * time.Second
+)
+
+type memory struct{ allocated, live, held uint64 }
+
+func readMemory() memory {
+	samples := []metrics.Sample{
+		{Name: "/gc/heap/allocs:bytes"},
+		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"},
+		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+	}
+	metrics.Read(samples)
+	at := func(i int) uint64 { return samples[i].Value.Uint64() }
+	return memory{allocated: at(0), live: at(1) + at(2), held: at(3) - at(4)}
+}
+
+// tendMemory paces the collector, unless GOGC does, and gives back what a burst
+// has left once it is over, until ctx ends.
+func tendMemory(ctx context.Context) {
+	_, paced := os.LookupEnv("GOGC")
+	before := readMemory()
+	needed := before.held
+	for saved, quiet := maxSaved, 0; ; saved = min(saved+allowance, maxSaved) {
+		select {
+		case <-ctx.Done():
+			return
+		case <-time.After(time.Second):
+		}
+		now := readMemory()
+		if percent := max(garbagePercent, 100*minGarbage/max(now.live, minGarbage/4)); !paced && now.live != before.live {
+			debug.SetGCPercent(int(percent))
+		}
+		if quiet++; now.allocated-before.allocated > quietAllocation {
+			quiet = 0
+		}
+		before, needed = now, min(needed, now.held)
+		if quiet >= 2 && saved > 0 && now.held > needed+max(needed/5, 2*minGarbage) {
+			start := time.Now()
+			runtime.GC() // shrinks the stacks; the next one frees what they were in
+			debug.FreeOSMemory()
+			needed, saved = readMemory().held, saved-time.Since(start)
+		}
+	}
+}
