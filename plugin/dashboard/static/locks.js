@@ -39,6 +39,7 @@ export function locks(signal) {
       throw error;
     });
     panel.hidden = items.length === 0 && !prefix.value && document.activeElement !== prefix;
+    if (panel.hidden) return update(list);
     const note = next ? `The first ${count(items.length, "lock")} by name. Type the start of a name to see others.`
       : items.length === 0 && (prefix.value ? "No held lock has a name that starts so." : "No lock is held.");
     update(list, items.length > 0 && table(columns, items), note && el("div", { class: "card-foot quiet" }, note));
