@@ -115,7 +115,8 @@ func (j *lockJournal) write(ctx context.Context, step *lock.Tx) error {
 }
 
 func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
-	err := j.store.update(ctx, func(tx *sql.Tx) error {
+	// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
+	err := j.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
 		if j.failed {
 			if err := j.undo(tx); err != nil {
 				return err

@@ -141,7 +141,7 @@ func (b *broker) wait(ctx context.Context) (err error) {
 // stop ends every session and flushes the audit.
 func (b *broker) stop() error {
 	impatient := time.After(stopPatience)
-	b.web.server.Close()
+	b.web.stop()
 	// The hook goes before mochi: it ends all sessions at one stroke, as
 	// shutdown, and turns away those that are just arriving.
 	err := b.hook.Stop()

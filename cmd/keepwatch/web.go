@@ -1,6 +1,7 @@
 package main
 
 import (
+	"context"
 	"crypto/tls"
 	"encoding/json"
 	"log"
@@ -50,12 +51,21 @@ func (w *web) apply(s *state) {
 	w.tls.Store(s.httpTLS)
 }
 
-// serve returns at once. Closing w.server ends it, and every event stream.
+// serve returns at once.
 func (w *web) serve(routes http.Handler, logger *slog.Logger) {
 	w.server.Handler, w.server.ErrorLog = routes, log.New(httpLog{logger}, "", 0)
 	w.server.ReadTimeout, w.server.MaxHeaderBytes = 10*time.Second, 256<<10 // room for the longest client id, escaped
 	w.failed = make(chan error, 1)
 	go func() { w.failed <- w.server.Serve(w.listener) }()
+}
+
+// stop gives the requests under way, and those who wait for a lock, a moment to
+// be answered.
+func (w *web) stop() {
+	ctx, cancel := context.WithTimeout(context.Background(), 200*time.Millisecond)
+	defer cancel()
+	_ = w.server.Shutdown(ctx)
+	w.server.Close()
 }
 
 // httpLog gives all of net/http's complaints one message, so that they are throttled.
@@ -74,7 +84,9 @@ func (b *broker) routes() http.Handler {
 	guard, mux := &b.web.guard, http.NewServeMux()
 	mux.Handle("GET /healthz", healthz(b.hook.Health))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	mux.Handle(api.Prefix, api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Guard: guard, Log: b.log.always}))
+	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Guard: guard, Log: b.log.always})
+	b.web.server.RegisterOnShutdown(handler.Close)
+	mux.Handle(api.Prefix, handler)
 	mux.Handle("/", guard.Public(dashboard.Handler()))
 	return mux
 }

@@ -36,7 +36,7 @@ func whyCommand() *cobra.Command {
 			case err != nil:
 				return err
 			case as == formatJSON:
-				return printWhyJSON(cmd, w)
+				return json.NewEncoder(cmd.OutOrStdout()).Encode(columns.WhyOf(w, time.UTC))
 			}
 			return printWhy(cmd, w)
 		},
@@ -59,21 +59,4 @@ func printWhy(cmd *cobra.Command, w storage.Why) error {
 	}
 	rest := slices.DeleteFunc(slices.Clone(columns.Sessions), func(c report.Column[storage.Session]) bool { return c.Name == "client_id" })
 	return report.Table(out, rest, rowsOf(w.Sessions, nil), terminalWidth(out))
-}
-
-// printWhyJSON prints what GET /api/v1/why answers.
-func printWhyJSON(cmd *cobra.Command, w storage.Why) error {
-	answer := struct {
-		Sentences []string          `json:"sentences"`
-		Device    json.RawMessage   `json:"device"`
-		Sessions  []json.RawMessage `json:"sessions"`
-		Timeout   json.RawMessage   `json:"timeout"`
-	}{w.Sentences(time.UTC), report.AppendObject(nil, columns.Devices, &w.Device), []json.RawMessage{}, nil}
-	for _, s := range w.Sessions {
-		answer.Sessions = append(answer.Sessions, report.AppendObject(nil, columns.Sessions, &s))
-	}
-	if w.Timeout != nil {
-		answer.Timeout = report.AppendObject(nil, columns.Timeouts, w.Timeout)
-	}
-	return json.NewEncoder(cmd.OutOrStdout()).Encode(answer)
 }

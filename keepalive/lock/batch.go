@@ -124,9 +124,11 @@ func (m *Manager) step(batch []*op) {
 	}
 	for name, l := range tx.Locks {
 		m.watch(name, l.ExpiresAt, l.ExpiresAt.Sub(tx.Now))
-		t := ticket{name, l.Claimant, l.RequestID}
+	}
+	for _, g := range tx.Granted {
+		t := ticket{g.Name, g.Claimant, g.RequestID}
 		if waiting := m.lines[t]; waiting != nil {
-			waiting.grant = l.Grant
+			waiting.grant = g
 			close(waiting.granted)
 			delete(m.lines, t)
 		}

@@ -132,7 +132,7 @@ func validate(name, owner string) error {
 	switch {
 	case !plain(name):
 		return badText("name")
-	case strings.ContainsAny(name, "+#") || name == "." || name == "..":
+	case strings.ContainsAny(name, "+#") || name == "." || name == ".." || name == "/":
 		return fmt.Errorf("%w: the name %q does not fit in a topic or a URL", ErrInvalid, name)
 	case !plain(owner):
 		return badText("owner")

@@ -177,6 +177,24 @@ func TestWaitersAreServedInOrderUnlessTheyHaveLeft(t *testing.T) {
 	})
 }
 
+func TestWaiterLearnsOfAGrantThatEndedInTheSameStep(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		held := b.take("holder")
+		waiter := b.wait(t.Context(), request("waiter", time.Minute))
+		b.setDisk(false, time.Second) // so that the next two share a step
+		b.wait(t.Context(), Request{Name: "other", Claimant: held.Claimant, TTL: ttl})
+		go func() { _ = b.Release(t.Context(), held) }()
+		synctest.Wait()
+		_, err := b.Revoke(t.Context(), "door", "admin")
+		require.NoError(t, err)
+
+		revoked := time.Now()
+		_, err = b.Renew(t.Context(), (<-waiter).Grant)
+		assert.ErrorIs(t, err, ErrLost)
+		assert.Zero(t, time.Since(revoked))
+	})
+}
+
 func TestGrantForACallerThatLeftIsGivenBack(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
 		b.setDisk(false, time.Second)

@@ -2,7 +2,6 @@ package api
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/columns"
@@ -56,13 +55,6 @@ func (h *Handler) device(p *params) answer {
 	}
 }
 
-type why struct {
-	Sentences []string          `json:"sentences"`
-	Device    json.RawMessage   `json:"device"`
-	Sessions  []json.RawMessage `json:"sessions"`
-	Timeout   json.RawMessage   `json:"timeout"`
-}
-
 func (h *Handler) why(p *params) answer {
 	clientID, zone := p.required("client_id"), time.UTC
 	// An offset, where a name would need the host to have a zone database.
@@ -77,13 +69,6 @@ func (h *Handler) why(p *params) answer {
 		if s, ok := h.freshen(&w.Device); ok && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
 			w.Sessions[0] = s
 		}
-		out := why{
-			Sentences: w.Sentences(zone), Device: object(columns.Devices, w.Device),
-			Sessions: slice(w.Sessions, columns.Sessions, paging{limit: maxLimit}).Items,
-		}
-		if w.Timeout != nil {
-			out.Timeout = object(columns.Timeouts, *w.Timeout)
-		}
-		return out, nil
+		return columns.WhyOf(w, zone), nil
 	}
 }

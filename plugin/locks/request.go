@@ -46,7 +46,7 @@ func parse(path string, pk *packets.Packet) *request {
 		r.replyTo = to
 	}
 
-	body := json.NewDecoder(bytes.NewReader(pk.Payload))
+	body := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(pk.Payload, []byte("\ufeff"))))
 	body.DisallowUnknownFields()
 	switch {
 	case r.action != acquire && r.action != renew && r.action != release:
