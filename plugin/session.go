@@ -23,7 +23,6 @@ import (
 //	left     the will is out and mochi is done: the next connection may begin
 //
 // Its reader is the goroutine on which mochi reads and handles its packets.
-// There is one per device, so it is kept within the size class of 768 bytes.
 type session struct {
 	hook     *Hook
 	client   *mqtt.Client
@@ -200,6 +199,7 @@ func (s *session) describe() storage.Session {
 	r := s.record
 	r.ConnectedAt = s.hook.calendar.date(s.began)
 	r.LastSeenAt = r.ConnectedAt.Add(max(s.lease.LastSeen().Sub(s.began), 0))
+	r.Group, r.Tool = s.treatment.Value().group, s.nameless || s.treatment.Value().ignore
 	r.LastPacket, r.LongestGap = s.lastPacket(), time.Duration(s.longestGap.Load())
 	return r
 }

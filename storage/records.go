@@ -15,6 +15,10 @@ type Session struct {
 	RemoteAddr string
 	Listener   string
 	Protocol   Protocol
+	Group      string // that a rule gave it
+	// Tool is true of a client that is not a device: a rule ignores it, or the
+	// broker made its id up.
+	Tool bool
 
 	Keepalive time.Duration // the keepalive in force; 0 if there is none
 	Timeout   time.Duration // the silence that ends the session; 0 is unlimited
