@@ -143,6 +143,15 @@ func (w *Wheel[T]) Watch(value T, timeout time.Duration) *Entry[T] {
 	return e
 }
 
+// StalledWithin reports whether the wheel has stalled in the last d, even if it
+// has yet to notice.
+func (w *Wheel[T]) StalledWithin(d time.Duration) bool {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	now := w.clock.now()
+	return now-w.wakeAt > stallAfter || w.stallEnd != 0 && now-w.stallEnd < d
+}
+
 // Stats describes how full a [Wheel] is.
 type Stats struct {
 	Entries       int // watched, with a timeout or without

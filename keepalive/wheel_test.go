@@ -155,8 +155,12 @@ func TestStallIsNotSilence(t *testing.T) {
 		w.Watch("grace is the stall", 11*time.Second)
 		w.Watch("due well after", 30*time.Second)
 
+		assert.False(t, w.StalledWithin(time.Hour))
 		time.Sleep(10 * time.Second)
+		assert.True(t, w.StalledWithin(0))
 		run(w, time.Second)
+		assert.True(t, w.StalledWithin(2*time.Second))
+		assert.False(t, w.StalledWithin(time.Second))
 		require.True(t, live.Touch())
 		run(w, time.Minute)
 

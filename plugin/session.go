@@ -36,14 +36,14 @@ type session struct {
 	trial atomic.Pointer[keepalive.Entry[watched]] // only under ObserveOnly
 	data  atomic.Pointer[dataWatch]                // only under a rule with PublishEvery
 
-	limit, longestGap atomic.Int64                // time.Durations
-	activity          atomic.Uint32               // the type of the last packet, and the handling bit
-	accepted          atomic.Bool                 // mochi has sent CONNACK
-	ousted            atomic.Bool                 // the next connection found this one still up
-	tailed            bool                        // the tail was in place when it was queued
-	nameless          bool                        // the broker made its client id up
-	goodbye           atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
-	will              atomic.Pointer[delayedWill] // waiting in mochi
+	longestGap atomic.Int64                // a time.Duration
+	activity   atomic.Uint32               // the type of the last packet, and the handling bit
+	accepted   atomic.Bool                 // mochi has sent CONNACK
+	ousted     atomic.Bool                 // the next connection found this one still up
+	tailed     bool                        // the tail was in place when it was queued
+	nameless   bool                        // the broker made its client id up
+	goodbye    atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
+	will       atomic.Pointer[delayedWill] // waiting in mochi
 
 	subscribing []wish        // to presence; the reader's own
 	unheard     time.Duration // from the device's last bytes to the lease's last renewal; the wheel's own
@@ -167,7 +167,6 @@ func (s *session) setTimeout(timeout time.Duration) {
 
 func (s *session) enforce(timeout time.Duration) {
 	s.record.Timeout = timeout
-	s.limit.Store(int64(timeout))
 	s.lease.SetTimeout(timeout)
 	s.out.setLimit(max(timeout, cmp.Or(s.hook.opts.WriteTimeout, defaultWriteTimeout)))
 	// Go turns TCP keepalive on, which would drop a device that sleeps for

@@ -26,8 +26,8 @@ func (s *session) heard(packetType byte) bool {
 	if !ok {
 		return false
 	}
-	if gap > time.Duration(s.longestGap.Load()) {
-		s.noteGap(gap)
+	if gap > time.Duration(s.longestGap.Load()) && !s.hook.wheel.StalledWithin(gap) {
+		s.longestGap.Store(int64(gap))
 	}
 	s.activity.Store(handling | uint32(packetType))
 	return true
@@ -41,13 +41,6 @@ func (s *session) listening() {
 	s.pushback.retaining = false
 	if s.subscribing != nil {
 		s.startSubscriptions()
-	}
-}
-
-// noteGap keeps a new longest gap, unless only a stall can have excused it.
-func (s *session) noteGap(gap time.Duration) {
-	if limit := time.Duration(s.limit.Load()); limit == Unlimited || gap <= limit {
-		s.longestGap.Store(int64(gap))
 	}
 }
 

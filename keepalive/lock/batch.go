@@ -56,10 +56,22 @@ func (m *Manager) do(ctx context.Context, o *op) (Grant, error) {
 	return o.grant, o.err
 }
 
+type inLineKey struct{}
+
+// WhenInLine returns a context with which a [Manager] calls f as soon as a request
+// has its place among the others, which may be more than once. With it, a server
+// can keep a client's requests in order without waiting for their answers.
+func WhenInLine(ctx context.Context, f func()) context.Context {
+	return context.WithValue(ctx, inLineKey{}, f)
+}
+
 func (m *Manager) submit(ctx context.Context, o *op) bool {
 	o.ctx, o.done = ctx, make(chan struct{})
 	select {
 	case m.ops <- o:
+		if inLine, ok := ctx.Value(inLineKey{}).(func()); ok {
+			inLine()
+		}
 		return true
 	case <-m.closing.Done():
 		return false

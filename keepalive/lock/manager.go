@@ -153,7 +153,8 @@ func (m *Manager) Renew(ctx context.Context, g Grant) (Grant, error) {
 	if err := validate(g.Name, g.Owner); err != nil {
 		return Grant{}, err
 	}
-	return m.do(ctx, &op{name: g.Name, light: true, rule: func(tx *Tx) (Grant, error) { return tx.renew(g) }})
+	// The heartbeat came in time, even if its sender tires of waiting for the answer.
+	return m.do(context.WithoutCancel(ctx), &op{name: g.Name, light: true, rule: func(tx *Tx) (Grant, error) { return tx.renew(g) }})
 }
 
 // Release ends a grant. It needs and fails as Renew does.

@@ -254,6 +254,19 @@ func TestStoreThatIsDownRefusesButCostsNoHolder(t *testing.T) {
 	})
 }
 
+func TestHeartbeatCountsThoughItsSenderGaveUp(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench) {
+		g := b.take("ann")
+		b.setDisk(false, ttl+time.Second)
+		b.wait(t.Context(), Request{Name: "other", Claimant: g.Claimant, TTL: ttl})
+		impatient, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_, _ = b.Renew(impatient, g)
+		_, err := b.Renew(t.Context(), g)
+		assert.NoError(t, err)
+	})
+}
+
 func TestRestoredLockHasItsWholeTimeToLive(t *testing.T) {
 	onBench(t, func(t *testing.T, b *bench) {
 		assert.EqualValues(t, 2, (<-b.wait(t.Context(), request("bob", time.Minute))).Token)

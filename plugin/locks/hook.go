@@ -49,6 +49,7 @@ type Hook struct {
 
 	mu      sync.Mutex
 	callers map[int64]*caller // by session id
+	ties    map[tieKey]*tie
 	stopped bool
 	working sync.WaitGroup
 }
@@ -62,6 +63,7 @@ type caller struct {
 
 	// These are guarded by Hook.mu.
 	pending int
+	latest  chan struct{}           // closed once its latest request is in the manager's line
 	tied    map[int64]chan struct{} // by token; closed when it is untied
 }
 
@@ -80,7 +82,7 @@ func (h *Hook) Init(config any) error {
 	if opts == nil || opts.Manager == nil || opts.Sessions == nil {
 		return fmt.Errorf("%w: want *locks.Options, with Manager and Sessions set", mqtt.ErrInvalidConfigType)
 	}
-	h.opts, h.callers = *opts, map[int64]*caller{}
+	h.opts, h.callers, h.ties = *opts, map[int64]*caller{}, map[tieKey]*tie{}
 	h.unsubscribe = opts.Sessions.Subscribe(func(e plugin.Event) {
 		if e, ok := e.(plugin.Ended); ok {
 			h.ended(e)
@@ -161,8 +163,13 @@ func (h *Hook) accept(cl *mqtt.Client, r *request) {
 		r.err = fmt.Errorf("%w: this connection has %d requests waiting or locks tied", lock.ErrLimit, maxPending)
 	}
 	c.pending++
+	before, this := c.latest, make(chan struct{})
+	c.latest = this
 	h.working.Go(func() {
-		h.serve(c, session, r)
+		if before != nil {
+			<-before
+		}
+		h.serve(c, session, r, sync.OnceFunc(func() { close(this) }))
 		h.mu.Lock()
 		defer h.mu.Unlock()
 		c.pending--

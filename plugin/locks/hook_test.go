@@ -211,6 +211,45 @@ func TestTiedLockLastsAsLongAsItsSession(t *testing.T) {
 	})
 }
 
+func TestRequestsKeepTheirOrder(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *broker) {
+		c := b.connect(mqtttest.Hello{ID: "c"})
+		c.ask("a/acquire", `{"ttl_ms":60000}`)
+		burst := []packets.Packet{
+			mqtttest.Message(Prefix+"a/release", `{"token":1}`, 0), mqtttest.Message(Prefix+"a/acquire", `{"ttl_ms":60000}`, 0),
+		}
+		for i := range 50 {
+			burst = append(burst, mqtttest.Message(Prefix+"a/acquire", fmt.Sprintf(`{"owner":"%d","ttl_ms":1000,"wait_ms":9000}`, i), 0))
+		}
+		require.NoError(t, c.Send(burst...))
+		assert.True(t, c.answer().OK && c.answer().OK)
+		synctest.Wait()
+		locks, err := b.manager.List(t.Context(), lock.Query{})
+		require.NoError(t, err)
+		require.Len(t, locks[0].Waiters, 50)
+		for i, w := range locks[0].Waiters {
+			require.Equal(t, fmt.Sprint(i), w.Owner)
+		}
+	})
+}
+
+func TestReconnectNeverGetsAGrantThatIsAboutToEnd(t *testing.T) {
+	inBubble(t, func(t *testing.T, b *broker) {
+		const tie = `{"owner":"a","tie":true,"request_id":"r"}`
+		for range 200 {
+			c := b.connect(mqtttest.Hello{ID: "device", Keepalive: 60})
+			require.NoError(t, c.Send(mqtttest.Message(Prefix+"pump/acquire", tie, 0)))
+			got := c.answer()
+			require.True(t, got.OK, got.Error.Message)
+			synctest.Wait()
+			_, err := b.manager.Renew(t.Context(), got.Grant.Grant())
+			require.NoError(t, err)
+		}
+		other := b.connect(mqtttest.Hello{ID: "other", Keepalive: 60})
+		assert.Equal(t, "held", other.ask("pump/acquire", tie).Error.Code, "another device's request is no repeat")
+	})
+}
+
 func TestMosquittoRR(t *testing.T) {
 	rr := testtool.Need(t, "mosquitto_rr", "mosquitto-clients")
 	b := newBroker(t)

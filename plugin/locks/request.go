@@ -4,11 +4,10 @@ import (
 	"bytes"
 	"cmp"
 	"context"
+	"crypto/sha256"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"strings"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -63,86 +62,39 @@ func parse(path string, pk *packets.Packet) *request {
 	return r
 }
 
-func (h *Hook) serve(c *caller, session storage.Session, r *request) {
+// serve answers a request. It calls inLine once the manager has it, or will not
+// get it.
+func (h *Hook) serve(c *caller, session storage.Session, r *request, inLine func()) {
 	identity := lockwire.Anonymous
 	if session.Username != "" {
 		identity = "user:" + session.Username
 	}
 	r.body.Owner = cmp.Or(r.body.Owner, session.ClientID)
 	claim := lockwire.Claim{Owner: r.body.Owner, Token: r.body.Token}.Grant(r.name, identity)
-	// A heartbeat or a release counts even if the client leaves right after it.
-	regardless := context.WithoutCancel(c.session)
+	wanted := r.body.Request(r.name, identity)
+	ctx := lock.WhenInLine(c.session, inLine)
+	answer := func(g lock.Grant, err error) { inLine(); c.reply(r, g, err) }
 
-	var g lock.Grant
-	err := r.err
 	switch {
-	case err != nil:
+	case r.err != nil:
+		answer(lock.Grant{}, r.err)
 	case r.action == renew:
-		g, err = h.opts.Manager.Renew(regardless, claim)
+		answer(h.opts.Manager.Renew(ctx, claim))
 	case r.action == release:
-		if err = h.opts.Manager.Release(regardless, claim); err == nil {
+		err := h.opts.Manager.Release(context.WithoutCancel(ctx), claim) // even if the client leaves right after
+		if err == nil {
 			h.untie(c, claim.Token)
 		}
+		answer(lock.Grant{}, err)
 	case !r.body.Tie:
-		g, err = h.opts.Manager.Acquire(c.session, r.body.Request(r.name, identity))
+		answer(h.opts.Manager.Acquire(ctx, wanted))
 	case session.Timeout == 0:
-		err = fmt.Errorf("%w: a lock cannot be tied to a connection that has no keepalive", lock.ErrInvalid)
+		answer(lock.Grant{}, fmt.Errorf("%w: a lock cannot be tied to a connection that has no keepalive", lock.ErrInvalid))
 	default:
-		wanted := r.body.Request(r.name, identity)
 		wanted.TTL = cmp.Or(wanted.TTL, min(max(session.Timeout, lock.MinTTL), lock.MaxTTL))
-		if g, err = h.opts.Manager.Acquire(c.session, wanted); err == nil && h.tie(c, g.Token) {
-			// The heartbeats must not wait for a client that is slow to read.
-			h.working.Go(func() { c.reply(r, g, nil) })
-			h.keep(c, g)
-			return
-		}
-	}
-	c.reply(r, g, err)
-}
-
-// tie reports whether the grant is not tied to the caller yet, and ties it.
-func (h *Hook) tie(c *caller, token int64) bool {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if c.tied[token] != nil {
-		return false
-	}
-	c.tied[token] = make(chan struct{})
-	return true
-}
-
-// untie ends the heartbeats of a grant, if it has any.
-func (h *Hook) untie(c *caller, token int64) (was bool) {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	if was = c.tied[token] != nil; was {
-		close(c.tied[token])
-		delete(c.tied, token)
-	}
-	return was
-}
-
-// keep sends a tied lock's heartbeats for as long as its session lasts.
-func (h *Hook) keep(c *caller, g lock.Grant) {
-	h.mu.Lock()
-	untied := c.tied[g.Token]
-	h.mu.Unlock()
-	beat := time.NewTicker(g.TTL / 3)
-	defer beat.Stop()
-	for untied != nil {
-		select {
-		case <-untied:
-			return
-		case <-c.session.Done():
-			if errors.Is(context.Cause(c.session), errLeft) {
-				_ = h.opts.Manager.ReleaseFor(context.Background(), g, lock.SessionEnded) // or else it expires
-			}
-			return
-		case <-beat.C:
-			if _, err := h.opts.Manager.Renew(c.session, g); errors.Is(err, lock.ErrLost) && h.untie(c, g.Token) {
-				c.reply(&request{name: g.Name, action: lost, replyTo: ReplyTopic}, lock.Grant{}, err)
-			}
-		}
+		// Only this device can repeat the request, and it needs no id to do so.
+		wanted.ID = fmt.Sprintf("tie:%x", sha256.Sum256([]byte(session.ClientID+"\x00"+wanted.ID)))
+		h.acquireTied(ctx, c, wanted, answer)
 	}
 }
 
