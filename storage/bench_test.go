@@ -33,13 +33,20 @@ func drain(b *testing.B, run *storage.Run, n int) {
 func BenchmarkWrite(b *testing.B) {
 	for _, bc := range []struct {
 		name      string
-		connected int // sessions that begin between one's beginning and its end
+		connected int  // sessions that begin between one's beginning and its end
+		large     bool // the audit already holds -sessions
 	}{
-		{"ended in the same batch", 1},
-		{"ended in a later batch", 50_000},
+		{"ended in the same batch", 1, false},
+		{"ended in a later batch", 50_000, false},
+		{"into a large audit", 50_000, true},
 	} {
 		b.Run(bc.name, func(b *testing.B) {
-			run := newAudit(b).start(storage.RunOptions{})
+			a, id := newAudit(b), deviceID
+			if bc.large {
+				a, _ = fleetAudit(b, "") // not one that is kept, which this would change
+				id = fleetID
+			}
+			run := a.start(storage.RunOptions{})
 			open := make([]storage.Session, bc.connected)
 			b.ResetTimer()
 			for i := range b.N + len(open) {
@@ -52,7 +59,7 @@ func BenchmarkWrite(b *testing.B) {
 				}
 				if i < b.N {
 					*s = newSession(run, time.Now())
-					s.ClientID = deviceID(rand.IntN(fleetSize))
+					s.ClientID = id(rand.IntN(fleetSize))
 					run.Began(*s)
 				}
 				if i%1000 == 0 {

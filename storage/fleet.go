@@ -27,7 +27,7 @@ func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
 		byID[t.clientID] = t
 	}
 	everyone := len(all) == 0 && group == ""
-	err = h.eachStay(ctx, func(clientID string, s stay) {
+	err = h.eachStay(ctx, everyone, func(clientID string, s stay) {
 		t := byID[clientID]
 		if t == nil && everyone {
 			t = &track{clientID: clientID}
@@ -56,7 +56,7 @@ func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
 }
 
 // eachStay calls f for the sessions that were open in the window, newest first.
-func (h *history) eachStay(ctx context.Context, f func(clientID string, s stay)) error {
+func (h *history) eachStay(ctx context.Context, skipTools bool, f func(clientID string, s stay)) error {
 	since, until := instant(h.from), instant(h.to+comeback)
 	blocks, err := h.store.blocks(ctx, SessionQuery{Since: since, Until: until})
 	if err != nil {
@@ -68,6 +68,9 @@ func (h *history) eachStay(ctx context.Context, f func(clientID string, s stay))
 		in := filter{db: h.store.db.Reader()}
 		b.narrow(ctx, &in, since)
 		in.check("(ended_at >= ? OR ended_at IS NULL) AND connected_at < ?", formatTime(since), formatTime(until))
+		if skipTools {
+			in.check("NOT tool")
+		}
 		for s, err := range scanRows(scan, func() (*sql.Rows, error) {
 			return in.query(ctx, `SELECT client_id, `+stayColumns+` FROM session_leases`)
 		}) {

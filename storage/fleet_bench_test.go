@@ -30,7 +30,7 @@ const fleetSQL = `
 			CASE WHEN id %% 5000 = 0 THEN 30 * 86400 ELSE 80000 + id * 40503 %% 5000 END AS lasts FROM ids)
 		SELECT *, began + lasts < %[3]d AS over FROM drawn;
 	INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
-		connected_at, last_seen_at, expires_at, ended_at, duration_ms, end_reason, last_packet, longest_gap_ms, sleep_ms)
+		connected_at, last_seen_at, expires_at, ended_at, duration_ms, end_reason, last_packet, longest_gap_ms, sleep_ms, group_name)
 	SELECT id, 1, printf('sensor-%%012x', device * 2654435761 %% 281474976710656), 'fleet',
 		printf('10.%%d.%%d.7:50112', device / 25600, device / 100 %% 256), 'tcp', '3.1.1', 60, 90000,
 		strftime('%%Y-%%m-%%d %%H:%%M:%%f', began, 'unixepoch'),
@@ -38,19 +38,24 @@ const fleetSQL = `
 		strftime('%%Y-%%m-%%d %%H:%%M:%%f', min(began + lasts, %[3]d + 90), 'unixepoch'),
 		iif(over, strftime('%%Y-%%m-%%d %%H:%%M:%%f', began + lasts, 'unixepoch'), NULL), iif(over, lasts * 1000, NULL),
 		iif(over, CASE WHEN lot < 10 THEN 'timeout' WHEN lot < 13 THEN 'connection_lost' ELSE 'disconnect' END, NULL),
-		'PINGREQ', 60000, iif(over AND lot >= 27, 7200000, 0)
+		'PINGREQ', 60000, iif(over AND lot >= 27, 7200000, 0), 'site-' || (device / 100)
 	FROM plan;
 	INSERT INTO timeouts (session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms, remote_addr, enforced)
 	SELECT id, client_id, 'keepalive', 90000, last_seen_at, last_packet, ended_at, 90000, remote_addr, 1
 	FROM session_leases WHERE +end_reason = 'timeout' AND ended_at > '' ORDER BY ended_at;
 	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms)
-	SELECT client_id, 'site-' || (id %% %[2]d * 7919 %% %[2]d / 100),
+	SELECT client_id, group_name,
 		CASE WHEN ended_at IS NULL THEN 'online' WHEN sleep_ms > 0 THEN 'sleeping' ELSE 'offline' END,
 		end_reason, coalesce(ended_at, connected_at), id, 0, id, username, remote_addr, last_seen_at, 0, 0
 	FROM session_leases WHERE id > %[1]d - %[2]d;
 	INSERT INTO broker_runs (node, started_at, alive_at)
 	SELECT 'bench', connected_at, strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[3]d, 'unixepoch') FROM session_leases WHERE id = 1;
 	COMMIT; PRAGMA wal_checkpoint(TRUNCATE)`
+
+// fleetID returns the id that fleetSQL gives the nth device.
+func fleetID(n int) string {
+	return fmt.Sprintf("sensor-%012x", uint64(n%*benchDevices)*2654435761%(1<<48))
+}
 
 // fleetAudit returns the benchmarks' audit, and when its history ends.
 func fleetAudit(b *testing.B, dir string) (*audit, time.Time) {

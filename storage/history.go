@@ -38,7 +38,7 @@ type stay struct {
 
 // The endings of a stay that matter, as stayColumns gives them.
 const (
-	endedByTakeover = 1
+	endedByTakeover = 1 // of a device that was not silent
 	endedByBroker   = 2
 )
 
@@ -114,10 +114,14 @@ func (h *history) restartsAfter(at int64) []downtime {
 }
 
 // restartedAfter returns when the broker that went down at about a time started
-// again, or that time if none did.
+// again, or that time if none did. It passes over runs too short for a device to
+// come back in.
 func (h *history) restartedAfter(at int64) int64 {
-	if later := h.restartsAfter(at); len(later) > 0 && later[0].from <= at+comeback {
-		return later[0].to
+	for _, r := range h.restartsAfter(at) {
+		if r.from > at+comeback {
+			break
+		}
+		at = r.to
 	}
 	return at
 }
@@ -153,10 +157,12 @@ func (h *history) excuse(ctx context.Context, t *track) error {
 	return nil
 }
 
-// A timed-out device was gone from when it was last heard. An open session needs
-// no care after a crash, since the broker's downtime covers it.
-const stayColumns = `id, connected_at, CASE WHEN end_reason = 'timeout' THEN last_seen_at ELSE ended_at END,
-	CASE end_reason WHEN 'taken_over' THEN 1 WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 ELSE 0 END, sleep_ms`
+// A device that fell silent was gone from when it was last heard. An open session
+// needs no care after a crash, since the broker's downtime covers it.
+const stayColumns = `id, connected_at,
+	CASE WHEN end_reason = 'timeout' OR ` + silentTakeover + ` THEN last_seen_at ELSE ended_at END,
+	CASE end_reason WHEN 'taken_over' THEN NOT ` + silentTakeover + ` WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 ELSE 0 END,
+	sleep_ms`
 
 // stayScanner scans stayColumns, after any others into first.
 func stayScanner(first ...any) func(*sql.Rows) (stay, error) {

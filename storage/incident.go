@@ -25,10 +25,11 @@ type Incident struct {
 	Kind  IncidentKind
 	Place string // the group or host; "" for the broker's own
 
-	// At is when the first of the devices was last heard, or the broker went down.
+	// At is when the first of the devices was last heard or had its connection
+	// closed, or when the broker went down.
 	At time.Time
-	// Spread is from At until the last of the devices was last heard. It is 0 for
-	// the broker's own.
+	// Spread is from At until the same befell the last of them. It is 0 for the
+	// broker's own.
 	Spread time.Duration
 	// EndedAt is when the last of the devices came back, or the broker did. It is
 	// zero until then.
@@ -89,13 +90,13 @@ func (s *Store) Incidents(ctx context.Context, q IncidentQuery) (all []Incident,
 	}
 	for p, silences := range byPlace {
 		for _, group := range together(silences, minIncident) {
-			heard := lastHeard(group)
+			began := onset(group)
 			found := slices.MaxFunc(group, func(a, b silence) int { return cmp.Compare(a.to, b.to) }).to - jitter
-			inc := Incident{Kind: p.kind, Place: p.name, At: instant(heard.from), Spread: heard.length()}
+			inc := Incident{Kind: p.kind, Place: p.name, At: instant(began.from), Spread: began.length()}
 			if back := inc.count(group); inc.Returned == inc.Devices {
 				inc.EndedAt = instant(back)
 			}
-			if inc.Devices >= minIncident && found >= in.from && heard.from < in.to {
+			if inc.Devices >= minIncident && found >= in.from && began.from < in.to {
 				all = append(all, inc)
 			}
 		}
@@ -125,7 +126,7 @@ func (inc *Incident) count(struck []silence) (back int64) {
 	return back
 }
 
-// struckBy returns the sessions that ended with a run or, of the given
+// struckBy returns the devices' sessions that ended with a run or, of the given
 // silences, those that a stall fell into.
 func (s *Store) struckBy(ctx context.Context, d downtime, silences []silence) (struck []silence, err error) {
 	if d.kind == IncidentStall {
@@ -137,9 +138,9 @@ func (s *Store) struckBy(ctx context.Context, d downtime, silences []silence) (s
 		return struck, nil
 	}
 	return gather(selectRows(ctx, s, scanSilence, `
-		SELECT x.id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, `+nextConnection("x.id")+`
+		SELECT x.id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, 0, `+nextConnection("x.id")+`
 		FROM session_leases AS x
 		WHERE (ended_at BETWEEN ? AND ? OR ended_at IS NULL)
-			AND (run_id = ? AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash')) IS TRUE`,
+			AND (run_id = ? AND NOT tool AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash')) IS TRUE`,
 		formatMilli(d.from-horizon), formatMilli(min(d.to, d.from+horizon)+jitter), d.run))
 }

@@ -106,3 +106,88 @@ func TestTheBrokersOwnIncidents(t *testing.T) {
 		{Kind: storage.IncidentCrash, At: at("3h"), EndedAt: at("4h"), Devices: 1, Returned: 1},
 	}, s.incidents("3h30m", "9h"))
 }
+
+func TestAConnectionIsLostWhenItCloses(t *testing.T) {
+	s := newStory(t)
+	for i := range 3 {
+		apart, together := fmt.Sprint("apart-", i), fmt.Sprint("together-", i)
+		s.stay(apart, "0", "59m", storage.EndConnectionLost, keepalive("5m"), endsAt(fmt.Sprint("1h", 6*i, "s")))
+		s.stay(together, "0", fmt.Sprint("2h", i, "m"), storage.EndConnectionLost, keepalive("5m"), endsAt(fmt.Sprint("2h4m", i, "s")))
+	}
+	s.flush()
+	assert.Equal(t, []storage.Incident{{
+		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("2h4m"), Spread: span("2s"),
+		Devices: 3, Missing: []string{"together-0", "together-1", "together-2"},
+	}}, s.incidents("0", "3h"))
+	assert.Nil(t, must(s.Why(t.Context(), "apart-2")).Company)
+}
+
+func TestAnObservedTimeoutAndTheEndOfItsSessionAreOneSilence(t *testing.T) {
+	s := newStory(t)
+	for _, id := range []string{"a", "b", "c"} {
+		observed := timeoutOf(s.stay(id, "0", "1h", storage.EndConnectionLost, endsAt("2h")))
+		observed.Enforced = false
+		s.run.TimedOut(observed)
+	}
+	s.flush()
+	assert.Equal(t, []storage.Incident{{
+		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("1h"), Devices: 3, Missing: []string{"a", "b", "c"},
+	}}, s.incidents("0", "3h"))
+	assert.Equal(t, 2, must(s.Why(t.Context(), "a")).Company.Others)
+}
+
+func TestATakeoverAfterASilenceIsAnOutage(t *testing.T) {
+	s := newStory(t)
+	down := map[string]string{"a": "13s", "b": "13s", "c": "13s", "punctual": "0", "no-keepalive": "0"}
+	keepalives := map[string]string{"a": "10s", "b": "10s", "c": "12s", "punctual": "13s", "no-keepalive": "0"}
+	for id, k := range keepalives {
+		s.stay(id, "0", "1h", storage.EndTakenOver, keepalive(k), endsAt("1h13s"))
+		s.stay(id, "1h13s", "", "")
+	}
+	s.flush()
+	assert.Equal(t, []storage.Incident{{
+		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("1h"), EndedAt: at("1h13s"), Devices: 3, Returned: 3,
+	}}, s.incidents("0", "2h"))
+	fleet := must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: between("0", "2h")}))
+	assert.Equal(t, 3, fleet.Outages)
+	for id, want := range down {
+		assert.Equal(t, span(want), must(s.Uptime(t.Context(), id, between("0", "2h"))).Down, id)
+	}
+}
+
+func TestForgettingAndRegroupingLeaveThePast(t *testing.T) {
+	s := newStory(t)
+	s.groups = map[string]string{"forgotten": "site-a", "moved": "site-a", "lost": "site-a"}
+	s.stay("forgotten", "0", "1h", storage.EndTimeout)
+	s.stay("moved", "0", "1h", storage.EndTimeout)
+	s.stay("lost", "0", "1h", storage.EndConnectionLost)
+	s.run.DeviceForgotten("forgotten", 99)
+	s.flush()
+	s.exec(`UPDATE device_states SET group_name = 'site-b'`)
+	assert.Equal(t, []storage.Incident{{
+		Kind: storage.IncidentGroup, Place: "site-a", At: at("1h"), Devices: 3, Missing: []string{"forgotten", "lost", "moved"},
+	}}, s.incidents("0", "2h"))
+	for id := range s.groups {
+		assert.Equal(t, &storage.Company{Kind: storage.IncidentGroup, Place: "site-a", Others: 2}, must(s.Why(t.Context(), id)).Company, id)
+	}
+}
+
+func TestToolsAreNotDevices(t *testing.T) {
+	s := newStory(t)
+	tool := func(x *storage.Session) { x.Tool = true }
+	s.stay("device", "0", "1h", storage.EndTimeout)
+	s.stay("device", "2h", "3h", storage.EndTimeout)
+	for _, reason := range []storage.EndReason{storage.EndTimeout, storage.EndConnectionLost, ""} {
+		for i := range 3 {
+			s.stay(fmt.Sprint("tool-", reason, i), "0", "3h", reason, tool)
+		}
+	}
+	s.crash("4h")
+	assert.Equal(t, []storage.Incident{{Kind: storage.IncidentCrash, At: at("4h")}}, s.incidents("0", "5h"))
+	assert.Nil(t, must(s.Why(t.Context(), "device")).Company)
+	w := must(s.Why(t.Context(), "tool-timeout0"))
+	assert.True(t, w.Sessions[0].Tool)
+	assert.Nil(t, w.Company)
+	s.exec(`DELETE FROM device_states`)
+	assert.Equal(t, 1, must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: between("0", "5h")})).Devices)
+}

@@ -125,7 +125,7 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dea
 		f.equal("end_reason = ?", q.Reason)
 	}
 	return f.query(ctx, `
-		SELECT id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
+		SELECT id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE ? END, last_packet, longest_gap_ms, sleep_ms
 		FROM session_leases
@@ -149,7 +149,7 @@ func (s *Store) lastDeadRun(ctx context.Context) (int64, error) {
 
 func scanSession(rows *sql.Rows) (s Session, err error) {
 	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
-		durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
+		textColumn{&s.Group}, &s.Tool, durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
 		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
 		millisColumn(&s.Duration), textColumn{(*string)(&s.EndReason)},
 		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep))

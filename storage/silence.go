@@ -20,9 +20,10 @@ const (
 
 // A silence is a device that fell silent or lost its connection. Whatever caused
 // it happened in its interval: after the device was last heard, and before that
-// was noticed.
+// was noticed. The cause of a closed connection is also close to the closing.
 type silence struct {
 	interval
+	began    int64 // when it was last heard, or its connection was closed
 	session  int64
 	clientID string
 	place    place
@@ -54,49 +55,61 @@ func nextConnection(session string) string {
 		WHERE n.client_id = x.client_id AND n.id > ` + session + ` ORDER BY n.id LIMIT 1)`
 }
 
-// silenceSources are where silences are recorded, as SQL about a row x.
+// silentTakeover is SQL for a session whose device had gone quiet, and came back
+// on a new connection before the old one timed out.
+const silentTakeover = `(end_reason = 'taken_over' AND keepalive_s > 0
+	AND round((julianday(ended_at) - julianday(last_seen_at)) * 86400000) > keepalive_s * 1000)`
+
+// alreadyTimedOut is SQL for a session x that ended in a silence which an
+// observed timeout has recorded.
+const alreadyTimedOut = `(x.expires_at <= x.ended_at AND EXISTS (SELECT 1 FROM timeouts AS t WHERE t.client_id = x.client_id
+	AND (t.session_id = x.id AND t.kind = 'keepalive' AND t.timed_out_at > x.last_seen_at) IS TRUE))`
+
+const timeoutsWithSessions = "timeouts AS x LEFT JOIN session_leases AS s ON s.id = x.session_id"
+
+// silenceSources are where silences are recorded, as SQL about a row x and the
+// columns of its session.
 var silenceSources = []struct {
-	table, cond, session, noticed, back string
-	sleepers                            bool
+	from, cond, session, noticed, closed, back string
+	sleepers                                   bool
 }{
 	{
-		table: "timeouts", cond: "x.kind = 'keepalive'", session: "x.session_id", noticed: "x.timed_out_at",
-		back: `coalesce(
-			CASE WHEN x.enforced = 0 THEN
-				(SELECT last_seen_at FROM session_leases WHERE id = x.session_id AND last_seen_at > x.timed_out_at) END,
+		from: timeoutsWithSessions, cond: "x.kind = 'keepalive'", session: "x.session_id", noticed: "x.timed_out_at", closed: "0",
+		back: `coalesce(CASE WHEN x.enforced = 0 AND s.last_seen_at > x.timed_out_at THEN s.last_seen_at END,
 			` + nextConnection("x.session_id") + `)`,
 	},
 	{
-		table: "timeouts", cond: "x.kind = 'wake'", session: "x.session_id", noticed: "x.timed_out_at",
+		from: timeoutsWithSessions, cond: "x.kind = 'wake'", session: "x.session_id", noticed: "x.timed_out_at", closed: "0",
 		back: nextConnection("x.session_id"), sleepers: true,
 	},
 	{
-		table: "session_leases", cond: "x.end_reason = 'connection_lost'", session: "x.id", noticed: "x.ended_at",
+		from: "session_leases AS x", session: "x.id", noticed: "x.ended_at", closed: "end_reason = 'connection_lost'",
+		cond: "CASE WHEN end_reason = 'connection_lost' OR " + silentTakeover + " THEN " + alreadyTimedOut + " IS NOT TRUE END",
 		back: nextConnection("x.id"),
 	},
 }
 
-// silences returns those that were noticed in an interval. If only is set, it
-// returns those of one place, and does not find out who came back.
+// silences returns those of devices that were noticed in an interval. If only is
+// set, it returns those of one place, and does not find out who came back.
 func (s *Store) silences(ctx context.Context, noticed interval, only *place) (all []silence, err error) {
 	for _, source := range silenceSources {
 		if only != nil && only.sleepers != source.sleepers {
 			continue
 		}
-		const group = "(SELECT group_name FROM device_states AS d WHERE d.client_id = x.client_id)"
 		var f filter
 		f.add(source.noticed+" BETWEEN ? AND ?", formatMilli(noticed.from), formatMilli(noticed.to))
 		f.check(source.cond)
+		f.check("tool IS NOT 1")
 		if only != nil {
 			source.back = "NULL"
 			if only.kind == IncidentGroup {
-				f.add(group+" = ?", only.name)
+				f.check("group_name = ?", only.name)
 			} else {
 				f.contains("x.remote_addr", only.name)
 			}
 		}
-		query := "SELECT " + source.session + ", x.client_id, x.remote_addr, " + group + ", x.last_seen_at, " +
-			source.noticed + ", " + source.back + " FROM " + source.table + " AS x" + f.where()
+		query := "SELECT " + source.session + ", x.client_id, x.remote_addr, group_name, x.last_seen_at, " +
+			source.noticed + ", " + source.closed + ", " + source.back + " FROM " + source.from + f.where()
 		for x, err := range selectRows(ctx, s, scanSilence, query, f.args...) {
 			if err != nil {
 				return nil, err
@@ -111,9 +124,14 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 
 func scanSilence(rows *sql.Rows) (x silence, err error) {
 	var addr, group string
+	var heard, noticed, closed int64
 	err = rows.Scan(&x.session, &x.clientID, &addr, textColumn{&group},
-		instantColumn{&x.from}, instantColumn{&x.to}, instantColumn{&x.back})
-	x.place, x.to = placeOf(group, addr), max(x.from, x.to)+jitter
+		instantColumn{&heard}, instantColumn{&noticed}, &closed, instantColumn{&x.back})
+	noticed = max(heard, noticed)
+	x.place, x.began, x.interval = placeOf(group, addr), heard, interval{heard, noticed + jitter}
+	if closed != 0 {
+		x.began, x.from = noticed, max(heard, noticed-jitter)
+	}
 	return x, err
 }
 
@@ -156,5 +174,8 @@ func together(silences []silence, atLeast int) (groups [][]silence) {
 	return slices.Concat(together(before, atLeast), [][]silence{group}, together(silences[best+1:], atLeast))
 }
 
-// lastHeard returns when the first and the last of a group were last heard.
-func lastHeard(group []silence) interval { return interval{group[0].from, group[len(group)-1].from} }
+// onset returns when the first and the last silence of a group began.
+func onset(group []silence) interval {
+	byBeginning := func(a, b silence) int { return cmp.Compare(a.began, b.began) }
+	return interval{slices.MinFunc(group, byBeginning).began, slices.MaxFunc(group, byBeginning).began}
+}

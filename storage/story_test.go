@@ -70,7 +70,7 @@ func (s *story) crash(offset string) {
 func (s *story) stay(client, from, to string, reason storage.EndReason, edits ...func(*storage.Session)) storage.Session {
 	x := newSession(s.run, at(from))
 	x.ClientID, x.RemoteAddr, x.LastPacket = client, cmp.Or(s.addrs[client], x.RemoteAddr), "PUBLISH"
-	x.LastSeenAt = at(cmp.Or(to, from))
+	x.Group, x.LastSeenAt = s.groups[client], at(cmp.Or(to, from))
 	for _, edit := range edits {
 		edit(&x)
 	}
@@ -84,6 +84,9 @@ func (s *story) stay(client, from, to string, reason storage.EndReason, edits ..
 		if reason == storage.EndTimeout {
 			end = x.ExpiresAt()
 			s.run.TimedOut(timeoutOf(x))
+		}
+		if !x.EndedAt.IsZero() {
+			end = x.EndedAt
 		}
 		x = ended(x, end.Sub(x.ConnectedAt), reason)
 		s.run.Ended(x)
@@ -108,6 +111,11 @@ func (s *story) overdue(x storage.Session, offset string) {
 
 func sleeps(d string) func(*storage.Session) {
 	return func(s *storage.Session) { s.Sleep = span(d) }
+}
+
+// endsAt ends a session later than it was last heard.
+func endsAt(offset string) func(*storage.Session) {
+	return func(s *storage.Session) { s.EndedAt = at(offset) }
 }
 
 func keepalive(d string) func(*storage.Session) {

@@ -9,7 +9,7 @@ import (
 // A later state of a session replaces an earlier one, but its end is final.
 // connected_at changes only when the wall clock has stepped.
 var insertSessions = newInsert("session_leases", `
-	id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
+	id, run_id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
 	connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
 	ended_at, duration_ms, end_reason, sleep_ms`, `
 	ON CONFLICT (id) DO UPDATE SET
@@ -17,6 +17,8 @@ var insertSessions = newInsert("session_leases", `
 		last_seen_at = excluded.last_seen_at,
 		last_packet  = excluded.last_packet,
 		longest_gap_ms = excluded.longest_gap_ms,
+		group_name   = excluded.group_name,
+		tool         = excluded.tool,
 		keepalive_s  = excluded.keepalive_s,
 		timeout_ms   = excluded.timeout_ms,
 		expires_at   = excluded.expires_at,
@@ -37,7 +39,7 @@ func endedSessionRow(runID int64, s Session) row {
 // lease appends the columns that an open session has.
 func (r row) lease(runID int64, s Session) row {
 	r = r.int(s.ID).int(runID).text(s.ClientID).text(s.Username).text(s.RemoteAddr).text(s.Listener).
-		text(s.Protocol.String()).int(int64(s.Keepalive / time.Second)).
+		text(s.Protocol.String()).optional(s.Group).bool(s.Tool).int(int64(s.Keepalive / time.Second)).
 		time(s.ConnectedAt).time(s.LastSeenAt).text(s.LastPacket).millis(s.LongestGap)
 	if s.Timeout == 0 {
 		return r.null().null()

@@ -77,7 +77,7 @@ func (s *Store) Uptime(ctx context.Context, clientID string, w Window) (_ Uptime
 }
 
 // FleetUptime returns the uptime of the devices in presence or, if there are
-// none, of every client with a session in the window.
+// none, of every client but tools with a session in the window.
 func (s *Store) FleetUptime(ctx context.Context, q FleetQuery) (_ FleetUptime, err error) {
 	defer s.explain(&err, "the fleet's uptime")
 	h, err := s.newHistory(ctx, q.Window, 7*day)

@@ -131,3 +131,25 @@ func TestNobodyIsUpAfterACrash(t *testing.T) {
 	assert.ErrorIs(t, errOf(s.Uptime(t.Context(), "nobody", storage.Window{})), storage.ErrUnknownDevice)
 	assert.ErrorIs(t, errOf(s.Uptime(t.Context(), "gw", between("2h", "1h"))), storage.ErrBadQuery)
 }
+
+func TestTheGraceAfterARestartOutlastsShortRuns(t *testing.T) {
+	s := newStory(t)
+	for _, id := range []string{"prompt", "slow", "absent"} {
+		s.stay(id, "0", "1h", storage.EndShutdown)
+	}
+	s.stop("1h")
+	s.boot("1h1s")
+	s.stop("1h2s")
+	s.boot("1h10m")
+	s.stay("prompt", "1h10m1s", "1h15m", storage.EndShutdown)
+	s.stay("slow", "1h13m", "1h15m", storage.EndShutdown)
+	s.stop("1h15m")
+	s.boot("1h16m")
+	for _, id := range []string{"prompt", "slow", "absent"} {
+		s.stay(id, "1h16m", "", "")
+	}
+	s.flush()
+	for id, down := range map[string]string{"prompt": "0", "slow": "3m", "absent": "5m"} {
+		assert.Equal(t, span(down), must(s.Uptime(t.Context(), id, between("0", "2h"))).Down, id)
+	}
+}

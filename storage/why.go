@@ -21,6 +21,10 @@ type Why struct {
 	Tight    *TightGap // set if its gaps run close to its limit
 	Broker   BrokerStatus
 	At       time.Time // when the question was asked
+
+	// Lagging is for a caller that cannot ask the broker when a connected device
+	// was last heard. The sentences then allow for the audit being behind.
+	Lagging bool
 }
 
 // Company is the other devices that went silent together with one.
@@ -28,7 +32,7 @@ type Company struct {
 	Kind   IncidentKind // IncidentGroup or IncidentAddress
 	Place  string       // the group or host
 	Others int
-	Spread time.Duration // between the first and the last of them all to be last heard
+	Spread time.Duration // between the first and the last of them all to go silent
 }
 
 // A TightGap is a pause between two packets that nearly cost a device its session.
@@ -86,7 +90,7 @@ func (s *Store) identify(ctx context.Context, clientID string) (d Device, inPres
 
 func deviceOf(s Session) Device {
 	d := Device{
-		ClientID: s.ClientID, State: Online, Since: s.ConnectedAt,
+		ClientID: s.ClientID, Group: s.Group, State: Online, Since: s.ConnectedAt,
 		SessionID: s.ID, Username: s.Username, RemoteAddr: s.RemoteAddr, LastSeenAt: s.LastSeenAt,
 	}
 	if s.EndReason != "" {
@@ -110,27 +114,40 @@ func tightGap(sessions []Session) (worst *TightGap) {
 // company finds the group that Incidents puts the device's present silence in.
 func (s *Store) company(ctx context.Context, w Why) (*Company, error) {
 	d, noticed := w.Device, w.Device.Since
-	if w.unheard() {
-		noticed = w.Timeout.TimedOutAt
-	} else if d.State.Connected() || d.Reason != EndTimeout && d.Reason != EndConnectionLost {
+	silent := w.unheard() || !d.State.Connected() && (d.Reason == EndTimeout || d.Reason == EndConnectionLost)
+	if !silent {
 		return nil, nil
 	}
-	p := placeOf(d.Group, d.RemoteAddr)
+	if w.pastLimit() {
+		noticed = w.Timeout.TimedOutAt
+	}
+	p := placeOf(w.session().Group, d.RemoteAddr)
 	p.sleepers = d.State == Overdue
 	silences, err := s.silences(ctx, interval{noticed.UnixMilli() - horizon, noticed.UnixMilli() + horizon}, &p)
 	for _, group := range slices.Backward(together(silences, 2)) {
 		if slices.ContainsFunc(group, func(x silence) bool { return x.session == d.SessionID }) {
 			var inc Incident
 			if inc.count(group); inc.Devices > 1 {
-				return &Company{p.kind, p.name, inc.Devices - 1, lastHeard(group).length()}, nil
+				return &Company{p.kind, p.name, inc.Devices - 1, onset(group).length()}, nil
 			}
 		}
 	}
 	return nil, err
 }
 
+// session returns the device's latest, which is zero if it was pruned.
+func (w Why) session() Session {
+	if len(w.Sessions) > 0 && w.Sessions[0].ID == w.Device.SessionID {
+		return w.Sessions[0]
+	}
+	return Session{}
+}
+
 // unheard reports whether the device is past its limit, but was left connected.
-func (w Why) unheard() bool {
+func (w Why) unheard() bool { return w.Device.State.Connected() && w.pastLimit() }
+
+// pastLimit reports whether the device has been silent since a keepalive timeout.
+func (w Why) pastLimit() bool {
 	t := w.Timeout
-	return t != nil && t.Kind == KindKeepalive && w.Device.State.Connected() && w.Device.LastSeenAt.Before(t.TimedOutAt)
+	return t != nil && t.Kind == KindKeepalive && w.Device.LastSeenAt.Before(t.TimedOutAt)
 }

@@ -52,8 +52,18 @@ func TestWhyInWords(t *testing.T) {
 	assert.Nil(t, must(s.Why(t.Context(), "cured")).Tight)
 	assert.Contains(t, s.tell("observed"), "It passed its limit of 15 s at 03:00:15, but timeouts are only observed")
 
+	for client, want := range map[string]string{
+		"tight":  "It was last recorded at 01:00:00 (PUBLISH) from 10.0.4.7, and may have been heard since: the audit is up to a minute behind.",
+		"asleep": strings.TrimSpace(heard),
+	} {
+		w := must(s.Why(t.Context(), client))
+		w.At, w.Lagging = epoch, true
+		assert.Equal(t, want, w.Sentences(time.UTC)[1])
+	}
+
 	s.crash("9h")
-	assert.Equal(t, "cured has been offline since 09:00:00 UTC. It was last heard at 02:00:00 (PUBLISH) from 10.0.4.7. "+
+	assert.Equal(t, "cured has been offline since 09:00:00 UTC. "+
+		"It was last recorded at 02:00:00 (PUBLISH) from 10.0.4.7, and may have been heard until the crash. "+
 		"The broker crashed at about 09:00:00, and it has not connected since. "+
 		"The broker is not running, so nothing is known after 09:00:00.", s.tell("cured"))
 }

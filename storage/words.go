@@ -16,15 +16,8 @@ import (
 func (w Why) Sentences(loc *time.Location) []string {
 	t := teller{Why: w, loc: loc}
 	d := w.Device
-	if len(w.Sessions) > 0 && w.Sessions[0].ID == d.SessionID {
-		t.session = w.Sessions[0]
-	}
 	t.say("%s has been %s since %s.", quote(d.ClientID), d.State, t.clock(d.Since))
-	packet := ""
-	if t.session.LastPacket != "" {
-		packet = " (" + quote(t.session.LastPacket) + ")"
-	}
-	t.say("It was last heard at %s%s from %s.", t.clock(d.LastSeenAt), packet, quote(placeOf("", d.RemoteAddr).name))
+	t.heard()
 	t.cause()
 	if c := w.Company; c != nil {
 		where := "in"
@@ -54,9 +47,8 @@ func (w Why) Sentences(loc *time.Location) []string {
 
 type teller struct {
 	Why
-	loc     *time.Location
-	session Session // the device's latest; zero if it was pruned
-	said    []string
+	loc  *time.Location
+	said []string
 }
 
 func (t *teller) say(format string, args ...any) {
@@ -75,6 +67,25 @@ func (t *teller) clock(at time.Time) string {
 	return at.Format(layout)
 }
 
+// heard claims no more than is known: the audit follows an open session up to a
+// minute late, and a crash leaves it so.
+func (t *teller) heard() {
+	d := t.Device
+	when := t.clock(d.LastSeenAt)
+	if packet := t.session().LastPacket; packet != "" {
+		when += " (" + quote(packet) + ")"
+	}
+	host := quote(placeOf("", d.RemoteAddr).name)
+	switch {
+	case d.Reason == EndBrokerCrash:
+		t.say("It was last recorded at %s from %s, and may have been heard until the crash.", when, host)
+	case t.Lagging && d.State.Connected():
+		t.say("It was last recorded at %s from %s, and may have been heard since: the audit is up to a minute behind.", when, host)
+	default:
+		t.say("It was last heard at %s from %s.", when, host)
+	}
+}
+
 var endings = map[EndReason]string{
 	EndTimeout:        "It was dropped at %s for its silence.",
 	EndDisconnect:     "It disconnected in good order at %s.",
@@ -88,7 +99,7 @@ var endings = map[EndReason]string{
 }
 
 func (t *teller) cause() {
-	d, s, out := t.Device, t.session, t.Timeout
+	d, s, out := t.Device, t.session(), t.Timeout
 	is := func(kind TimeoutKind) bool { return out != nil && out.Kind == kind }
 	switch {
 	case t.unheard():

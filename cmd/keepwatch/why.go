@@ -32,6 +32,7 @@ func whyCommand() *cobra.Command {
 			p := startProgress(cmd, "Reading")
 			w, err := store.Why(cmd.Context(), args[0])
 			p.stop()
+			w.Lagging = true
 			switch {
 			case err != nil:
 				return err
@@ -50,9 +51,6 @@ func printWhy(cmd *cobra.Command, w storage.Why) error {
 	out := cmd.OutOrStdout()
 	for _, sentence := range w.Sentences(time.UTC) {
 		say(out, "%s", sentence)
-	}
-	if w.Device.State.Connected() {
-		say(out, "It may have been heard since: the audit learns that up to a minute late.")
 	}
 	if len(w.Sessions) > 0 {
 		cmd.Println()

@@ -34,7 +34,9 @@ CREATE TABLE session_leases (
                                     -- protocol_error, slow_consumer, shutdown or broker_crash
   last_packet    TEXT    NOT NULL DEFAULT '', -- such as PINGREQ
   longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, among the gaps within timeout_ms
-  sleep_ms       INTEGER NOT NULL DEFAULT 0   -- how long a rule lets the device sleep after this end
+  sleep_ms       INTEGER NOT NULL DEFAULT 0,  -- how long a rule lets the device sleep after this end
+  group_name     TEXT,                        -- the site or gateway that a rule put it in
+  tool           INTEGER NOT NULL DEFAULT 0   -- 1 if a rule ignores it, or the broker made its id up
 );
 CREATE INDEX session_leases_client_id  ON session_leases (client_id);
 CREATE INDEX session_leases_ended_at   ON session_leases (ended_at);
