@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -58,12 +59,12 @@ type queue struct {
 	wake  chan struct{} // holds a token if there may be work for the writer
 
 	mu       sync.Mutex
-	batches  []*batch       // oldest first; each stays until it is written
-	events   int            // in batches
-	bytes    int            // in batches
-	renewals map[int64]row  // by session id
-	cuts     map[int64]row  // enforced timeouts, until their session's end joins them
-	devices  map[string]row // by client id; nil if forgotten
+	batches  []*batch        // oldest first; each stays until it is written
+	events   int             // in batches
+	bytes    int             // in batches
+	renewals updates[int64]  // by session id
+	cuts     map[int64]row   // enforced timeouts, until their session's end joins them
+	devices  updates[string] // by client id; nil if forgotten
 	seq      int64
 	lost     int64
 	closed   bool
@@ -73,9 +74,9 @@ func newQueue(limit int) *queue {
 	return &queue{
 		limit:    limit,
 		wake:     make(chan struct{}, 1),
-		renewals: map[int64]row{},
+		renewals: updates[int64]{rows: map[int64]row{}},
 		cuts:     map[int64]row{},
-		devices:  map[string]row{},
+		devices:  updates[string]{rows: map[string]row{}},
 	}
 }
 
@@ -91,7 +92,7 @@ func (q *queue) renewed(id int64, session row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.renewals[id] = session
+		q.renewals.rows[id] = session
 		q.signal()
 	}
 }
@@ -100,7 +101,7 @@ func (q *queue) device(clientID string, seq int64, state row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.devices[clientID], q.seq = state, max(q.seq, seq)
+		q.devices.rows[clientID], q.seq = state, max(q.seq, seq)
 		q.signal()
 	}
 }
@@ -131,7 +132,7 @@ func (q *queue) ended(id int64, session row) {
 		rows = append(rows, cut)
 	}
 	delete(q.cuts, id)
-	delete(q.renewals, id)
+	delete(q.renewals.rows, id)
 	if b := q.admit(rows...); b != nil {
 		b.sessions[id] = session
 		b.timeouts = append(b.timeouts, rows[1:]...)
@@ -207,25 +208,35 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b.seq = q.seq
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
 		b.devices = map[string]row{}
-		b.updates = move(b.sessions, &q.renewals, maxRenewals) + move(b.devices, &q.devices, maxBatch)
+		b.updates = q.renewals.move(b.sessions, maxRenewals) + q.devices.move(b.devices, maxBatch)
 	}
-	backlog = len(q.batches) > 1 || len(q.renewals)+len(q.devices) > 0
+	backlog = len(q.batches) > 1 || len(q.renewals.rows)+len(q.devices.rows) > 0
 	b.last = q.closed && !backlog
 	return b, backlog
 }
 
-// move takes up to most rows from those that wait, and returns how many.
-func move[K comparable](into map[K]row, waiting *map[K]row, most int) (n int) {
-	for key, r := range *waiting {
-		if n == most {
-			return n
-		}
-		into[key] = r
-		n++
-		delete(*waiting, key)
+// updates are rows that wait apart from the events, the latest for each key.
+type updates[K cmp.Ordered] struct {
+	rows map[K]row
+	// order is the keys still to be moved in this pass. Neighbours go in one batch,
+	// or each batch would rewrite nearly every page that any of them is on.
+	order []K
+}
+
+// move takes up to most rows, and returns how many.
+func (u *updates[K]) move(into map[K]row, most int) (n int) {
+	if len(u.order) == 0 {
+		u.order = slices.Sorted(maps.Keys(u.rows))
 	}
-	if n > 0 {
-		*waiting = map[K]row{} // an emptied map keeps its memory
+	for ; n < most && len(u.order) > 0; u.order = u.order[1:] {
+		if r, ok := u.rows[u.order[0]]; ok {
+			into[u.order[0]] = r
+			delete(u.rows, u.order[0])
+			n++
+		}
+	}
+	if n > 0 && len(u.rows) == 0 {
+		*u = updates[K]{rows: map[K]row{}} // an emptied map keeps its memory
 	}
 	return n
 }
@@ -243,7 +254,7 @@ func (q *queue) done() {
 func (q *queue) health() Health {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	h := Health{Queued: len(q.renewals) + len(q.devices) + len(q.cuts), Lost: q.lost}
+	h := Health{Queued: len(q.renewals.rows) + len(q.devices.rows) + len(q.cuts), Lost: q.lost}
 	for _, b := range q.batches {
 		if n := b.events + b.updates; n > 0 {
 			h.Queued += n

@@ -26,7 +26,7 @@ type Session struct {
 	ConnectedAt time.Time
 	LastSeenAt  time.Time
 	LastPacket  string        // such as "PINGREQ"
-	LongestGap  time.Duration // between two packets, among the gaps that were within Timeout
+	LongestGap  time.Duration // between two packets, leaving out those that span a stall
 
 	// These are zero while the session is open.
 	EndedAt   time.Time

@@ -9,6 +9,7 @@ import (
 	"net/http/httptest"
 	"path/filepath"
 	"sync/atomic"
+	"strings"
 	"testing"
 	"time"
 
@@ -100,6 +101,9 @@ func (h *history) session(id string, from, to time.Duration, reason storage.EndR
 		ID: h.run.NextSessionID(), ClientID: id, Username: "field", Listener: "tcp", Protocol: storage.MQTT311,
 		Keepalive: 10 * time.Second, Timeout: 15 * time.Second, LastPacket: "PUBLISH",
 		ConnectedAt: h.now.Add(-from), LastSeenAt: h.now.Add(-to), EndedAt: h.now.Add(-to), Duration: from - to, EndReason: reason,
+	}
+	if strings.HasPrefix(id, "pump-") {
+		s.Group = "north-field"
 	}
 	s.RemoteAddr = fmt.Sprintf("10.0.4.%d:%d", s.ID%250+1, 40000+s.ID%9973)
 	switch reason {
