@@ -17,6 +17,8 @@ const (
 	// Garbage may grow to garbagePercent of what is live, or to minGarbage bytes.
 	garbagePercent = 50
 	minGarbage     = 16 << 20
+	// While devices pour in, what is allocated stays live, and collecting is futile.
+	growingPercent = 200
 
 	// quietAllocation, in bytes a second, is below what a burst allocates.
 	quietAllocation = 8 << 20
@@ -26,17 +28,25 @@ const (
 	maxSaved  = 2 * time.Second
 )
 
-type memory struct{ allocated, live, held uint64 }
+type memory struct{ allocated, live, held, goroutines uint64 }
 
 func readMemory() memory {
 	samples := []metrics.Sample{
 		{Name: "/gc/heap/allocs:bytes"},
 		{Name: "/gc/heap/live:bytes"}, {Name: "/gc/scan/stack:bytes"},
 		{Name: "/memory/classes/total:bytes"}, {Name: "/memory/classes/heap/released:bytes"},
+		{Name: "/sched/goroutines:goroutines"},
 	}
 	metrics.Read(samples)
 	at := func(i int) uint64 { return samples[i].Value.Uint64() }
-	return memory{allocated: at(0), live: at(1) + at(2), held: at(3) - at(4)}
+	return memory{allocated: at(0), live: at(1) + at(2), held: at(3) - at(4), goroutines: at(5)}
+}
+
+func gcPercent(before, now memory) uint64 {
+	if now.goroutines > before.goroutines*11/10 {
+		return growingPercent
+	}
+	return max(garbagePercent, 100*minGarbage/max(now.live, minGarbage/4))
 }
 
 // tendMemory paces the collector, unless GOGC does, and gives back what a burst
@@ -44,7 +54,7 @@ func readMemory() memory {
 func tendMemory(ctx context.Context) {
 	_, paced := os.LookupEnv("GOGC")
 	before := readMemory()
-	needed := before.held
+	needed, percent := before.held, uint64(0)
 	for saved, quiet := maxSaved, 0; ; saved = min(saved+allowance, maxSaved) {
 		select {
 		case <-ctx.Done():
@@ -52,7 +62,8 @@ func tendMemory(ctx context.Context) {
 		case <-time.After(time.Second):
 		}
 		now := readMemory()
-		if percent := max(garbagePercent, 100*minGarbage/max(now.live, minGarbage/4)); !paced && now.live != before.live {
+		if want := gcPercent(before, now); want != percent && !paced {
+			percent = want
 			debug.SetGCPercent(int(percent))
 		}
 		if quiet++; now.allocated-before.allocated > quietAllocation {

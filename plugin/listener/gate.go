@@ -120,12 +120,16 @@ func (e entrance) greet(c *conn, establish listeners.EstablishFn) {
 		g.leave(c)
 		return
 	}
-	// A new goroutine leaves behind the stack that TLS and HTTP have grown.
 	id := e.ID()
-	go func() {
+	serve := func() {
 		defer g.leave(c)
 		_ = establish(id, c) // why the connection ended, which is routine
-	}()
+	}
+	if e.config.TLS == nil && !e.config.WebSocket {
+		serve()
+	} else {
+		go serve() // leaving behind the stack that TLS and HTTP have grown
+	}
 }
 
 // enter takes charge of a new socket. It returns nil if the gate has closed.

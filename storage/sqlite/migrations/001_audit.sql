@@ -33,7 +33,7 @@ CREATE TABLE session_leases (
   end_reason   TEXT,                -- timeout, disconnect, connection_lost, taken_over, kicked,
                                     -- protocol_error, slow_consumer, shutdown or broker_crash
   last_packet    TEXT    NOT NULL DEFAULT '', -- such as PINGREQ
-  longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, among the gaps within timeout_ms
+  longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, leaving out those that span a stall
   sleep_ms       INTEGER NOT NULL DEFAULT 0,  -- how long a rule lets the device sleep after this end
   group_name     TEXT,                        -- the site or gateway that a rule put it in
   tool           INTEGER NOT NULL DEFAULT 0   -- 1 if a rule ignores it, or the broker made its id up
