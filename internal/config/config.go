@@ -67,7 +67,7 @@ func defaults() *Config {
 			MaxHandshakes:     listener.DefaultMaxHandshakes,
 			HandshakeTimeout:  listener.DefaultHandshakeTimeout,
 			WriteTimeout:      20 * time.Second,
-			MaxPendingWrites: 1000, // each costs every client 8 bytes, used or not
+			MaxPendingWrites:  1000, // each costs every client 8 bytes, used or not
 			MaxQueuedMessages: 8192,
 		},
 		HTTP: HTTP{Address: DefaultHTTP},

@@ -222,7 +222,9 @@ func TestRequestsKeepTheirOrder(t *testing.T) {
 			burst = append(burst, mqtttest.Message(Prefix+"a/acquire", fmt.Sprintf(`{"owner":"%d","ttl_ms":1000,"wait_ms":9000}`, i), 0))
 		}
 		require.NoError(t, c.Send(burst...))
-		assert.True(t, c.answer().OK && c.answer().OK)
+		for range 2 {
+			assert.True(t, c.answer().OK)
+		}
 		synctest.Wait()
 		locks, err := b.manager.List(t.Context(), lock.Query{})
 		require.NoError(t, err)
