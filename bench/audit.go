@@ -19,7 +19,8 @@ import (
 
 func (p *process) query(route string) time.Duration {
 	start := time.Now()
-	resp := get(http.Get("http://" + p.http + "/api/v1/" + route))
+	resp, err := http.Get("http://" + p.http + "/api/v1/" + route)
+	must(err)
 	defer resp.Body.Close()
 	if body := get(io.ReadAll(resp.Body)); resp.StatusCode != http.StatusOK {
 		must(fmt.Errorf("%s: %s", route, body))
