@@ -238,6 +238,7 @@ func (b *broker) subscriber(filter string, qos byte) *client {
 	b.t.Helper()
 	c := b.connect(hello{ID: "watching " + filter})
 	require.NoError(b.t, c.Subscribe(filter, qos))
+	require.NoError(b.t, c.Ping()) // mochi looks for retained messages after SUBACK
 	return c
 }
 
