@@ -13,7 +13,7 @@ export CGO_ENABLED := 1
 
 DIST = keepwatch-$(shell go env GOOS)-$(shell go env GOARCH)
 
-.PHONY: build demo run test lint bench bench-parts soak dist verify-dist
+.PHONY: build demo run test lint bench soak dist verify-dist
 
 build:
 	go build -o bin/keepwatch ./cmd/keepwatch
@@ -33,10 +33,6 @@ lint: $(GOLANGCI)
 # keepwatch beside its peers; it takes those of mosquitto and etcd that are installed.
 bench: build
 	go -C bench run . $(ARGS)
-
-# The Go benchmarks of the parts, one package at a time so that they do not compete.
-bench-parts:
-	for m in $(MODULES); do go -C $$m test -p 1 -run '^$$' -bench . -benchtime 1x -timeout 30m ./... || exit; done
 
 soak:
 	KEEPWATCH_SOAK=3m go test -race -run Chaos -timeout 30m ./plugin
