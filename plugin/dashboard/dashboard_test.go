@@ -44,7 +44,9 @@ func scheme(name string) chromedp.Action[chromedp.Void] {
 }
 
 func press(tab *browsertest.Tab, label string) {
-	tab.Wait(fmt.Sprintf(`[...document.querySelectorAll("button")].find((b) => b.innerText.startsWith(%q) && !b.focus())`, label))
+	// A button that is still hidden has its text, but takes no focus.
+	tab.Wait(fmt.Sprintf(`[...document.querySelectorAll("button")].find((b) =>
+		b.innerText.startsWith(%q) && !b.focus() && document.activeElement === b)`, label))
 	tab.Do(chromedp.KeyEvent(kb.Enter))
 }
 
