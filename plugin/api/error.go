@@ -47,7 +47,6 @@ var causes = []struct {
 	status int
 	code   string
 }{
-	{plugin.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
 	{storage.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
 	{storage.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
