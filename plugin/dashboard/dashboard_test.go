@@ -70,10 +70,12 @@ func TestFleet(t *testing.T) {
 	tab.Wait(`document.querySelector(".strip .broker_down") && document.querySelector(".chart .bar:not([height='0'])")`)
 	tab.Screenshot("fleet")
 
+	press(tab, "Next")
+	tab.WaitText(".card-foot", "26–50")
 	press(tab, "24 hours")
 	tab.WaitText(".note", "by 15 minutes")
 	press(tab, "Next")
-	tab.WaitText(".card-foot", "26–50")
+	tab.WaitText(".card-foot", "51–75") // the chart's range has left the page alone
 	press(tab, "Problems only")
 	waitRows(tab, 7)
 	tab.Do(scheme("dark"))

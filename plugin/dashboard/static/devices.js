@@ -21,6 +21,8 @@ const columns = (strip) => [
 
 const why = (d) => ({ stale: "No data", sleeping: "On schedule", overdue: "Did not wake" })[d.state] ?? (d.reason && words(d.reason));
 
+const narrowedTo = () => JSON.stringify(filter(), ["search", "state", "group", "problems"]);
+
 function nothing() {
   const { search, state, group, problems } = filter();
   if (lastStatus()?.devices === null) return empty("Presence is off", "This broker audits sessions, but does not track devices.");
@@ -72,6 +74,12 @@ export function devices(signal) {
     [cursors, next] = [to, null];
     reload();
   }
-  onFilter(signal, () => turn([""]));
+  // The chart's range is in the filter too, and must not cost the reader their page.
+  let shown = narrowedTo();
+  onFilter(signal, () => {
+    if (shown === narrowedTo()) return;
+    shown = narrowedTo();
+    turn([""]);
+  });
   return card("Devices", [group, search, problems], body, foot);
 }
