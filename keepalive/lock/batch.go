@@ -5,8 +5,6 @@ import (
 	"fmt"
 	"slices"
 	"time"
-
-	"github.com/keepwatch/keepwatch/keepalive"
 )
 
 // One goroutine takes all the requests that have come while it was busy, and
@@ -16,8 +14,6 @@ const (
 	maxBatch = 1024
 	// stepPatience bounds one step of the store.
 	stepPatience = 5 * time.Second
-	// retryExpiry is how soon an expiry is tried again if the store refused it.
-	retryExpiry = 200 * time.Millisecond
 )
 
 var errClosed = fmt.Errorf("%w: the broker is stopping", ErrUnavailable)
@@ -84,10 +80,13 @@ func (m *Manager) serve() {
 	for {
 		select {
 		case <-m.closing.Done():
-			if m.wheel != nil {
-				m.wheel.Close()
+			if m.timers.wheel != nil {
+				m.timers.wheel.Close()
 			}
 			return
+		case <-m.lookout.due(len(m.lines) > 0):
+			m.look()
+			continue
 		case o := <-m.ops:
 			batch = append(batch[:0], o)
 		}
@@ -99,7 +98,11 @@ func (m *Manager) serve() {
 	}
 }
 
-func (m *Manager) step(batch []*op) {
+// apply makes batch one step of the store.
+func (m *Manager) apply(batch []*op) (tx *Tx, err error) {
+	if err := m.lookout.outage(); err != nil {
+		return nil, err
+	}
 	names := make([]string, len(batch))
 	for i, o := range batch {
 		names[i] = o.name
@@ -108,17 +111,23 @@ func (m *Manager) step(batch []*op) {
 
 	ctx, cancel := context.WithTimeout(context.Background(), stepPatience)
 	defer cancel()
-	var tx *Tx
-	err := m.store.Update(ctx, slices.Compact(names), func(given *Tx) {
+	err = m.store.Update(ctx, slices.Compact(names), func(given *Tx) {
 		tx = given
+		m.lookout.answered()
 		for _, o := range batch {
 			if o.err = o.ctx.Err(); o.err == nil {
 				o.grant, o.err = o.rule(tx)
 			}
 		}
 	})
+	return tx, err
+}
+
+func (m *Manager) step(batch []*op) {
+	tx, err := m.apply(batch)
 	if err != nil {
 		tx = new(Tx)
+		m.lookout.failed()
 		light := slices.DeleteFunc(slices.Clone(batch), func(o *op) bool { return !o.light })
 		if 0 < len(light) && len(light) < len(batch) {
 			m.step(light)
@@ -134,15 +143,14 @@ func (m *Manager) step(batch []*op) {
 			o.then(o.err)
 		}
 	}
-	for name, l := range tx.Locks {
-		m.watch(name, l.ExpiresAt, l.ExpiresAt.Sub(tx.Now))
-	}
 	for _, g := range tx.Granted {
-		t := ticket{g.Name, g.Claimant, g.RequestID}
-		if waiting := m.lines[t]; waiting != nil {
-			waiting.grant = g
-			close(waiting.granted)
-			delete(m.lines, t)
+		m.wake(g)
+	}
+	for name, l := range tx.Locks {
+		if m.lookout == nil {
+			m.watch(name, l.ExpiresAt, l.ExpiresAt.Sub(tx.Now))
+		} else {
+			m.wake(l.Grant) // which another manager may have made
 		}
 	}
 	m.count(tx, err)
@@ -151,64 +159,33 @@ func (m *Manager) step(batch []*op) {
 	}
 }
 
+// wake answers the calls that wait for g, if any do.
+func (m *Manager) wake(g Grant) {
+	t := ticket{g.Name, g.Claimant, g.RequestID}
+	if waiting := m.lines[t]; waiting != nil {
+		waiting.grant = g
+		close(waiting.granted)
+		delete(m.lines, t)
+	}
+}
+
+// held returns how many locks are.
+func (m *Manager) held() int {
+	if m.lookout != nil {
+		return m.lookout.held
+	}
+	return len(m.timers.byName)
+}
+
 func (m *Manager) count(tx *Tx, failure error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.stats.Held, m.stats.Waiting = len(m.timers), len(m.lines)
+	m.stats.Held, m.stats.Waiting = m.held(), len(m.lines)
 	m.stats.Granted += int64(len(tx.Granted))
 	for _, end := range tx.Ended {
 		m.stats.Ended[end.Reason]++
 	}
 	if failure != nil {
 		m.stats.Failures++
-	}
-}
-
-// A deadline is what the wheel holds for a lock.
-type deadline struct {
-	name string
-	due  time.Time // by the store's clock
-}
-
-type timer struct {
-	due   time.Time
-	entry *keepalive.Entry[deadline]
-}
-
-// watch has a lock that is due then expire after left; due is zero for a free
-// one. It runs once the step is durable, so a slow disk costs the holder nothing.
-func (m *Manager) watch(name string, due time.Time, left time.Duration) {
-	if old, ok := m.timers[name]; ok {
-		if old.due.Equal(due) {
-			return
-		}
-		old.entry.Stop()
-		delete(m.timers, name)
-	}
-	if due.IsZero() {
-		return
-	}
-	if m.wheel == nil {
-		m.wheel = keepalive.NewWheel(keepalive.Options[deadline]{OnExpire: func(batch []keepalive.Expiry[deadline]) {
-			for _, x := range batch {
-				m.submit(context.Background(), m.expiry(x.Value))
-			}
-		}})
-	}
-	m.timers[name] = timer{due, m.wheel.Watch(deadline{name, due}, max(left, time.Millisecond))}
-}
-
-func (m *Manager) expiry(d deadline) *op {
-	return &op{
-		name: d.name,
-		rule: func(tx *Tx) (Grant, error) { tx.expire(d.name, d.due); return Grant{}, nil },
-		then: func(err error) {
-			if t, ok := m.timers[d.name]; ok && t.due.Equal(d.due) {
-				delete(m.timers, d.name) // if the lock is still held, watch sets another
-				if err != nil {
-					m.watch(d.name, d.due, retryExpiry)
-				}
-			}
-		},
 	}
 }

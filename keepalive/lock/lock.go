@@ -26,6 +26,8 @@ const (
 	MaxWait    = time.Hour
 	MaxWaiters = 1000      // for one name
 	MaxLocks   = 1_000_000 // held at once
+
+	maxIdentity = 2000
 )
 
 // A Claimant is who asks for a lock, or holds it.
@@ -67,6 +69,7 @@ type Waiter struct {
 	TTL       time.Duration
 	Until     time.Time
 	RequestID string
+	Via       int64 // the manager that it waits at; see [Tx]
 }
 
 // A Lock is the state of one name. If its Token is 0, it is free and nobody waits.
@@ -124,6 +127,8 @@ func (r Request) Validate() error {
 		return fmt.Errorf("%w: the wait is %v, want 0 to %v", ErrInvalid, r.Wait, MaxWait)
 	case r.ID != "" && !plain(r.ID):
 		return badText("request id")
+	case len(r.Identity) > maxIdentity || !utf8.ValidString(r.Identity) || strings.ContainsRune(r.Identity, 0):
+		return fmt.Errorf("%w: the caller's identity must be text of at most %d bytes", ErrInvalid, maxIdentity)
 	}
 	return validate(r.Name, r.Owner)
 }

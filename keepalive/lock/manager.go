@@ -9,8 +9,6 @@ import (
 	"maps"
 	"sync"
 	"time"
-
-	"github.com/keepwatch/keepwatch/keepalive"
 )
 
 // A Manager serves the locks in a [Store]. It is safe for concurrent use.
@@ -27,9 +25,9 @@ type Manager struct {
 	stopped chan struct{}
 
 	// Only the manager's goroutine uses these.
-	wheel  *keepalive.Wheel[deadline] // nil until a lock is held
-	timers map[string]timer
-	lines  map[ticket]*line
+	lines   map[ticket]*line
+	timers  timers   // of a store that is not shared
+	lookout *lookout // of one that is
 
 	mu    sync.Mutex
 	stats Stats
@@ -44,6 +42,8 @@ type ticket struct {
 
 // A line joins the calls that wait with one ticket.
 type line struct {
+	request Request
+	until   time.Time // when the last of them gives up
 	calls   int
 	granted chan struct{} // closed once grant is set
 	grant   Grant
@@ -51,18 +51,15 @@ type line struct {
 
 // NewManager starts a manager. Close it before the store.
 func NewManager(ctx context.Context, store Store) (*Manager, error) {
-	held, err := store.List(ctx, Query{})
-	if err != nil {
-		return nil, err
-	}
 	m := &Manager{
 		store: store, ops: make(chan *op, maxBatch), stopped: make(chan struct{}),
-		timers: map[string]timer{}, lines: map[ticket]*line{},
-		stats: Stats{Held: len(held), Ended: map[EndReason]int64{}},
+		lines: map[ticket]*line{}, stats: Stats{Ended: map[EndReason]int64{}},
 	}
 	m.closing, m.close = context.WithCancel(context.Background())
-	for _, l := range held {
-		m.watch(l.Name, l.ExpiresAt, l.TTL)
+	if shared, ok := store.(SharedStore); ok {
+		m.lookout = newLookout(shared)
+	} else if err := m.watchHeld(ctx); err != nil {
+		return nil, err
 	}
 	go m.serve()
 	return m, nil
@@ -94,21 +91,29 @@ func (m *Manager) Acquire(ctx context.Context, r Request) (Grant, error) {
 func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 	t := ticket{r.Name, r.Claimant, r.ID}
 	var waiting *line
+	var asked bool
 	g, err := m.do(ctx, &op{
 		name: r.Name,
 		rule: func(tx *Tx) (Grant, error) {
-			if tx.Locks[r.Name].Token == 0 && len(m.timers) >= MaxLocks {
+			if tx.Locks[r.Name].Token == 0 && m.held() >= MaxLocks {
 				return Grant{}, fmt.Errorf("%w: %d locks are held", ErrLimit, MaxLocks)
 			}
+			asked = true
 			return tx.acquire(r)
 		},
 		then: func(err error) {
+			if asked && r.Wait > 0 {
+				m.lookout.mayBeInLine(r, err) // a step can fail and yet take effect
+			}
 			if errors.Is(err, errQueued) {
 				if m.lines[t] == nil {
-					m.lines[t] = &line{granted: make(chan struct{})}
+					m.lines[t] = &line{request: r, granted: make(chan struct{})}
 				}
 				waiting = m.lines[t]
 				waiting.calls++
+				if until := time.Now().Add(r.Wait); until.After(waiting.until) {
+					waiting.until = until
+				}
 			}
 		},
 	})
@@ -142,7 +147,11 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 			}
 			return tx.acquire(r) // it may have been granted meanwhile
 		},
-		then: func(error) { leave() }, // even if the store never ran the rule
+		then: func(err error) {
+			if leave() { // even if the store never ran the rule
+				m.lookout.mayBeInLine(r, err)
+			}
+		},
 	})
 }
 
@@ -187,7 +196,8 @@ func (m *Manager) List(ctx context.Context, q Query) ([]Lock, error) {
 	return locks, nil
 }
 
-// Stats are a manager's running figures.
+// Stats are a manager's running figures. Held counts the locks of all managers
+// of a shared store, and the rest is this one's own.
 type Stats struct {
 	Held, Waiting int
 	Granted       int64

@@ -8,13 +8,14 @@ import (
 )
 
 // A Tx is one step over some locks. Its unexported methods are the rules, and
-// they depend on nothing outside it: a [Store] fills in the first three fields,
+// they depend on nothing outside it: a [Store] fills in the first four fields,
 // and keeps what the rules leave in them and in the rest.
 //
 // The rules never find that a lock has expired unless they are asked. Only the
 // caller can know whether the holder had a chance to be heard.
 type Tx struct {
 	Now       time.Time
+	Via       int64            // tells the managers of a shared store apart
 	NextToken func() int64     // rises with every call, and is never repeated
 	Locks     map[string]*Lock // copies, free ones too; a slice in one is never written to
 
@@ -36,7 +37,7 @@ func (g Grant) answers(r Request) bool {
 // acquire needs a request with an ID.
 func (tx *Tx) acquire(r Request) (Grant, error) {
 	l := tx.Locks[r.Name]
-	w := Waiter{Claimant: r.Claimant, TTL: r.TTL, Until: tx.Now.Add(r.Wait), RequestID: r.ID}
+	w := Waiter{Claimant: r.Claimant, TTL: r.TTL, Until: tx.Now.Add(r.Wait), RequestID: r.ID, Via: tx.Via}
 	switch {
 	case l.Token == 0:
 		tx.grant(r.Name, w)
@@ -50,6 +51,7 @@ func (tx *Tx) acquire(r Request) (Grant, error) {
 	l.Waiters = slices.DeleteFunc(slices.Clone(l.Waiters), tx.gaveUp)
 	switch i := slices.IndexFunc(l.Waiters, func(w Waiter) bool { return w.is(r) }); {
 	case i >= 0:
+		l.Waiters[i].Via = tx.Via
 		if w.Until.After(l.Waiters[i].Until) {
 			l.Waiters[i].Until = w.Until
 		}
@@ -63,9 +65,10 @@ func (tx *Tx) acquire(r Request) (Grant, error) {
 
 func (tx *Tx) gaveUp(w Waiter) bool { return w.Until.Before(tx.Now) }
 
+// leave spares a place that has been taken up at another manager since.
 func (tx *Tx) leave(r Request) {
 	l := tx.Locks[r.Name]
-	l.Waiters = slices.DeleteFunc(slices.Clone(l.Waiters), func(w Waiter) bool { return w.is(r) })
+	l.Waiters = slices.DeleteFunc(slices.Clone(l.Waiters), func(w Waiter) bool { return w.is(r) && w.Via == tx.Via })
 }
 
 func (tx *Tx) grant(name string, w Waiter) {

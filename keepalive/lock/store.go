@@ -13,11 +13,27 @@ import (
 type Store interface {
 	// Update calls step with the named locks and keeps what it does, as one
 	// step. If it returns nil, every grant and end is durable. A Manager makes
-	// one call at a time, and names each lock once.
+	// one call at a time, and names each lock once, in order.
 	Update(ctx context.Context, names []string, step func(*Tx)) error
 
 	// List returns the held locks that match q, in order of name.
 	List(ctx context.Context, q Query) ([]Lock, error)
+}
+
+// A SharedStore is a [Store] that other managers use too, all by its clock.
+type SharedStore interface {
+	Store
+
+	// Look reads what others' steps may have left for this manager to do. It holds
+	// none of them up, and gives up by itself within a few seconds.
+	Look(ctx context.Context, names []string) (Sight, error)
+}
+
+// A Sight is the result of a look.
+type Sight struct {
+	Held    []Lock  // those among the names
+	Overdue []Grant // of any name
+	Count   int     // of all that are held, perhaps some seconds ago
 }
 
 // A Query selects locks. The zero Query selects all.
