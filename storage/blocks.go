@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// No one index finds the sessions that were open in a window: one that began at
+// In SQLite, no one index finds the sessions that were open in a window: one that began at
 // any earlier time may reach into it. Nor does one tell which IDs a time has,
 // since the wall clock can step. So IDs are cut into blocks, and indexes order
 // each block by time. A seek or two then tell whether a block has anything for a
@@ -42,6 +42,9 @@ const wholeTable block = -1
 // blocks returns those that may hold sessions of q's window, reason and page,
 // last first.
 func (s *Store) blocks(ctx context.Context, q SessionQuery) ([]block, error) {
+	if !s.sql.steered {
+		return []block{wholeTable}, nil
+	}
 	const some = "EXISTS (SELECT 1 FROM session_leases WHERE "
 	inBlock := fmt.Sprintf(" AND id >= n * %[1]d AND id < (n + 1) * %[1]d)", blockSize)
 	open := some + "ended_at IS NULL" + inBlock
@@ -69,6 +72,9 @@ const sparseRows = 128
 
 // narrow keeps f to the block. It may leave out sessions that ended before since.
 func (b block) narrow(ctx context.Context, f *filter, since time.Time) {
+	if b == wholeTable {
+		return
+	}
 	first, last := int64(b)*blockSize, int64(b+1)*blockSize-1
 	lasting := "SELECT id FROM session_leases WHERE " + blockOf + " = ? AND ended_at >= ?" +
 		" UNION ALL SELECT id FROM session_leases WHERE ended_at IS NULL AND id BETWEEN ? AND ?"

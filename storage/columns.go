@@ -6,8 +6,8 @@ import (
 	"time"
 )
 
-// timeLayout is the form of every *_at column, always in UTC. It sorts as
-// text, and compares correctly with SQLite's datetime().
+// timeLayout is the form of every *_at column in SQLite, always in UTC. It sorts
+// as text, and compares correctly with datetime(). PostgreSQL reads it as a timestamp.
 const timeLayout = "2006-01-02 15:04:05.000"
 
 // The instants, in Unix milliseconds, between which timeLayout keeps its width.
@@ -88,6 +88,10 @@ func (c textColumn) Scan(src any) error {
 type instantColumn struct{ into *int64 }
 
 func (c instantColumn) Scan(src any) error {
+	if t, ok := src.(time.Time); ok {
+		*c.into = t.UnixMilli()
+		return nil
+	}
 	var text string
 	err := textColumn{&text}.Scan(src)
 	if err == nil && src != nil {

@@ -26,6 +26,7 @@ type Device struct {
 
 	// These are of its latest session.
 	SessionID  int64
+	Node       string
 	Username   string
 	RemoteAddr string
 	LastSeenAt time.Time
@@ -59,95 +60,97 @@ func (s State) Connected() bool { return s == Online || s == Stale }
 // DeviceChanged records the present state of d. Only the latest state of a
 // device waits to be written, so these records are never lost to a full queue.
 func (r *Run) DeviceChanged(d Device) {
-	r.queue.device(d.ClientID, d.Seq, newRow().
+	r.queue.device(d.ClientID, d.Seq, deviceRow{d.SessionID, newRow().
 		text(d.ClientID).optional(d.Group).text(string(d.State)).optional(string(d.Reason)).time(d.Since).int(d.Seq).
 		bool(d.Flapping).optional(d.RivalAddr).
-		int(d.SessionID).text(d.Username).text(d.RemoteAddr).time(d.LastSeenAt).millis(d.Excused).millis(d.Dry).done())
+		int(d.SessionID).text(d.Node).text(d.Username).text(d.RemoteAddr).time(d.LastSeenAt).
+		millis(d.Excused).millis(d.Dry).done()})
 }
 
-// DeviceForgotten records that a device is no longer known, as change seq. Its
-// sessions and timeouts stay.
-func (r *Run) DeviceForgotten(clientID string, seq int64) {
-	r.queue.device(clientID, seq, nil)
+// DeviceForgotten records that a device is no longer known, as change seq, unless
+// it has had a session after the given one. Its sessions and timeouts stay.
+func (r *Run) DeviceForgotten(clientID string, sessionID, seq int64) {
+	r.queue.device(clientID, seq, deviceRow{session: sessionID})
+	r.notify(Notice{NoticeForget, clientID, sessionID})
 }
 
-var insertDevices = newInsert("device_states", deviceColumns, `
+// A deviceRow is the state of a device. That of a forgotten one has no row.
+type deviceRow struct {
+	session int64
+	row     row
+}
+
+// The state that comes with the latest session stands, so nothing that a broker
+// says late about a device that has left it can replace what the next has said.
+var insertDevices = newInsert("device_states", deviceColumns+", run_id, batch", `
 	ON CONFLICT (client_id) DO UPDATE SET
 		group_name = excluded.group_name, state = excluded.state, reason = excluded.reason,
-		since_at = excluded.since_at, seq = excluded.seq, flapping = excluded.flapping,
-		rival_addr = excluded.rival_addr, session_id = excluded.session_id, username = excluded.username,
+		since_at = excluded.since_at, flapping = excluded.flapping, rival_addr = excluded.rival_addr,
+		session_id = excluded.session_id, node = excluded.node, username = excluded.username,
 		remote_addr = excluded.remote_addr, last_seen_at = excluded.last_seen_at, excused_ms = excluded.excused_ms,
-		dry_ms = excluded.dry_ms`)
+		dry_ms = excluded.dry_ms, run_id = excluded.run_id, batch = excluded.batch,
+		seq = CASE WHEN excluded.seq >= device_states.seq THEN excluded.seq ELSE device_states.seq + 1 END
+	WHERE excluded.session_id >= device_states.session_id`)
 
-// writeDevices takes rows by client id, in which nil is a forgotten device.
-func writeDevices(tx *sql.Tx, devices map[string]row) error {
+// writeDevices goes in order of client id, as every broker does, so that none of
+// them deadlock.
+func writeDevices(tx *sql.Tx, devices map[string]deviceRow, run, batch int64) error {
 	rows := make([]row, 0, len(devices))
 	for _, id := range slices.Sorted(maps.Keys(devices)) {
-		if r := devices[id]; r != nil {
-			rows = append(rows, r)
-		} else if _, err := tx.Exec(`DELETE FROM device_states WHERE client_id = ?`, id); err != nil {
+		d := devices[id]
+		if d.row != nil {
+			rows = append(rows, d.row)
+			continue
+		}
+		if err := insertDevices.exec(tx, rows, run, batch); err != nil {
+			return err
+		}
+		rows = rows[:0]
+		if _, err := tx.Exec(`DELETE FROM device_states WHERE client_id = ? AND session_id <= ?`, id, d.session); err != nil {
 			return err
 		}
 	}
-	return insertDevices.exec(tx, rows)
+	return insertDevices.exec(tx, rows, run, batch)
 }
 
-// seqGap separates the change numbers of two runs. It is more than a run that
-// crashed can have given out and not recorded.
-const seqGap = 1 << 28
-
-// A Handover is what a run needs to know of those before it.
-type Handover struct {
-	// Seq is above every change number that they gave out. It is also at least
-	// the time in microseconds, so that it rises if the database is replaced.
-	Seq int64
-	// AliveAt is the last moment at which one was known to be running, or zero.
-	AliveAt time.Time
+// A KnownDevice is a device as a run reads it from the audit.
+type KnownDevice struct {
+	Device
+	// Ours is true if this run has taken charge of it from one that is over. If it
+	// sleeps, nobody else waits for it to wake.
+	Ours bool
 }
 
-// Handover returns what the run found at its start.
-func (r *Run) Handover() Handover { return r.handover }
-
-func readHandover(tx *sql.Tx) (h Handover, err error) {
-	err = tx.QueryRow(`
-		SELECT coalesce(max(last_seq), 0), max(alive_at) FROM broker_runs
-		WHERE id = (SELECT max(id) FROM broker_runs)`).Scan(&h.Seq, timeColumn{&h.AliveAt})
-	h.Seq = max(h.Seq+seqGap, time.Now().UnixMicro())
-	return h, err
+// KnownDevices streams all devices, in no order. An error ends the sequence.
+func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[KnownDevice, error] {
+	return explained(r.store, "devices", selectRows(ctx, r.store, r.scanKnown, selectKnown))
 }
 
-// resetDevices makes the stored states true of a broker that has only just
-// started: nobody is connected, and no flag has been earned.
-func resetDevices(tx *sql.Tx, h Handover) error {
-	_, err := tx.Exec(`
-		UPDATE device_states SET state = ?, seq = ?, (reason, since_at, last_seen_at) = (
-			SELECT coalesce(max(s.end_reason), ?), coalesce(max(s.ended_at), ?), coalesce(max(s.last_seen_at), device_states.last_seen_at)
-			FROM session_leases AS s WHERE s.id = session_id)
-		WHERE state IN (?, ?)`, Offline, h.Seq, EndBrokerCrash, formatTime(h.AliveAt), Online, Stale)
-	if err == nil {
-		_, err = tx.Exec(`
-			UPDATE device_states SET flapping = 0, rival_addr = NULL, seq = ?
-			WHERE flapping = 1 OR rival_addr IS NOT NULL`, h.Seq)
-	}
-	return err
-}
+const selectKnown = `SELECT ` + deviceColumns + `, run_id FROM device_states`
 
-// KnownDevices streams the devices as the run found them, in no order. An error
-// ends the sequence.
-func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[Device, error] {
-	return stream(r.store, "devices", Page{}, scanDevice, func(f *filter) (*sql.Rows, error) {
-		return f.db.QueryContext(ctx, `SELECT `+deviceColumns+` FROM device_states`)
-	})
+func (r *Run) scanKnown(rows *sql.Rows) (d KnownDevice, err error) {
+	var run int64
+	err = rows.Scan(append(d.fields(), &run)...)
+	d.Ours = run == r.id
+	r.heardOfSession(d.SessionID)
+	return d, err
 }
 
 const deviceColumns = `
 	client_id, group_name, state, reason, since_at, seq, flapping, rival_addr,
-	session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms`
+	session_id, node, username, remote_addr, last_seen_at, excused_ms, dry_ms`
+
+// fields returns where to scan deviceColumns.
+func (d *Device) fields() []any {
+	return []any{
+		&d.ClientID, textColumn{&d.Group}, (*string)(&d.State), textColumn{(*string)(&d.Reason)},
+		timeColumn{&d.Since}, &d.Seq, &d.Flapping, textColumn{&d.RivalAddr},
+		&d.SessionID, &d.Node, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt},
+		millisColumn(&d.Excused), millisColumn(&d.Dry),
+	}
+}
 
 func scanDevice(rows *sql.Rows) (d Device, err error) {
-	err = rows.Scan(&d.ClientID, textColumn{&d.Group}, (*string)(&d.State), textColumn{(*string)(&d.Reason)},
-		timeColumn{&d.Since}, &d.Seq, &d.Flapping, textColumn{&d.RivalAddr},
-		&d.SessionID, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt}, millisColumn(&d.Excused),
-		millisColumn(&d.Dry))
+	err = rows.Scan(d.fields()...)
 	return d, err
 }

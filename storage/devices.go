@@ -46,39 +46,25 @@ type DeviceCounts struct {
 	ByState  map[State]int // has every State
 }
 
-// A deviceView is SQL for what is true of a row of device_states.
-type deviceView struct{ state, problem, selectFrom string }
-
-var liveDevices = deviceView{
-	state: `state`,
-	problem: `(flapping = 1 OR rival_addr IS NOT NULL OR state IN ('stale', 'overdue')
-		OR state = 'offline' AND coalesce(reason, '') <> 'disconnect')`,
-	selectFrom: `SELECT ` + deviceColumns + ` FROM devices`,
-}
-
-// deadDevices are as resetDevices will leave them, when no broker is running.
-var deadDevices = deviceView{
-	state:   `CASE WHEN state IN ('online', 'stale') THEN 'offline' ELSE state END`,
-	problem: `(state <> 'sleeping' AND (state <> 'offline' OR coalesce(reason, '') <> 'disconnect'))`,
-	selectFrom: `
-		SELECT client_id, group_name,
-			CASE WHEN state IN ('online', 'stale') THEN 'offline' ELSE state END,
-			CASE WHEN state IN ('online', 'stale')
-				THEN coalesce((SELECT end_reason FROM session_leases WHERE id = session_id), 'broker_crash') ELSE reason END,
-			CASE WHEN state IN ('online', 'stale') THEN coalesce(
-				(SELECT ended_at FROM session_leases WHERE id = session_id),
-				(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = devices.session_id),
-				(SELECT alive_at FROM broker_runs ORDER BY id DESC LIMIT 1)) ELSE since_at END,
-			seq, 0, NULL, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms
-		FROM devices`,
-}
-
+// deviceView returns the devices as they will be once every dead run is settled.
 func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
-	dead, err := s.lastDeadRun(ctx)
-	if dead > 0 {
-		return deadDevices, err
+	dead, err := s.deadRuns(ctx)
+	if len(dead) > 0 {
+		return orphanedDevices(dead.own()), err
 	}
-	return liveDevices, err
+	return deviceView{"state", "reason", "since_at", "flapping", "rival_addr"}, err
+}
+
+// problem is SQL for [Device.Problem].
+func (v deviceView) problem() string {
+	return `(` + v.flapping + ` OR ` + v.rival + ` IS NOT NULL OR CASE ` + v.state + `
+		WHEN 'online' THEN FALSE WHEN 'sleeping' THEN FALSE WHEN 'offline' THEN coalesce(` + v.reason + `, '') <> 'disconnect' ELSE TRUE END)`
+}
+
+// selectFrom selects deviceColumns.
+func (v deviceView) selectFrom() string {
+	return `SELECT client_id, group_name, ` + v.state + `, ` + v.reason + `, ` + v.since + `, seq, ` + v.flapping + `, ` + v.rival + `,
+		session_id, node, username, remote_addr, last_seen_at, excused_ms, dry_ms FROM devices AS d`
 }
 
 const maxSearch = 1024
@@ -90,8 +76,8 @@ const (
 )
 
 // Devices returns a page of the devices that match q: first the problems and
-// then the rest, each by client id. While no broker is running, none is
-// connected or flagged.
+// then the rest, each by client id. A device whose broker is not running is
+// neither connected nor flagged.
 func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, err error) {
 	defer s.explain(&err, "devices")
 	cursor, err := base64.RawURLEncoding.DecodeString(q.Cursor)
@@ -113,7 +99,10 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 		if part == amongTheRest && q.ProblemsOnly || len(cursor) > 0 && cursor[0] > part {
 			continue
 		}
-		var f filter
+		f := s.filter("", Page{})
+		if q.Limit > 0 {
+			f.page.Limit = q.Limit + 1 // to see whether there is a next page
+		}
 		if len(cursor) > 0 && cursor[0] == part {
 			f.add("client_id > ?", string(cursor[1:]))
 		}
@@ -127,11 +116,11 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 			f.contains("client_id", q.Search)
 		}
 		if part == amongProblems {
-			f.add(view.problem)
+			f.add(view.problem())
 		} else {
-			f.add("NOT " + view.problem)
+			f.add("NOT " + view.problem())
 		}
-		for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom+f.where()+" ORDER BY client_id", f.args...) {
+		for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom()+f.where()+" ORDER BY client_id"+f.page.limit(), f.args...) {
 			if err != nil {
 				return DevicePage{}, err
 			}
@@ -153,7 +142,7 @@ func (s *Store) Device(ctx context.Context, clientID string) (_ Device, err erro
 	if err != nil {
 		return Device{}, err
 	}
-	for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom+" WHERE client_id = ?", clientID) {
+	for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom()+" WHERE client_id = ?", clientID) {
 		return d, err
 	}
 	return Device{}, &UnknownDeviceError{ClientID: clientID}
@@ -169,12 +158,12 @@ func (s *Store) DeviceCounts(ctx context.Context) (_ DeviceCounts, err error) {
 	// One pass, where GROUP BY would sort.
 	c, states := DeviceCounts{ByState: map[State]int{}}, States()
 	counts := make([]int, len(states))
-	query, into := "SELECT count(*) FILTER (WHERE "+view.problem+")", []any{&c.Problems}
+	query, into := "SELECT count(*) FILTER (WHERE "+view.problem()+")", []any{&c.Problems}
 	for i, state := range states {
 		query += fmt.Sprintf(", count(*) FILTER (WHERE %s = '%s')", view.state, state)
 		into = append(into, &counts[i])
 	}
-	err = s.db.Reader().QueryRowContext(ctx, query+" FROM device_states").Scan(into...)
+	err = s.db.Reader().QueryRowContext(ctx, query+" FROM device_states AS d").Scan(into...)
 	for i, state := range states {
 		c.ByState[state] = counts[i]
 		c.Total += counts[i]

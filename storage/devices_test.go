@@ -19,7 +19,7 @@ func TestDevicesAgreeWithANaiveFilter(t *testing.T) {
 	s := newStory(t)
 	var all []storage.Device
 	for i := range 60 {
-		x := s.stay(fmt.Sprint([]string{"gw", "GW_", "a%", `b\`}[i%4], i), "0", "1h", "")
+		x := s.stay(fmt.Sprint([]string{"gw", "GW_", "a%", `b\`}[i%4], i), "0", "1h", "", keepalive("0"))
 		d := storage.Device{
 			ClientID: x.ClientID, Group: []string{"", "a", "b"}[i%3], State: storage.States()[i%5], Since: at("1m"), Seq: int64(i),
 			Flapping: i%7 == 0, SessionID: x.ID, Username: "fleet", RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt, Excused: span("3s"),
@@ -47,10 +47,15 @@ func TestDevicesAgreeWithANaiveFilter(t *testing.T) {
 	t.Run("crashed", rapid.MakeCheck(func(t *rapid.T) { checkDevices(t, s.audit, all) }))
 
 	s.boot("3h")
-	known := slices.SortedFunc(slices.Values(collect(t, s.run.KnownDevices(t.Context()))), byClientID)
+	var known []storage.Device
+	for _, d := range collect(t, s.run.KnownDevices(t.Context())) {
+		assert.True(t, d.Ours || d.State != storage.Sleeping, "somebody must wait for it to wake")
+		known = append(known, d.Device)
+	}
+	slices.SortFunc(known, byClientID)
 	for i, d := range known {
 		if d.Seq != all[i].Seq {
-			assert.Equal(t, s.run.Handover().Seq, d.Seq)
+			assert.GreaterOrEqual(t, d.Seq, s.run.Handover().Seq)
 			known[i].Seq = all[i].Seq
 		}
 	}
@@ -100,7 +105,7 @@ func checkDevices(t *rapid.T, a *audit, all []storage.Device) {
 
 func TestADeviceIsAsFreshAsItsSession(t *testing.T) {
 	s := newStory(t)
-	x := s.stay("gw", "0", "", "")
+	x := s.stay("gw", "0", "", "", keepalive("0"))
 	x.LastSeenAt, x.LastPacket, x.LongestGap = at("1h"), "PINGREQ", span("9s")
 	s.run.Renewed(x)
 	s.flush()
@@ -110,7 +115,7 @@ func TestADeviceIsAsFreshAsItsSession(t *testing.T) {
 	x = ended(x, span("2h"), storage.EndDisconnect)
 	x.Sleep = span("1h")
 	s.run.Ended(x)
-	s.run.DeviceForgotten("gw", 2)
+	s.run.DeviceForgotten("gw", x.ID, 2)
 	s.flush()
 	assert.Equal(t, []storage.Session{x}, s.sessions(storage.SessionQuery{}))
 	assert.ErrorIs(t, errOf(s.Device(t.Context(), "gw")), storage.ErrUnknownDevice)
@@ -119,12 +124,12 @@ func TestADeviceIsAsFreshAsItsSession(t *testing.T) {
 func TestSeqRisesAcrossACrash(t *testing.T) {
 	s := newStory(t)
 	seq := s.run.Handover().Seq + 1<<40 // ahead of the clock
-	s.run.DeviceForgotten("gw", seq)
+	s.run.DeviceForgotten("gw", 0, seq)
 	s.run.DeviceChanged(storage.Device{ClientID: "other", State: storage.Online})
 	s.crash("1h")
 	s.boot("2h")
 	assert.Greater(t, s.run.Handover().Seq, seq)
-	assert.Equal(t, at("1h"), s.run.Handover().AliveAt)
+	assert.Equal(t, at("1h"), s.run.Handover().Down.Since)
 }
 
 func TestBadDeviceQueries(t *testing.T) {

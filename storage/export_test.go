@@ -1,9 +1,26 @@
 package storage
 
-import "testing"
+import (
+	"database/sql"
+	"testing"
+)
 
 // Database returns the back end, so that a test can make it fail.
 func (s *Store) Database() Database { return s.db }
+
+// WithWriter returns a store on the same database that writes through another pool.
+func (s *Store) WithWriter(writer *sql.DB) *Store {
+	other := *s
+	other.db = withWriter{s.db, writer}
+	return &other
+}
+
+type withWriter struct {
+	Database
+	writer *sql.DB
+}
+
+func (w withWriter) Writer() *sql.DB { return w.writer }
 
 // SetFewRows moves the point at which a filter changes its strategy, so that a
 // small table can exercise both sides of it.

@@ -192,7 +192,7 @@ func TestCommitThatFailsButTookEffectCountsOnce(t *testing.T) {
 		writer := sql.OpenDB(liar)
 		writer.SetMaxOpenConns(1)
 		t.Cleanup(func() { require.NoError(t, writer.Close()) })
-		a.Store = storage.New(withWriter{a.Database(), writer})
+		a.Store = a.WithWriter(writer)
 		run := a.start(storage.RunOptions{})
 		synctest.Wait()
 
@@ -206,13 +206,6 @@ func TestCommitThatFailsButTookEffectCountsOnce(t *testing.T) {
 		assert.Len(t, collect(t, a.Stalls(t.Context(), epoch)), 1)
 	})
 }
-
-type withWriter struct {
-	storage.Database
-	writer *sql.DB
-}
-
-func (w withWriter) Writer() *sql.DB { return w.writer }
 
 // A lyingConn is its own connector and transaction. It commits, and then for a
 // number of times says that it failed to.

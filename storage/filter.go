@@ -14,12 +14,15 @@ var fewRows int64 = 20_000
 // A filter builds a query whose rows come by falling ID, without sorting the
 // result.
 //
-// The planner cannot be left to it: it does not know whether a time range
+// SQLite's planner cannot be left to it: it does not know whether a time range
 // holds ten rows or ten million, and either wrong guess reads the whole table
 // for one page. So the first condition that suits an index leads the search,
 // and the others only check the rows it finds. If none does, the search walks
 // back from the newest row. Add the most selective conditions first.
+//
+// PostgreSQL's planner keeps histograms, and is given the conditions as they are.
 type filter struct {
+	*dialect
 	db    *sql.DB
 	table string
 	page  Page
@@ -30,6 +33,10 @@ type filter struct {
 	err   error // deferred until query
 }
 
+func (s *Store) filter(table string, page Page) *filter {
+	return &filter{dialect: s.sql, db: s.db.Reader(), table: table, page: page}
+}
+
 func (f *filter) add(cond string, args ...any) {
 	f.conds = append(f.conds, cond)
 	f.args = append(f.args, args...)
@@ -37,15 +44,17 @@ func (f *filter) add(cond string, args ...any) {
 
 // check adds a condition in a form for which no index is used.
 func (f *filter) check(cond string, args ...any) {
-	f.add("("+cond+") IS TRUE", args...)
+	if cond = "(" + cond + ")"; f.steered {
+		cond += " IS TRUE"
+	}
+	f.add(cond, args...)
 }
 
 var likeEscaper = strings.NewReplacer(`\`, `\\`, `%`, `\%`, `_`, `\_`)
 
-// contains adds a search for a part of a column. SQLite's LIKE ignores the case
-// of ASCII letters, at half the cost of lower().
+// contains adds a search for a part of a column, in either case of ASCII letters.
 func (f *filter) contains(column, part string) {
-	f.add(column+` LIKE ? ESCAPE '\'`, "%"+likeEscaper.Replace(part)+"%")
+	f.add(column+" "+f.like+` ? ESCAPE '\'`, "%"+likeEscaper.Replace(part)+"%")
 }
 
 // equal adds a condition on one value of an index, whose rows are in ID order.
@@ -62,7 +71,7 @@ func (f *filter) equal(cond string, args ...any) {
 // since the wall clock can step, so it leads only if they are few. Otherwise the
 // walk is kept between the two IDs that the query bounds selects, given args.
 func (f *filter) within(ctx context.Context, bounds, cond string, args ...any) {
-	if !f.led {
+	if f.steered && !f.led {
 		if f.leadIfFew(ctx, "SELECT id FROM "+f.table+" WHERE "+cond, fewRows, args...) {
 			return
 		}

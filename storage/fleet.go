@@ -65,8 +65,8 @@ func (h *history) eachStay(ctx context.Context, skipTools bool, f func(clientID 
 	var clientID string
 	scan := stayScanner(textColumn{&clientID})
 	for _, b := range blocks {
-		in := filter{db: h.store.db.Reader()}
-		b.narrow(ctx, &in, since)
+		in := h.store.filter("session_leases", Page{})
+		b.narrow(ctx, in, since)
 		in.check("(ended_at >= ? OR ended_at IS NULL) AND connected_at < ?", formatTime(since), formatTime(until))
 		if skipTools {
 			in.check("NOT tool")
@@ -93,7 +93,8 @@ func (h *history) addEarlier(ctx context.Context, tracks []*track) error {
 		}
 		args = append(args, i, t.clientID, below)
 	}
-	query := `WITH wanted (n, client, below) AS (VALUES (?, ?, ?)` + strings.Repeat(", (?, ?, ?)", len(tracks)-1) + `)
+	query := `WITH wanted (n, client, below) AS (VALUES (CAST(? AS INTEGER), CAST(? AS TEXT), CAST(? AS BIGINT))` +
+		strings.Repeat(", (?, ?, ?)", len(tracks)-1) + `)
 		SELECT n, ` + stayColumns + ` FROM wanted JOIN session_leases ON id = (
 			SELECT id FROM session_leases WHERE client_id = client AND id < below AND (connected_at < ?) IS TRUE
 			ORDER BY id DESC LIMIT 1)`

@@ -40,13 +40,14 @@ const fleetSQL = `
 		iif(over, CASE WHEN lot < 10 THEN 'timeout' WHEN lot < 13 THEN 'connection_lost' ELSE 'disconnect' END, NULL),
 		'PINGREQ', 60000, iif(over AND lot >= 27, 7200000, 0), 'site-' || (device / 100)
 	FROM plan;
-	INSERT INTO timeouts (session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms, remote_addr, enforced)
-	SELECT id, client_id, 'keepalive', 90000, last_seen_at, last_packet, ended_at, 90000, remote_addr, 1
+	INSERT INTO timeouts (session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms, remote_addr, enforced, node)
+	SELECT id, client_id, 'keepalive', 90000, last_seen_at, last_packet, ended_at, 90000, remote_addr, 1, 'bench'
 	FROM session_leases WHERE +end_reason = 'timeout' AND ended_at > '' ORDER BY ended_at;
-	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms)
+	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at, excused_ms, dry_ms,
+		node, run_id, batch)
 	SELECT client_id, group_name,
 		CASE WHEN ended_at IS NULL THEN 'online' WHEN sleep_ms > 0 THEN 'sleeping' ELSE 'offline' END,
-		end_reason, coalesce(ended_at, connected_at), id, 0, id, username, remote_addr, last_seen_at, 0, 0
+		end_reason, coalesce(ended_at, connected_at), id, 0, id, username, remote_addr, last_seen_at, 0, 0, 'bench', 1, 1
 	FROM session_leases WHERE id > %[1]d - %[2]d;
 	INSERT INTO broker_runs (node, started_at, alive_at)
 	SELECT 'bench', connected_at, strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[3]d, 'unixepoch') FROM session_leases WHERE id = 1;
@@ -65,7 +66,7 @@ func fleetAudit(b *testing.B, dir string) (*audit, time.Time) {
 	a := openAudit(b, filepath.Join(dir, fmt.Sprintf("fleet-%d-%d.db", *benchSessions, *benchDevices)))
 	if a.value(`SELECT count(*) FROM broker_runs`) == "0" {
 		a.exec(fmt.Sprintf(fleetSQL, *benchSessions, *benchDevices, time.Now().Unix()))
-		require.NoError(b, a.Database().Optimize(b.Context()))
+		require.NoError(b, a.Database().(storage.File).Optimize(b.Context()))
 	}
 	end, err := time.Parse(time.DateTime, a.value(`SELECT alive_at FROM broker_runs WHERE id = 1`))
 	require.NoError(b, err)
@@ -75,7 +76,7 @@ func fleetAudit(b *testing.B, dir string) (*audit, time.Time) {
 // BenchmarkAnswers asks each question of an audit whose broker seems to run.
 func BenchmarkAnswers(b *testing.B) {
 	a, end := fleetAudit(b, *benchDir)
-	claim, err := a.Database().Claim()
+	claim, err := a.Database().(storage.File).Claim()
 	require.NoError(b, err)
 	ctx, day := b.Context(), 24*time.Hour
 	bench := func(name string, ask func() error) {

@@ -7,12 +7,15 @@ import (
 	"iter"
 	"log/slog"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/postgres"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
@@ -23,15 +26,27 @@ var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 type audit struct {
 	*storage.Store
 	t    testing.TB
-	path string
+	path string // or URL
 	sql  *sql.DB
 }
 
+// newAudit returns an empty audit: in PostgreSQL if the test's name has the word.
 func newAudit(t testing.TB) *audit {
-	return openAudit(t, filepath.Join(t.TempDir(), "audit.db"))
+	if strings.Contains(t.Name(), "Postgres") {
+		return openAudit(t, pgtest.URL(t))
+	}
+	return newFile(t)
 }
 
+func newFile(t testing.TB) *audit { return openAudit(t, filepath.Join(t.TempDir(), "audit.db")) }
+
 func openAudit(t testing.TB, path string) *audit {
+	if strings.HasPrefix(path, "postgres://") {
+		store, err := postgres.Open(t.Context(), path)
+		require.NoError(t, err)
+		t.Cleanup(func() { require.NoError(t, store.Close()) })
+		return &audit{store, t, path, store.Database().Reader()}
+	}
 	store, err := sqlite.Open(path)
 	require.NoError(t, err)
 	db, err := sql.Open("sqlite3", path+"?_txlock=immediate")
@@ -41,6 +56,20 @@ func openAudit(t testing.TB, path string) *audit {
 		require.NoError(t, store.Close())
 	})
 	return &audit{store, t, path, db}
+}
+
+// eventually waits for something that takes real time.
+func eventually(t testing.TB, cond func() bool, what ...any) {
+	t.Helper()
+	for deadline := time.Now().Add(time.Minute); !cond(); time.Sleep(2 * time.Millisecond) {
+		require.True(t, time.Now().Before(deadline), what...)
+	}
+}
+
+// flush waits until run has written all its records.
+func flush(t testing.TB, run *storage.Run) {
+	t.Helper()
+	eventually(t, func() bool { return run.Health().Queued == 0 }, "the queue is never written")
 }
 
 // start starts a run that is over when the test is.
@@ -66,6 +95,21 @@ func (a *audit) value(query string) string {
 	var v string
 	require.NoError(a.t, a.sql.QueryRow(query).Scan(&v))
 	return v
+}
+
+// values returns the one column that query selects, as text with commas between.
+func (a *audit) values(query string) string {
+	a.t.Helper()
+	rows, err := a.sql.Query(query)
+	require.NoError(a.t, err)
+	defer rows.Close()
+	var all []string
+	for rows.Next() {
+		all = append(all, "")
+		require.NoError(a.t, rows.Scan(&all[len(all)-1]))
+	}
+	require.NoError(a.t, rows.Err())
+	return strings.Join(all, ", ")
 }
 
 func (a *audit) sessions(q storage.SessionQuery) []storage.Session {
@@ -95,7 +139,7 @@ func cancelled() context.Context {
 func newSession(run *storage.Run, at time.Time) storage.Session {
 	id := run.NextSessionID()
 	return storage.Session{
-		ID: id, ClientID: fmt.Sprint("gw-", id), Username: "fleet", RemoteAddr: "10.0.4.7:50112",
+		ID: id, Node: run.Node(), ClientID: fmt.Sprint("gw-", id), Username: "fleet", RemoteAddr: "10.0.4.7:50112",
 		Listener: "tcp", Protocol: storage.MQTT311, Keepalive: 10 * time.Second, Timeout: 15 * time.Second,
 		ConnectedAt: at, LastSeenAt: at,
 	}
@@ -116,7 +160,7 @@ func ended(s storage.Session, d time.Duration, reason storage.EndReason) storage
 // timeoutOf returns the timeout that cuts s off.
 func timeoutOf(s storage.Session) storage.Timeout {
 	return storage.Timeout{
-		SessionID: s.ID, ClientID: s.ClientID, RemoteAddr: s.RemoteAddr, Kind: storage.KindKeepalive,
+		Node: s.Node, SessionID: s.ID, ClientID: s.ClientID, RemoteAddr: s.RemoteAddr, Kind: storage.KindKeepalive,
 		Limit: s.Timeout, Silence: s.Timeout, LastPacket: "PINGREQ",
 		LastSeenAt: s.LastSeenAt, TimedOutAt: s.ExpiresAt(), Enforced: true,
 	}

@@ -18,7 +18,7 @@ const comeback = int64(2 * time.Minute / time.Millisecond)
 type history struct {
 	interval
 	store    *Store
-	restarts []downtime // all there have been, in order
+	restarts []interval // every stretch in which no broker ran, in order
 	down     []interval // the broker's downtime in the window, in order and apart
 }
 
@@ -47,13 +47,21 @@ func (s *Store) newHistory(ctx context.Context, w Window, length time.Duration) 
 	if err != nil {
 		return nil, err
 	}
-	downtimes, err := s.downtimes(ctx, in.from)
-	h := &history{interval: in, store: s}
-	var covered int64 = firstMilli
-	for _, d := range downtimes {
-		if d.kind != IncidentStall {
-			h.restarts = append(h.restarts, d)
+	runs, err := s.runs(ctx)
+	if err != nil {
+		return nil, err
+	}
+	h := &history{interval: in, store: s, restarts: gapsBetween(runs)}
+	stalls, err := s.stalls(ctx, runs, in.from)
+	down := slices.Clone(h.restarts)
+	for _, stall := range stalls {
+		if stall.node == "" { // or the devices had other brokers
+			down = append(down, stall.interval)
 		}
+	}
+	slices.SortFunc(down, func(a, b interval) int { return cmp.Compare(a.from, b.from) })
+	var covered int64 = firstMilli
+	for _, d := range down {
 		if part := d.clip(in).clip(interval{covered, forever}); !part.empty() {
 			h.down, covered = append(h.down, part), part.to
 		}
@@ -109,7 +117,7 @@ func (h *history) replay(t *track, emit func(Phase, interval)) {
 }
 
 // restartsAfter returns the restarts that were not over before a time.
-func (h *history) restartsAfter(at int64) []downtime {
+func (h *history) restartsAfter(at int64) []interval {
 	return h.restarts[sort.Search(len(h.restarts), func(i int) bool { return h.restarts[i].to >= at }):]
 }
 
@@ -161,7 +169,8 @@ func (h *history) excuse(ctx context.Context, t *track) error {
 // needs no care after a crash, since the broker's downtime covers it.
 const stayColumns = `id, connected_at,
 	CASE WHEN end_reason = 'timeout' OR ` + silentTakeover + ` THEN last_seen_at ELSE ended_at END,
-	CASE end_reason WHEN 'taken_over' THEN NOT ` + silentTakeover + ` WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 ELSE 0 END,
+	CASE end_reason WHEN 'taken_over' THEN CAST(NOT ` + silentTakeover + ` AS INTEGER)
+		WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 ELSE 0 END,
 	sleep_ms`
 
 // stayScanner scans stayColumns, after any others into first.

@@ -23,7 +23,7 @@ const (
 // An Incident is one cause that struck many devices.
 type Incident struct {
 	Kind  IncidentKind
-	Place string // the group or host; "" for the broker's own
+	Place string // the group or host; for a broker's own, its node, or "" if it was the only one
 
 	// At is when the first of the devices was last heard or had its connection
 	// closed, or when the broker went down.
@@ -64,19 +64,24 @@ func (s *Store) Incidents(ctx context.Context, q IncidentQuery) (all []Incident,
 	if err != nil {
 		return nil, err
 	}
-	downtimes, err := s.downtimes(ctx, in.from)
+	runs, err := s.runs(ctx)
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range downtimes {
-		if d.to < in.from || d.from > in.to {
+	stalls, err := s.stalls(ctx, runs, in.from)
+	if err != nil {
+		return nil, err
+	}
+	for _, d := range append(ends(runs), stalls...) {
+		retired := d.node != "" && d.to == forever // and the others have carried on
+		if d.to < in.from || d.from > in.to || retired && d.from < in.from {
 			continue
 		}
 		struck, err := s.struckBy(ctx, d, silences)
 		if err != nil {
 			return nil, err
 		}
-		inc := Incident{Kind: d.kind, At: instant(d.from)}
+		inc := Incident{Kind: d.kind, Place: d.node, At: instant(d.from)}
 		inc.count(struck)
 		if d.to != forever {
 			inc.EndedAt = instant(d.to)
@@ -131,14 +136,14 @@ func (inc *Incident) count(struck []silence) (back int64) {
 func (s *Store) struckBy(ctx context.Context, d downtime, silences []silence) (struck []silence, err error) {
 	if d.kind == IncidentStall {
 		for _, x := range silences {
-			if !x.place.sleepers && x.from < d.to && x.to-jitter >= d.from {
+			if (d.node == "" || x.run == d.run) && !x.place.sleepers && x.from < d.to && x.to-jitter >= d.from {
 				struck = append(struck, x)
 			}
 		}
 		return struck, nil
 	}
 	return gather(selectRows(ctx, s, scanSilence, `
-		SELECT x.id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, 0, `+nextConnection("x.id")+`
+		SELECT x.id, run_id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, FALSE, `+nextConnection("x.id")+`
 		FROM session_leases AS x
 		WHERE (ended_at BETWEEN ? AND ? OR ended_at IS NULL)
 			AND (run_id = ? AND NOT tool AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash')) IS TRUE`,

@@ -161,7 +161,7 @@ func TestForgettingAndRegroupingLeaveThePast(t *testing.T) {
 	s.stay("forgotten", "0", "1h", storage.EndTimeout)
 	s.stay("moved", "0", "1h", storage.EndTimeout)
 	s.stay("lost", "0", "1h", storage.EndConnectionLost)
-	s.run.DeviceForgotten("forgotten", 99)
+	s.run.DeviceForgotten("forgotten", s.run.NextSessionID(), 99)
 	s.flush()
 	s.exec(`UPDATE device_states SET group_name = 'site-b'`)
 	assert.Equal(t, []storage.Incident{{

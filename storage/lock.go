@@ -19,14 +19,17 @@ const (
 )
 
 // Locks returns the store for this broker's one [lock.Manager], with the locks
-// that were held when the last run ended. Close the manager before stopping the
+// that are held through other runs, past or present. Close the manager before stopping the
 // run.
 func (r *Run) Locks(ctx context.Context) (lock.Store, error) {
+	if r.peers != nil {
+		return &sharedLocks{run: r}, nil
+	}
 	j := &lockJournal{store: r.store, doubtful: map[int64]bool{}, renewed: map[int64]time.Time{}}
 	var held []lock.Grant
 	err := r.store.db.Reader().QueryRowContext(ctx, `SELECT coalesce(max(token), 0) FROM lock_history`).Scan(&j.lastToken)
 	if err != nil {
-		return nil, fmt.Errorf("read locks from %s: %w", r.store.db.Name(), err)
+		return nil, fmt.Errorf("read locks from %s: %w", r.store.Name(), err)
 	}
 	for g, err := range stream(r.store, "locks", Page{}, scanGrant, func(f *filter) (*sql.Rows, error) {
 		return f.db.QueryContext(ctx, `SELECT `+grantColumns+` FROM lock_history WHERE ended_at IS NULL`)
@@ -42,42 +45,39 @@ func (r *Run) Locks(ctx context.Context) (lock.Store, error) {
 
 const grantColumns = `token, name, owner, identity, request_id, ttl_ms, granted_at, expires_at`
 
+// grantFields returns where to scan grantColumns.
+func grantFields(g *lock.Grant) []any {
+	return []any{
+		&g.Token, &g.Name, &g.Owner, &g.Identity, &g.RequestID, millisColumn(&g.TTL),
+		timeColumn{&g.GrantedAt}, timeColumn{&g.ExpiresAt},
+	}
+}
+
 func scanGrant(rows *sql.Rows) (g lock.Grant, err error) {
-	err = rows.Scan(&g.Token, &g.Name, &g.Owner, &g.Identity, &g.RequestID, millisColumn(&g.TTL),
-		timeColumn{&g.GrantedAt}, timeColumn{&g.ExpiresAt})
+	err = rows.Scan(grantFields(&g)...)
 	return g, err
 }
 
-var insertGrants = newInsert("lock_history", grantColumns, "")
+var insertGrants = newInsert("lock_history", grantColumns+", ended_at, end_reason, ended_by", `
+	ON CONFLICT (token) DO UPDATE SET
+		expires_at = excluded.expires_at, ended_at = excluded.ended_at, end_reason = excluded.end_reason, ended_by = excluded.ended_by`)
 
-// writeGrantsAndEnds records a step. A grant that also ended in it is written
-// whole, since a name has room for only one that is open.
-func writeGrantsAndEnds(tx *sql.Tx, step *lock.Tx) error {
-	unwritten := make(map[int64]lock.Grant, len(step.Granted))
-	for _, g := range step.Granted {
-		unwritten[g.Token] = g
-	}
-	grantRow := func(g lock.Grant) row {
-		delete(unwritten, g.Token)
-		return newRow().int(g.Token).text(g.Name).text(g.Owner).text(g.Identity).text(g.RequestID).
-			millis(g.TTL).time(g.GrantedAt).time(g.ExpiresAt).done()
-	}
-	for _, end := range step.Ended {
-		if _, ok := unwritten[end.Token]; ok {
-			if err := insertGrants.exec(tx, []row{grantRow(end.Grant)}); err != nil {
-				return err
-			}
-		}
-		_, err := tx.Exec(`UPDATE lock_history SET expires_at = ?, ended_at = ?, end_reason = ?, ended_by = nullif(?, '') WHERE token = ?`,
-			formatTime(end.ExpiresAt), formatTime(end.At), string(end.Reason), end.By, end.Token)
-		if err != nil {
-			return err
-		}
-	}
+// writeGrants records the last state of each grant among those that ended and
+// those that were open. Ends go first, since a name has room for one open grant.
+func writeGrants(tx *sql.Tx, ended []lock.End, open []lock.Grant) error {
 	var rows []row
-	for _, g := range step.Granted {
-		if _, ok := unwritten[g.Token]; ok {
-			rows = append(rows, grantRow(g))
+	written := make(map[int64]bool, len(ended)+len(open))
+	grantRow := func(g lock.Grant) row {
+		written[g.Token] = true
+		return newRow().int(g.Token).text(g.Name).text(g.Owner).text(g.Identity).text(g.RequestID).
+			millis(g.TTL).time(g.GrantedAt).time(g.ExpiresAt)
+	}
+	for _, end := range ended {
+		rows = append(rows, grantRow(end.Grant).time(end.At).text(string(end.Reason)).optional(end.By).done())
+	}
+	for _, g := range open {
+		if !written[g.Token] {
+			rows = append(rows, grantRow(g).null().null().null().done())
 		}
 	}
 	return insertGrants.exec(tx, rows)
@@ -100,7 +100,7 @@ type lockJournal struct {
 func (j *lockJournal) write(ctx context.Context, step *lock.Tx) error {
 	if len(step.Granted)+len(step.Ended) > 0 {
 		if err := j.commit(ctx, step); err != nil {
-			return fmt.Errorf("write to %s: %w", j.store.db.Name(), err)
+			return fmt.Errorf("write to %s: %w", j.store.Name(), err)
 		}
 	}
 	j.mu.Lock()
@@ -122,7 +122,7 @@ func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
 				return err
 			}
 		}
-		return writeGrantsAndEnds(tx, step)
+		return writeGrants(tx, step.Ended, step.Granted)
 	})
 	if j.failed = err != nil; j.failed {
 		for _, end := range step.Ended {

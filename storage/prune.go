@@ -52,7 +52,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 		for {
 			n, err := rowsAffected(s.db.Writer().ExecContext(ctx, query, formatTime(before)))
 			if err != nil {
-				return total, fmt.Errorf("prune %s in %s: %w", step.table, s.db.Name(), err)
+				return total, fmt.Errorf("prune %s in %s: %w", step.table, s.Name(), err)
 			}
 			*step.count += n
 			if n > 0 && progress != nil {
@@ -61,22 +61,26 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 			if n < pruneBatch {
 				break
 			}
-			sleep(ctx, prunePause)
+			if !s.Shared() {
+				sleep(ctx, prunePause)
+			}
 		}
 	}
 	return total, nil
 }
 
 // expiredRun holds for an old run that precedes every run still needed.
-// Sessions and stalls are numbered in run order, so the first of each tells.
+// A run's sessions and stalls end before it does, so they have just been deleted,
+// unless the clock has stepped. The first of each that is left tells.
 const expiredRun = `alive_at < ? AND id < (
 	SELECT min(needed) FROM (
 		SELECT max(id) AS needed FROM broker_runs
+		UNION ALL SELECT id FROM broker_runs WHERE settled_at IS NULL
 		UNION ALL SELECT run_id FROM session_leases WHERE id = (SELECT min(id) FROM session_leases)
 		UNION ALL SELECT run_id FROM stalls WHERE id = (SELECT min(id) FROM stalls)) AS runs)`
 
-// maintain applies the retention and refreshes the planner's statistics, now
-// and then at intervals, until ctx is done.
+// maintain applies the retention and tidies, now and then at intervals, until ctx
+// is done.
 func (r *Run) maintain(ctx context.Context, retention time.Duration) {
 	interval := maintenanceInterval
 	if retention > 0 {
@@ -84,17 +88,24 @@ func (r *Run) maintain(ctx context.Context, retention time.Duration) {
 	}
 	for ctx.Err() == nil {
 		if retention > 0 {
-			if _, err := r.store.Prune(ctx, time.Now().Add(-retention), nil); err != nil && ctx.Err() == nil {
+			if _, err := r.store.Prune(ctx, r.Now().Add(-retention), nil); err != nil && ctx.Err() == nil {
 				r.log.Warn("cannot apply the audit's retention; will try again", "err", err, "in", interval)
 			}
 		}
-		r.optimize(ctx)
+		r.tidy(ctx)
 		sleep(ctx, interval)
 	}
 }
 
-func (r *Run) optimize(ctx context.Context) {
-	if err := r.store.db.Optimize(ctx); err != nil && ctx.Err() == nil {
-		r.log.Warn("cannot refresh the audit's planner statistics; queries may be slower", "err", err)
+// tidy does what the engine does not do by itself.
+func (r *Run) tidy(ctx context.Context) {
+	var err error
+	if r.peers == nil {
+		err = r.store.file.Optimize(ctx)
+	} else {
+		_, err = r.store.db.Writer().ExecContext(ctx, `DELETE FROM notices WHERE posted_at < ?`, formatTime(r.Now().Add(-noticeLife)))
+	}
+	if err != nil && ctx.Err() == nil {
+		r.log.Warn("cannot tidy the audit; queries may be slower", "err", err)
 	}
 }

@@ -13,33 +13,32 @@ import (
 )
 
 func TestPruneDeletesOnlyWhatEndedBefore(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
-		old := a.start(storage.RunOptions{})
-		for range 1500 {
-			cut(old, begin(old, epoch))
-		}
-		old.Stalled(storage.Stall{EndedAt: epoch})
-		require.NoError(t, old.Stop(t.Context()))
+	a := newAudit(t)
+	old := a.start(storage.RunOptions{})
+	for range 1500 {
+		cut(old, begin(old, epoch))
+	}
+	old.Stalled(storage.Stall{EndedAt: epoch})
+	require.NoError(t, old.Stop(t.Context()))
 
-		referredTo := a.start(storage.RunOptions{})
-		straddling := ended(newSession(referredTo, epoch), time.Hour, storage.EndDisconnect)
-		referredTo.Ended(straddling)
-		require.NoError(t, referredTo.Stop(t.Context()))
+	referredTo := a.start(storage.RunOptions{})
+	straddling := ended(newSession(referredTo, epoch), time.Hour, storage.EndDisconnect)
+	referredTo.Ended(straddling)
+	require.NoError(t, referredTo.Stop(t.Context()))
 
-		run := a.start(storage.RunOptions{})
-		open := begin(run, epoch)
-		pass(promised)
+	run := a.start(storage.RunOptions{})
+	open := begin(run, epoch)
+	flush(t, run)
+	a.exec(`UPDATE broker_runs SET alive_at = '2000-01-01 00:00:00.000' WHERE id < 3`)
 
-		var steps []storage.Pruned
-		total, err := a.Prune(t.Context(), straddling.EndedAt, func(p storage.Pruned) { steps = append(steps, p) })
-		require.NoError(t, err)
-		assert.Equal(t, storage.Pruned{Sessions: 1500, Timeouts: 1500, Stalls: 1, Runs: 1}, total)
-		assert.Equal(t, storage.Pruned{Timeouts: 1000}, steps[0])
-		assert.Equal(t, total, steps[len(steps)-1])
-		assert.Equal(t, []storage.Session{open, straddling}, a.sessions(storage.SessionQuery{}))
-		assert.Equal(t, "2,3", a.value(`SELECT group_concat(id ORDER BY id) FROM broker_runs`))
-	})
+	var steps []storage.Pruned
+	total, err := a.Prune(t.Context(), straddling.EndedAt, func(p storage.Pruned) { steps = append(steps, p) })
+	require.NoError(t, err)
+	assert.Equal(t, storage.Pruned{Sessions: 1500, Timeouts: 1500, Stalls: 1, Runs: 1}, total)
+	assert.Equal(t, storage.Pruned{Timeouts: 1000}, steps[0])
+	assert.Equal(t, total, steps[len(steps)-1])
+	assert.Equal(t, []storage.Session{open, straddling}, a.sessions(storage.SessionQuery{}))
+	assert.Equal(t, "2, 3", a.values(`SELECT id FROM broker_runs ORDER BY id`))
 }
 
 func TestInterruptedPruneReportsItsProgress(t *testing.T) {

@@ -59,13 +59,13 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 
 const selectTimeouts = `
 	SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
-		last_packet, last_seen_at, timed_out_at, enforced
+		last_packet, last_seen_at, timed_out_at, enforced, node
 	FROM timeouts`
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, (*string)(&t.Kind),
 		millisColumn(&t.Limit), millisColumn(&t.Silence),
-		&t.LastPacket, timeColumn{&t.LastSeenAt}, timeColumn{&t.TimedOutAt}, &t.Enforced)
+		&t.LastPacket, timeColumn{&t.LastSeenAt}, timeColumn{&t.TimedOutAt}, &t.Enforced, &t.Node)
 	return t, err
 }
 
@@ -73,10 +73,10 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // sequence.
 //
 // Sessions that a crashed broker left open are not reported as open. They
-// appear as the next [Store.StartRun] will record them.
+// appear as the next broker will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
 	return explained(s, "sessions", func(yield func(Session, error) bool) {
-		dead, err := s.lastDeadRun(ctx)
+		dead, err := s.deadRuns(ctx)
 		parts := []block{wholeTable}
 		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
 			parts, err = s.blocks(ctx, q)
@@ -97,54 +97,39 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 }
 
 // querySessions searches one block.
-func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dead int64) (*sql.Rows, error) {
-	f := &filter{db: s.db.Reader(), table: "session_leases", page: q.Page}
+func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dead deadRuns) (*sql.Rows, error) {
+	f, orphaned := s.filter("session_leases", q.Page), dead.own()
 	if q.ClientID != "" {
 		f.equal("client_id = ?", q.ClientID)
 	}
 	if q.OpenOnly {
 		f.equal("ended_at IS NULL")
-		f.check("run_id > ?", dead)
+		f.check("NOT " + orphaned)
 	}
-	if in != wholeTable {
-		in.narrow(ctx, f, q.Since)
-	}
-	if !q.Since.IsZero() {
-		f.check("coalesce(ended_at, known_until) >= ? OR ended_at IS NULL AND run_id > ?", formatTime(q.Since), dead)
+	in.narrow(ctx, f, q.Since)
+	if since := formatTime(q.Since); !q.Since.IsZero() {
+		f.check("ended_at >= ? OR ended_at IS NULL", since)
+		f.check("ended_at IS NOT NULL OR NOT "+orphaned+" OR known_until >= ?", since)
 	}
 	if !q.Until.IsZero() {
 		f.check("connected_at < ?", formatTime(q.Until))
 	}
-	if q.Reason == EndBrokerCrash && dead > 0 {
+	if q.Reason == EndBrokerCrash && len(dead) > 0 {
 		if in == wholeTable {
 			const cond = "end_reason = ? OR ended_at IS NULL"
 			f.within(ctx, rowBounds(f.table, cond), cond, q.Reason)
 		}
-		f.check("end_reason = ? OR ended_at IS NULL AND run_id <= ?", q.Reason, dead)
+		f.check("end_reason = ? OR ended_at IS NULL AND "+orphaned, q.Reason)
 	} else if q.Reason != "" {
 		f.equal("end_reason = ?", q.Reason)
 	}
 	return f.query(ctx, `
 		SELECT id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
-			CASE WHEN session_id IS NULL THEN end_reason ELSE ? END, last_packet, longest_gap_ms, sleep_ms
+			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
+			(SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
 		FROM session_leases
-		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND run_id <= ?`, EndBrokerCrash, dead)
-}
-
-// lastDeadRun returns the ID up to which runs have no broker to end their
-// sessions. That is 0 while one is running, since it ended them at its start.
-func (s *Store) lastDeadRun(ctx context.Context) (int64, error) {
-	// In this order, a broker that starts meanwhile is not taken for dead.
-	var latest int64
-	if err := s.db.Reader().QueryRowContext(ctx, `SELECT coalesce(max(id), 0) FROM broker_runs`).Scan(&latest); err != nil {
-		return 0, err
-	}
-	running, err := s.db.Claimed()
-	if running {
-		return 0, nil
-	}
-	return latest, err
+		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND `+orphaned)
 }
 
 func scanSession(rows *sql.Rows) (s Session, err error) {
@@ -152,7 +137,7 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 		textColumn{&s.Group}, &s.Tool, durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
 		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
 		millisColumn(&s.Duration), textColumn{(*string)(&s.EndReason)},
-		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep))
+		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep), textColumn{&s.Node})
 	return s, err
 }
 

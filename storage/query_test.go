@@ -62,7 +62,7 @@ func TestQueriesAgreeWithANaiveFilter(t *testing.T) {
 	a := newAudit(t)
 	run := a.start(storage.RunOptions{})
 	h := recordHistory(run)
-	require.Eventually(t, func() bool { return run.Health().Queued == 0 }, time.Minute, time.Millisecond)
+	flush(t, run)
 	t.Run("running", rapid.MakeCheck(func(t *rapid.T) { h.check(t, a) }))
 
 	require.Error(t, run.Stop(cancelled()))
@@ -145,5 +145,5 @@ func TestQueryErrorEndsTheSequence(t *testing.T) {
 	}
 	require.Len(t, errs, 1)
 	assert.ErrorIs(t, errs[0], context.Canceled)
-	assert.ErrorContains(t, errs[0], a.path)
+	assert.ErrorContains(t, errs[0], a.Name())
 }

@@ -9,10 +9,6 @@ import (
 )
 
 const (
-	// maxBatch bounds a transaction, and with it the time for which the write
-	// lock is held. Only a backlog fills a batch.
-	maxBatch = 25_000
-
 	// maxRenewals keeps the checkpoint of a large fleet from holding up the
 	// events that share a batch with it, or wait for the next.
 	maxRenewals = 2500
@@ -27,11 +23,13 @@ type batch struct {
 	sessions map[int64]row // the latest state of each, by id
 	timeouts []row
 	stalls   []row
-	devices  map[string]row // the latest state of each, by client id
-	seq      int64          // the highest change number given out so far
+	notices  []row
+	devices  map[string]deviceRow // the latest state of each, by client id
+
+	over []brokerRun // to settle; such a batch has nothing else
 
 	opened  time.Time
-	events  int // Began, TimedOut, Ended and Stalled records
+	events  int // Began, TimedOut, Ended and Stalled records, and notices
 	bytes   int // of those
 	updates int // renewals and device states
 
@@ -55,28 +53,30 @@ func (b *batch) sessionRows() []row {
 // Renewals and device states wait apart and do not count against the limit:
 // there is at most one for each connection or device.
 type queue struct {
-	limit int
-	wake  chan struct{} // holds a token if there may be work for the writer
+	limit    int
+	maxBatch int
+	wake     chan struct{} // holds a token if there may be work for the writer
 
 	mu       sync.Mutex
-	batches  []*batch        // oldest first; each stays until it is written
-	events   int             // in batches
-	bytes    int             // in batches
-	renewals updates[int64]  // by session id
-	cuts     map[int64]row   // enforced timeouts, until their session's end joins them
-	devices  updates[string] // by client id; nil if forgotten
+	batches  []*batch                   // oldest first; each stays until it is written
+	events   int                        // in batches
+	bytes    int                        // in batches
+	renewals updates[int64, row]        // by session id
+	cuts     map[int64]row              // enforced timeouts, until their session's end joins them
+	devices  updates[string, deviceRow] // by client id
 	seq      int64
 	lost     int64
 	closed   bool
 }
 
-func newQueue(limit int) *queue {
+func newQueue(limit, maxBatch int) *queue {
 	return &queue{
 		limit:    limit,
+		maxBatch: maxBatch,
 		wake:     make(chan struct{}, 1),
-		renewals: updates[int64]{rows: map[int64]row{}},
+		renewals: updates[int64, row]{rows: map[int64]row{}},
 		cuts:     map[int64]row{},
-		devices:  updates[string]{rows: map[string]row{}},
+		devices:  updates[string, deviceRow]{rows: map[string]deviceRow{}},
 	}
 }
 
@@ -97,7 +97,7 @@ func (q *queue) renewed(id int64, session row) {
 	}
 }
 
-func (q *queue) device(clientID string, seq int64, state row) {
+func (q *queue) device(clientID string, seq int64, state deviceRow) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
@@ -147,6 +147,14 @@ func (q *queue) stalled(stall row) {
 	}
 }
 
+func (q *queue) noticed(notice row) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	if b := q.admit(notice); b != nil {
+		b.notices = append(b.notices, notice)
+	}
+}
+
 // admit makes room for events and returns the batch to put them in, or counts
 // them as lost and returns nil.
 func (q *queue) admit(events ...row) *batch {
@@ -155,7 +163,7 @@ func (q *queue) admit(events ...row) *batch {
 		return nil
 	}
 	n := len(q.batches)
-	if n == 0 || q.batches[n-1].sealed || q.batches[n-1].events >= maxBatch {
+	if n == 0 || q.batches[n-1].sealed || q.batches[n-1].events >= q.maxBatch {
 		q.openBatch()
 	}
 	b := q.batches[len(q.batches)-1]
@@ -205,10 +213,9 @@ func (q *queue) next() (b *batch, backlog bool) {
 	}
 	b = q.batches[0]
 	b.sealed = true
-	b.seq = q.seq
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
-		b.devices = map[string]row{}
-		b.updates = q.renewals.move(b.sessions, maxRenewals) + q.devices.move(b.devices, maxBatch)
+		b.devices = map[string]deviceRow{}
+		b.updates = q.renewals.move(b.sessions, maxRenewals) + q.devices.move(b.devices, q.maxBatch)
 	}
 	backlog = len(q.batches) > 1 || len(q.renewals.rows)+len(q.devices.rows) > 0
 	b.last = q.closed && !backlog
@@ -216,15 +223,15 @@ func (q *queue) next() (b *batch, backlog bool) {
 }
 
 // updates are rows that wait apart from the events, the latest for each key.
-type updates[K cmp.Ordered] struct {
-	rows map[K]row
+type updates[K cmp.Ordered, R row | deviceRow] struct {
+	rows map[K]R
 	// order is the keys still to be moved in this pass. Neighbours go in one batch,
 	// or each batch would rewrite nearly every page that any of them is on.
 	order []K
 }
 
 // move takes up to most rows, and returns how many.
-func (u *updates[K]) move(into map[K]row, most int) (n int) {
+func (u *updates[K, R]) move(into map[K]R, most int) (n int) {
 	if len(u.order) == 0 {
 		u.order = slices.Sorted(maps.Keys(u.rows))
 	}
@@ -236,7 +243,7 @@ func (u *updates[K]) move(into map[K]row, most int) (n int) {
 		}
 	}
 	if n > 0 && len(u.rows) == 0 {
-		*u = updates[K]{rows: map[K]row{}} // an emptied map keeps its memory
+		*u = updates[K, R]{rows: map[K]R{}} // an emptied map keeps its memory
 	}
 	return n
 }
@@ -248,6 +255,13 @@ func (q *queue) done() {
 	q.events -= q.batches[0].events
 	q.bytes -= q.batches[0].bytes
 	q.batches = slices.Delete(q.batches, 0, 1)
+}
+
+// lastSeq returns the highest change number given out so far.
+func (q *queue) lastSeq() int64 {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.seq
 }
 
 // health returns all of Health but Err.

@@ -9,7 +9,8 @@ import "time"
 // monotonic clock, so after a step of the wall clock only the durations and
 // the order of IDs can be relied on.
 type Session struct {
-	ID         int64 // rises in the order in which sessions began
+	ID         int64  // rises in the order in which sessions began
+	Node       string // the broker that it was on
 	ClientID   string
 	Username   string
 	RemoteAddr string
@@ -46,7 +47,8 @@ func (s Session) ExpiresAt() time.Time {
 
 // A Timeout is a silence that outlasted its limit.
 type Timeout struct {
-	ID         int64 // set when read from the audit
+	ID         int64  // set when read from the audit
+	Node       string // the broker that found it
 	SessionID  int64
 	ClientID   string
 	RemoteAddr string
@@ -106,7 +108,7 @@ const (
 	EndProtocolError  EndReason = "protocol_error"  // the device broke a rule of MQTT or of the broker
 	EndSlowConsumer   EndReason = "slow_consumer"   // the device stopped taking what was sent to it
 	EndShutdown       EndReason = "shutdown"        // the broker stopped in good order
-	EndBrokerCrash    EndReason = "broker_crash"    // found open at the next start
+	EndBrokerCrash    EndReason = "broker_crash"    // its broker died
 )
 
 // EndReasons lists every EndReason.

@@ -20,9 +20,11 @@ func (r row) done() row { return slices.Clone(r) }
 
 const (
 	tagNull byte = iota
+	tagBool
 	tagInt
 	tagTime
 	tagText
+	tagBytes
 )
 
 func (r row) tagged(tag byte, n int64) row { return binary.AppendVarint(append(r, tag), n) }
@@ -32,6 +34,7 @@ func (r row) int(n int64) row            { return r.tagged(tagInt, n) }
 func (r row) millis(d time.Duration) row { return r.int(d.Milliseconds()) }
 func (r row) time(t time.Time) row       { return r.tagged(tagTime, t.UnixMilli()) }
 func (r row) text(s string) row          { return append(r.tagged(tagText, int64(len(s))), s...) }
+func (r row) bytes(b []byte) row         { return append(r.tagged(tagBytes, int64(len(b))), b...) }
 
 // optional appends s, or NULL if it is empty.
 func (r row) optional(s string) row {
@@ -43,9 +46,9 @@ func (r row) optional(s string) row {
 
 func (r row) bool(b bool) row {
 	if b {
-		return r.int(1)
+		return r.tagged(tagBool, 1)
 	}
-	return r.int(0)
+	return r.tagged(tagBool, 0)
 }
 
 // unpack appends the row's values to args, as arguments for a statement.
@@ -57,12 +60,17 @@ func (r row) unpack(args []any) []any {
 		switch tag {
 		case tagNull:
 			args = append(args, nil)
+		case tagBool:
+			args = append(args, n != 0)
 		case tagInt:
 			args = append(args, n)
 		case tagTime:
 			args = append(args, formatMilli(n))
 		case tagText:
 			args = append(args, string(r[:n]))
+			r = r[n:]
+		case tagBytes:
+			args = append(args, []byte(r[:n]))
 			r = r[n:]
 		}
 	}

@@ -34,11 +34,16 @@ func scanRows[T any](scan func(*sql.Rows) (T, error), query func() (*sql.Rows, e
 
 // selectRows is scanRows for a query that is known beforehand.
 func selectRows[T any](ctx context.Context, s *Store, scan func(*sql.Rows) (T, error), query string, args ...any) iter.Seq2[T, error] {
-	return scanRows(scan, func() (*sql.Rows, error) { return s.query(ctx, query, args...) })
+	return selectIn(ctx, s.db.Reader(), scan, query, args...)
 }
 
-func (s *Store) query(ctx context.Context, query string, args ...any) (*sql.Rows, error) {
-	return s.db.Reader().QueryContext(ctx, query, args...)
+// A querier is a pool or a transaction.
+type querier interface {
+	QueryContext(ctx context.Context, query string, args ...any) (*sql.Rows, error)
+}
+
+func selectIn[T any](ctx context.Context, db querier, scan func(*sql.Rows) (T, error), query string, args ...any) iter.Seq2[T, error] {
+	return scanRows(scan, func() (*sql.Rows, error) { return db.QueryContext(ctx, query, args...) })
 }
 
 // stream returns a sequence that runs query for a page of table and yields its rows.
@@ -47,7 +52,7 @@ func stream[T any](
 	scan func(*sql.Rows) (T, error), query func(*filter) (*sql.Rows, error),
 ) iter.Seq2[T, error] {
 	return explained(s, table, scanRows(scan, func() (*sql.Rows, error) {
-		return query(&filter{db: s.db.Reader(), table: table, page: page})
+		return query(s.filter(table, page))
 	}))
 }
 
@@ -77,7 +82,7 @@ func (s *Store) explain(err *error, what string) {
 		return
 	}
 	if !errors.As(*err, new(readError)) {
-		*err = readError{fmt.Errorf("read %s from %s: %w", what, s.db.Name(), *err)}
+		*err = readError{fmt.Errorf("read %s from %s: %w", what, s.Name(), *err)}
 	}
 }
 

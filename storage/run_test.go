@@ -73,10 +73,10 @@ func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
 		const row = `SELECT json_array(node, alive_at, stopped_at, batches) FROM broker_runs`
 
 		pass(12 * time.Second)
-		assert.JSONEq(t, `["edge-1", "2000-01-01 00:00:10.000", null, 2]`, a.value(row))
+		assert.JSONEq(t, `["edge-1", "2000-01-01 00:00:10.000", null, 3]`, a.value(row))
 
 		require.NoError(t, run.Stop(t.Context()))
-		assert.JSONEq(t, `["edge-1", "2000-01-01 00:00:12.000", "2000-01-01 00:00:12.000", 3]`, a.value(row))
+		assert.JSONEq(t, `["edge-1", "2000-01-01 00:00:12.000", "2000-01-01 00:00:12.000", 4]`, a.value(row))
 	})
 }
 
@@ -123,7 +123,11 @@ func TestOddRecordsAreWritten(t *testing.T) {
 	run.TimedOut(storage.Timeout{Enforced: true})
 	run.Stalled(storage.Stall{})
 	var want []storage.Session
-	for _, odd := range []string{"a\x00b", "\xff\xfe", "'); DROP TABLE timeouts; --", "007", strings.Repeat("x", 65535)} {
+	standIns := map[string]string{ // in PostgreSQL
+		"a\x00b": `^"a\\x00b"$`, "\xff\xfe": `^"\\xff\\xfe"$`, strings.Repeat("x", 65535): `^"x{255}\.\.\. sha256:\w{64}$`,
+		"'); DROP TABLE timeouts; --": "", "007": "", "? $1": "", strings.Repeat("é", storage.MaxSharedText/2): "",
+	}
+	for odd := range standIns {
 		s := ended(newSession(run, epoch), time.Second, storage.EndKicked)
 		s.ClientID, s.Username = odd, odd
 		run.Ended(s)
@@ -132,7 +136,13 @@ func TestOddRecordsAreWritten(t *testing.T) {
 	require.NoError(t, run.Stop(t.Context()))
 
 	for _, s := range want {
-		assert.Equal(t, []storage.Session{s}, a.sessions(storage.SessionQuery{ClientID: s.ClientID}))
+		found := a.sessions(storage.SessionQuery{ClientID: s.ClientID})
+		require.Len(t, found, 1)
+		if standIn := standIns[s.ClientID]; a.Shared() && standIn != "" {
+			assert.Regexp(t, standIn, found[0].ClientID)
+			s.ClientID, s.Username = found[0].ClientID, found[0].ClientID
+		}
+		assert.Equal(t, s, found[0])
 	}
 	assert.Len(t, a.sessions(storage.SessionQuery{}), len(want)+2)
 	assert.Len(t, a.timeouts(storage.TimeoutQuery{}), 1)

@@ -25,6 +25,7 @@ type silence struct {
 	interval
 	began    int64 // when it was last heard, or its connection was closed
 	session  int64
+	run      int64 // of the session
 	clientID string
 	place    place
 	back     int64 // when it was heard again; 0 if it was not
@@ -74,12 +75,12 @@ var silenceSources = []struct {
 	sleepers                                   bool
 }{
 	{
-		from: timeoutsWithSessions, cond: "x.kind = 'keepalive'", session: "x.session_id", noticed: "x.timed_out_at", closed: "0",
-		back: `coalesce(CASE WHEN x.enforced = 0 AND s.last_seen_at > x.timed_out_at THEN s.last_seen_at END,
+		from: timeoutsWithSessions, cond: "x.kind = 'keepalive'", session: "x.session_id", noticed: "x.timed_out_at", closed: "FALSE",
+		back: `coalesce(CASE WHEN NOT x.enforced AND s.last_seen_at > x.timed_out_at THEN s.last_seen_at END,
 			` + nextConnection("x.session_id") + `)`,
 	},
 	{
-		from: timeoutsWithSessions, cond: "x.kind = 'wake'", session: "x.session_id", noticed: "x.timed_out_at", closed: "0",
+		from: timeoutsWithSessions, cond: "x.kind = 'wake'", session: "x.session_id", noticed: "x.timed_out_at", closed: "FALSE",
 		back: nextConnection("x.session_id"), sleepers: true,
 	},
 	{
@@ -96,10 +97,10 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 		if only != nil && only.sleepers != source.sleepers {
 			continue
 		}
-		var f filter
+		f := s.filter("", Page{})
 		f.add(source.noticed+" BETWEEN ? AND ?", formatMilli(noticed.from), formatMilli(noticed.to))
 		f.check(source.cond)
-		f.check("tool IS NOT 1")
+		f.check("tool IS NOT TRUE")
 		if only != nil {
 			source.back = "NULL"
 			if only.kind == IncidentGroup {
@@ -108,7 +109,7 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 				f.contains("x.remote_addr", only.name)
 			}
 		}
-		query := "SELECT " + source.session + ", x.client_id, x.remote_addr, group_name, x.last_seen_at, " +
+		query := "SELECT " + source.session + ", coalesce(run_id, 0), x.client_id, x.remote_addr, group_name, x.last_seen_at, " +
 			source.noticed + ", " + source.closed + ", " + source.back + " FROM " + source.from + f.where()
 		for x, err := range selectRows(ctx, s, scanSilence, query, f.args...) {
 			if err != nil {
@@ -124,12 +125,13 @@ func (s *Store) silences(ctx context.Context, noticed interval, only *place) (al
 
 func scanSilence(rows *sql.Rows) (x silence, err error) {
 	var addr, group string
-	var heard, noticed, closed int64
-	err = rows.Scan(&x.session, &x.clientID, &addr, textColumn{&group},
+	var heard, noticed int64
+	var closed bool
+	err = rows.Scan(&x.session, &x.run, &x.clientID, &addr, textColumn{&group},
 		instantColumn{&heard}, instantColumn{&noticed}, &closed, instantColumn{&x.back})
 	noticed = max(heard, noticed)
 	x.place, x.began, x.interval = placeOf(group, addr), heard, interval{heard, noticed + jitter}
-	if closed != 0 {
+	if closed {
 		x.began, x.from = noticed, max(heard, noticed-jitter)
 	}
 	return x, err

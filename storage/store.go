@@ -5,7 +5,8 @@
 // to the Run, which queues them in memory and writes them in batches, so that
 // a slow or failing disk never delays a packet.
 //
-// To get a Store, see package storage/sqlite.
+// To get a Store, see package storage/sqlite for one broker, or storage/postgres
+// for several.
 package storage
 
 import (
@@ -16,18 +17,29 @@ import (
 )
 
 // ErrClaimed is wrapped by the error of [Store.StartRun] when another broker
-// is running on the database.
+// is running on the database or, if that is shared, under the same name.
 var ErrClaimed = errors.New("in use by another broker")
 
+// MaxSharedText is the most bytes that a shared store keeps of a name or a client
+// id. It records longer text, or bytes that are not text, by a stand-in.
+const MaxSharedText = 2048
+
 // A Database is what a back end provides: connections to an up-to-date schema,
-// and the few things that portable SQL cannot do.
+// which take ? as the placeholder.
 type Database interface {
-	// Name identifies the database in errors and logs.
+	// Name identifies the database in errors and logs. It holds no secret.
 	Name() string
 
-	// Reader and Writer return the pools for queries and for changes.
+	// Reader and Writer return the pools for queries and for a broker's own work.
 	Reader() *sql.DB
 	Writer() *sql.DB
+
+	Close() error
+}
+
+// A File is a Database that serves one broker at a time, and speaks SQLite.
+type File interface {
+	Database
 
 	// Claim makes the caller the database's only broker, until it closes the
 	// result or its process dies. It returns ErrClaimed if there is another.
@@ -37,23 +49,42 @@ type Database interface {
 
 	// Optimize refreshes the query planner's statistics where they are stale.
 	Optimize(context.Context) error
-
-	Close() error
 }
 
 // A Store is an open audit. It is safe for concurrent use.
 type Store struct {
-	db Database
+	db   Database
+	file File // nil if the database is shared
+	sql  *dialect
 }
 
 // New returns the audit in db, which it then owns. It is for back ends.
-func New(db Database) *Store {
-	return &Store{db: db}
-}
+func New(db File) *Store { return &Store{db: db, file: db, sql: &sqliteDialect} }
+
+// NewShared is New for a database that serves many brokers, and speaks PostgreSQL.
+func NewShared(db Database) *Store { return &Store{db: db, sql: &postgresDialect} }
+
+// Name identifies the database, without any credentials.
+func (s *Store) Name() string { return s.db.Name() }
+
+// Shared reports whether several brokers can run on the store at once.
+func (s *Store) Shared() bool { return s.file == nil }
 
 // Close closes the database. Stop the Store's [Run] first, if it has one.
 func (s *Store) Close() error {
 	return s.db.Close()
+}
+
+// claim keeps other brokers off a file, until release is called.
+func (s *Store) claim() (release func() error, err error) {
+	if s.Shared() {
+		return func() error { return nil }, nil
+	}
+	claim, err := s.file.Claim()
+	if err != nil {
+		return nil, err
+	}
+	return claim.Close, nil
 }
 
 // update runs change in one transaction.

@@ -50,7 +50,7 @@ func (s *story) boot(offset string) {
 }
 
 func (s *story) flush() {
-	require.Eventually(s.t, func() bool { return s.run.Health().Queued == 0 }, time.Minute, time.Millisecond)
+	flush(s.t, s.run)
 }
 
 func (s *story) stop(offset string) {
@@ -76,7 +76,7 @@ func (s *story) stay(client, from, to string, reason storage.EndReason, edits ..
 	}
 	d := storage.Device{
 		ClientID: client, Group: s.groups[client], State: storage.Online, Since: x.ConnectedAt, Seq: x.ID,
-		SessionID: x.ID, Username: x.Username, RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt,
+		SessionID: x.ID, Node: x.Node, Username: x.Username, RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt,
 	}
 	s.run.Began(x)
 	if reason != "" {
@@ -105,7 +105,7 @@ func (s *story) overdue(x storage.Session, offset string) {
 	s.run.TimedOut(t)
 	s.run.DeviceChanged(storage.Device{
 		ClientID: x.ClientID, Group: s.groups[x.ClientID], State: storage.Overdue, Reason: storage.EndTimeout, Since: at(offset),
-		SessionID: x.ID, RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt,
+		SessionID: x.ID, Node: x.Node, RemoteAddr: x.RemoteAddr, LastSeenAt: x.LastSeenAt,
 	})
 }
 

@@ -1,10 +1,6 @@
 package storage
 
-import (
-	"database/sql"
-	"strings"
-	"time"
-)
+import "time"
 
 // A later state of a session replaces an earlier one, but its end is final.
 // connected_at changes only when the wall clock has stepped.
@@ -49,54 +45,17 @@ func (r row) lease(runID int64, s Session) row {
 
 var insertTimeouts = newInsert("timeouts", `
 	session_id, client_id, kind, timeout_ms, last_seen_at, last_packet,
-	timed_out_at, silent_ms, remote_addr, enforced`, "")
+	timed_out_at, silent_ms, remote_addr, enforced, node`, "")
 
-func timeoutRow(t Timeout) row {
+func timeoutRow(node string, t Timeout) row {
 	return newRow().
 		int(t.SessionID).text(t.ClientID).text(string(t.Kind)).millis(t.Limit).
 		time(t.LastSeenAt).text(t.LastPacket).
-		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced).done()
+		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced).text(node).done()
 }
 
 var insertStalls = newInsert("stalls", "run_id, ended_at, duration_ms", "")
 
 func stallRow(runID int64, s Stall) row {
 	return newRow().int(runID).time(s.EndedAt).millis(s.Duration).done()
-}
-
-// rowsPerInsert spreads the fixed cost of a statement over many rows.
-const rowsPerInsert = 128
-
-// An insert is an INSERT statement in two sizes, few enough for the driver to
-// keep them prepared.
-type insert struct {
-	one, many string
-}
-
-func newInsert(table, columns, onConflict string) insert {
-	values := "(?" + strings.Repeat(",?", strings.Count(columns, ",")) + ")"
-	head := "INSERT INTO " + table + " (" + columns + ") VALUES " + values
-	return insert{
-		one:  head + onConflict,
-		many: head + strings.Repeat(","+values, rowsPerInsert-1) + onConflict,
-	}
-}
-
-func (in insert) exec(tx *sql.Tx, rows []row) error {
-	var args []any
-	for len(rows) > 0 {
-		query, n := in.many, rowsPerInsert
-		if len(rows) < n {
-			query, n = in.one, 1
-		}
-		args = args[:0]
-		for _, r := range rows[:n] {
-			args = r.unpack(args)
-		}
-		if _, err := tx.Exec(query, args...); err != nil {
-			return err
-		}
-		rows = rows[n:]
-	}
-	return nil
 }

@@ -11,7 +11,7 @@ import (
 // oldest first. To follow the audit, call it again with the last ID that it
 // gave. An error ends the sequence.
 func (s *Store) TimeoutsAfter(ctx context.Context, id int64, q TimeoutQuery) iter.Seq2[Timeout, error] {
-	var f filter
+	f := s.filter("timeouts", q.Page)
 	f.add("id > ?", id)
 	if q.ClientID != "" {
 		f.add("client_id = ?", q.ClientID)
@@ -62,14 +62,10 @@ func (s *Store) TimeoutBuckets(ctx context.Context, w Window, step time.Duration
 	if step < time.Second || (in.to-first.UnixMilli()-1)/step.Milliseconds() >= MaxBuckets {
 		return nil, fmt.Errorf("%w: a step of %v must be at least 1s and make at most %d buckets", ErrBadQuery, step, MaxBuckets)
 	}
-	count, err := s.db.Reader().PrepareContext(ctx, `SELECT count(*) FROM timeouts WHERE timed_out_at >= ? AND timed_out_at < ?`)
-	if err != nil {
-		return nil, err
-	}
-	defer func() { _ = count.Close() }()
+	const count = `SELECT count(*) FROM timeouts WHERE timed_out_at >= ? AND timed_out_at < ?`
 	for start := first; start.Before(w.Until); start = start.Add(step) {
 		b, part := Bucket{Start: start}, in.clip(interval{start.UnixMilli(), start.Add(step).UnixMilli()})
-		if err := count.QueryRowContext(ctx, formatMilli(part.from), formatMilli(part.to)).Scan(&b.Count); err != nil {
+		if err := s.db.Reader().QueryRowContext(ctx, count, formatMilli(part.from), formatMilli(part.to)).Scan(&b.Count); err != nil {
 			return nil, err
 		}
 		buckets = append(buckets, b)

@@ -20,6 +20,7 @@ type Why struct {
 	Company  *Company  // set if others went silent with it
 	Tight    *TightGap // set if its gaps run close to its limit
 	Broker   BrokerStatus
+	Shared   bool      // the audit is, so it matters which broker has the device
 	At       time.Time // when the question was asked
 
 	// Lagging is for a caller that cannot ask the broker when a connected device
@@ -52,7 +53,7 @@ const (
 // other gives an [*UnknownDeviceError].
 func (s *Store) Why(ctx context.Context, clientID string) (w Why, err error) {
 	defer s.explain(&err, "a device's story")
-	w.At = time.Now().UTC()
+	w.At, w.Shared = time.Now().UTC(), s.Shared()
 	if w.Device, w.InPresence, err = s.identify(ctx, clientID); err != nil {
 		return Why{}, err
 	}
@@ -91,7 +92,7 @@ func (s *Store) identify(ctx context.Context, clientID string) (d Device, inPres
 func deviceOf(s Session) Device {
 	d := Device{
 		ClientID: s.ClientID, Group: s.Group, State: Online, Since: s.ConnectedAt,
-		SessionID: s.ID, Username: s.Username, RemoteAddr: s.RemoteAddr, LastSeenAt: s.LastSeenAt,
+		SessionID: s.ID, Node: s.Node, Username: s.Username, RemoteAddr: s.RemoteAddr, LastSeenAt: s.LastSeenAt,
 	}
 	if s.EndReason != "" {
 		d.State, d.Reason, d.Since = Offline, s.EndReason, s.EndedAt

@@ -30,7 +30,7 @@ func TestWhyInWords(t *testing.T) {
 	s.stay("asleep", "0", "1h", storage.EndDisconnect, sleeps("1h"))
 	s.overdue(s.stay("overdue", "0", "1h", storage.EndDisconnect, sleeps("1h")), "2h")
 	s.stay("tool", "0", "1h", storage.EndKicked)
-	s.run.DeviceForgotten("tool", 99)
+	s.run.DeviceForgotten("tool", s.run.NextSessionID(), 99)
 	observed := timeoutOf(s.stay("observed", "0", "3h", ""))
 	observed.Enforced = false
 	s.run.TimedOut(observed)
@@ -99,7 +99,7 @@ func TestAnUnknownIDSuggestsNearOnes(t *testing.T) {
 	for _, id := range []string{"gw-07", "gw-17", "boiler", "site-a/pump-1", "tool"} {
 		s.stay(id, "0", "", "")
 	}
-	s.run.DeviceForgotten("tool", 99)
+	s.run.DeviceForgotten("tool", s.run.NextSessionID(), 99)
 	s.flush()
 	for id, want := range map[string][]string{
 		"GW-07": {"gw-07", "gw-17"}, "gw17": {"gw-17", "gw-07"}, "bolier": {"boiler"}, "pump": {"site-a/pump-1"},

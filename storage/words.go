@@ -18,6 +18,11 @@ func (w Why) Sentences(loc *time.Location) []string {
 	d := w.Device
 	t.say("%s has been %s since %s.", quote(d.ClientID), d.State, t.clock(d.Since))
 	t.heard()
+	if w.Shared && d.State.Connected() {
+		t.say("It is on broker %s.", quote(d.Node))
+	} else if w.Shared {
+		t.say("It was on broker %s.", quote(d.Node))
+	}
 	t.cause()
 	if c := w.Company; c != nil {
 		where := "in"
@@ -79,6 +84,8 @@ func (t *teller) heard() {
 	switch {
 	case d.Reason == EndBrokerCrash:
 		t.say("It was last recorded at %s from %s, and may have been heard until the crash.", when, host)
+	case t.Lagging && t.Shared && d.State.Connected():
+		t.say("It was last heard from %s at %s or later: pings are not recorded.", host, t.clock(d.LastSeenAt))
 	case t.Lagging && d.State.Connected():
 		t.say("It was last recorded at %s from %s, and may have been heard since: the audit is up to a minute behind.", when, host)
 	default:
@@ -184,6 +191,10 @@ func quoteAll(texts []string, separator string) string {
 // that of [Why.Sentences], and names no time of day.
 func (inc Incident) Summary() string {
 	devices := plural(inc.Devices, "device")
+	broker := "The broker"
+	if inc.Place != "" {
+		broker = "Broker " + quote(inc.Place)
+	}
 	var text string
 	switch lasted := spoken(inc.EndedAt.Sub(inc.At)); {
 	case inc.Kind == IncidentGroup:
@@ -191,17 +202,18 @@ func (inc Incident) Summary() string {
 	case inc.Kind == IncidentAddress:
 		text = fmt.Sprintf("%s at %s went silent within %s", devices, quote(inc.Place), spoken(max(inc.Spread, time.Second)))
 	case inc.Kind == IncidentStall:
-		text = fmt.Sprintf("The broker stalled for %s, and %s went silent", lasted, devices)
+		text = fmt.Sprintf("%s stalled for %s, and %s went silent", broker, lasted, devices)
 	case inc.Kind == IncidentRestart:
-		text = fmt.Sprintf("The broker was stopped for %s, with %s connected", lasted, devices)
+		text = fmt.Sprintf("%s was stopped for %s, with %s connected", broker, lasted, devices)
 	case inc.Kind == IncidentStop:
-		return fmt.Sprintf("The broker was stopped with %s connected, and is not running.", devices)
+		text = fmt.Sprintf("%s was stopped with %s connected, and is not running", broker, devices)
 	case inc.EndedAt.IsZero():
-		return fmt.Sprintf("The broker crashed with %s connected, and is not running.", devices)
+		text = fmt.Sprintf("%s crashed with %s connected, and is not running", broker, devices)
 	default:
-		text = fmt.Sprintf("The broker crashed and was down for %s, with %s connected", lasted, devices)
+		text = fmt.Sprintf("%s crashed and was down for %s, with %s connected", broker, lasted, devices)
 	}
-	if inc.Devices == 0 {
+	nowhereToGo := inc.EndedAt.IsZero() && inc.Place == "" && inc.Kind != IncidentAddress
+	if inc.Devices == 0 || nowhereToGo {
 		return text + "."
 	}
 	return fmt.Sprintf("%s; %d came back.", text, inc.Returned)

@@ -12,14 +12,25 @@ const (
 	// It leaves most of the promised 250 ms for the write itself.
 	linger = 50 * time.Millisecond
 
-	// heartbeat is how often an idle broker refreshes alive_at, and so how far
-	// the recorded time of a crash can fall short of the true one.
-	heartbeat = 5 * time.Second
-
 	retryPause = 200 * time.Millisecond
 
 	// complaintInterval keeps lasting trouble from flooding the log.
 	complaintInterval = 30 * time.Second
+)
+
+// A pace is how a run writes.
+type pace struct {
+	// heartbeat is how often an idle broker refreshes alive_at, and so how far
+	// the recorded time of a crash can fall short of the true one.
+	heartbeat time.Duration
+	// maxBatch bounds a transaction, and with it the time for which its locks are
+	// held. Only a backlog fills a batch.
+	maxBatch int
+}
+
+var (
+	filePace   = pace{heartbeat: 5 * time.Second, maxBatch: 25_000}
+	sharedPace = pace{heartbeat: time.Second, maxBatch: 5000}
 )
 
 // A writer is the one goroutine that moves a Run's queue into the database.
@@ -39,6 +50,9 @@ func (w *writer) loop() {
 		if !backlog {
 			w.awaitWork()
 		}
+		if !w.settlePeers() {
+			return
+		}
 		var b *batch
 		b, backlog = w.queue.next()
 		if !w.persist(b) {
@@ -52,13 +66,23 @@ func (w *writer) loop() {
 	}
 }
 
+// settlePeers acts on a verdict, if there is one. It reports what persist does.
+func (w *writer) settlePeers() bool {
+	if w.peers == nil || len(w.peers.verdicts) == 0 || w.stopping.Err() != nil {
+		return true
+	}
+	ok := w.persist(&batch{over: <-w.peers.verdicts})
+	w.peers.settledIn(w.batches)
+	return ok
+}
+
 // awaitWork returns when records have lingered, a heartbeat is due, or the Run
 // is stopping.
 func (w *writer) awaitWork() {
 	select {
 	case <-w.queue.wake:
 		sleep(w.stopping, linger-w.queue.health().Lag)
-	case <-time.After(heartbeat):
+	case <-time.After(w.pace.heartbeat):
 	case <-w.stopping.Done():
 	}
 }
@@ -69,7 +93,8 @@ func (w *writer) persist(b *batch) bool {
 	w.batches++
 	for w.abandoned.Err() == nil {
 		// An interruptible statement would cost a goroutine of its own.
-		err := w.store.update(context.Background(), func(tx *sql.Tx) error { return w.write(tx, b) })
+		ctx := context.Background()
+		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(ctx, tx, b) })
 		w.report(err, b.last)
 		if err == nil {
 			return true
@@ -79,46 +104,66 @@ func (w *writer) persist(b *batch) bool {
 	return false
 }
 
-func (w *writer) write(tx *sql.Tx, b *batch) error {
+func (w *writer) write(ctx context.Context, tx *sql.Tx, b *batch) error {
 	// A COMMIT can report failure and yet take effect. The run's row counts
 	// its batches, so the retry can tell.
-	var written int64
-	if err := tx.QueryRow(`SELECT coalesce(max(batches), 0) FROM broker_runs WHERE id = ?`, w.id).Scan(&written); err != nil {
+	written, settled, err := w.lockOwnRow(tx)
+	if err != nil || written == w.batches {
 		return err
 	}
-	if written == w.batches {
-		return nil
+	if settled {
+		if err := w.revive(ctx, tx); err != nil {
+			return err
+		}
+	}
+	for _, run := range b.over {
+		if err := w.settle(ctx, tx, run, w.batches); err != nil {
+			return err
+		}
+	}
+	if err := w.writeRecords(ctx, tx, b); err != nil {
+		return err
 	}
 
-	if err := insertSessions.exec(tx, b.sessionRows()); err != nil {
-		return err
+	now := formatTime(w.Now())
+	_, err = tx.Exec(`
+		UPDATE broker_runs SET batches = ?, news = coalesce(?, news), alive_at = ?, stopped_at = ?, settled_at = NULL,
+			lost_records = ?, last_session_id = ?, last_seq = ?
+		WHERE id = ?`,
+		w.batches, sql.NullInt64{Int64: w.batches, Valid: len(b.over)+len(b.devices)+len(b.notices) > 0},
+		now, sql.NullString{String: now, Valid: b.last},
+		w.queue.health().Lost, w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
+	if err == nil && b.last {
+		_, err = endOpenSessions(ctx, tx, w.id, EndShutdown) // those whose end was lost
 	}
-	if err := insertTimeouts.exec(tx, b.timeouts); err != nil {
+	return err
+}
+
+func (w *writer) writeRecords(ctx context.Context, tx *sql.Tx, b *batch) error {
+	if err := insertSessions.exec(tx, b.sessionRows()); err != nil {
 		return err
 	}
 	if err := insertStalls.exec(tx, b.stalls); err != nil {
 		return err
 	}
-	if err := writeDevices(tx, b.devices); err != nil {
+	if err := insertNotices.exec(tx, b.notices, w.id, w.batches); err != nil {
 		return err
 	}
-	now := formatTime(time.Now())
-	_, err := tx.Exec(`
-		UPDATE broker_runs SET batches = ?, alive_at = ?, stopped_at = ?, lost_records = ?, last_session_id = ?, last_seq = ?
-		WHERE id = ?`,
-		w.batches, now, sql.NullString{String: now, Valid: b.last}, w.queue.health().Lost, w.lastSessionID.Load(),
-		max(b.seq, w.handover.Seq), w.id)
-	if err == nil && b.last {
-		_, err = endOpenSessions(tx, EndShutdown) // those whose end was lost
+	if err := writeDevices(tx, b.devices, w.id, w.batches); err != nil || len(b.timeouts) == 0 {
+		return err
 	}
-	return err
+	// Whoever follows the timeouts by id needs them to commit in that order.
+	if err := execIfAny(ctx, tx, w.store.sql.takeTurn); err != nil {
+		return err
+	}
+	return insertTimeouts.exec(tx, b.timeouts)
 }
 
 // report tells Health and the log how a write went.
 func (w *writer) report(err error, last bool) {
 	h := w.Health()
 	if err != nil {
-		err = fmt.Errorf("write to %s: %w", w.store.db.Name(), err)
+		err = fmt.Errorf("write to %s: %w", w.store.Name(), err)
 		w.writeErr.Store(&err)
 		if w.failures.allow() {
 			w.log.Error("cannot write the audit; records wait in memory until it works again",

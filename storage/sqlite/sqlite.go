@@ -30,7 +30,7 @@ const (
 
 // poolParams keep statements prepared, and spare SQLite a mutex for each column:
 // database/sql never uses a connection from two goroutines at once.
-const poolParams = "&_stmt_cache_size=32&_mutex=no"
+const poolParams = "&_stmt_cache_size=64&_mutex=no"
 
 // Open opens the audit at path for a broker. It creates the file if need be,
 // readable only by its owner, and brings its schema up to date.

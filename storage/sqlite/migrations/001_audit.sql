@@ -7,10 +7,12 @@ CREATE TABLE broker_runs (
   started_at      TEXT    NOT NULL,
   alive_at        TEXT    NOT NULL,           -- refreshed with every write, and every 5 s
   stopped_at      TEXT,                       -- NULL while running, and after a crash
+  settled_at      TEXT,                       -- when a later run cleared up after it
   lost_records    INTEGER NOT NULL DEFAULT 0, -- dropped because the write queue was full
   last_session_id INTEGER NOT NULL DEFAULT 0, -- keeps ids from being reused after pruning
   last_seq        INTEGER NOT NULL DEFAULT 0, -- keeps device_states.seq rising
-  batches         INTEGER NOT NULL DEFAULT 0  -- keeps a retried write from counting twice
+  batches         INTEGER NOT NULL DEFAULT 0, -- keeps a retried write from counting twice
+  news            INTEGER NOT NULL DEFAULT 0  -- its last batch that changed a device
 );
 
 CREATE TABLE session_leases (
@@ -36,7 +38,7 @@ CREATE TABLE session_leases (
   longest_gap_ms INTEGER NOT NULL DEFAULT 0,  -- between two packets, leaving out those that span a stall
   sleep_ms       INTEGER NOT NULL DEFAULT 0,  -- how long a rule lets the device sleep after this end
   group_name     TEXT,                        -- the site or gateway that a rule put it in
-  tool           INTEGER NOT NULL DEFAULT 0   -- 1 if a rule ignores it, or the broker made its id up
+  tool           BOOLEAN NOT NULL DEFAULT 0   -- 1 if a rule ignores it, or the broker made its id up
 );
 CREATE INDEX session_leases_client_id  ON session_leases (client_id);
 CREATE INDEX session_leases_ended_at   ON session_leases (ended_at);
@@ -58,7 +60,8 @@ CREATE TABLE timeouts (
   timed_out_at TEXT    NOT NULL,
   silent_ms    INTEGER NOT NULL, -- the silence that was measured, by the monotonic clock
   remote_addr  TEXT    NOT NULL,
-  enforced     INTEGER NOT NULL  -- 1 if the device was disconnected, 0 if only observed
+  enforced     BOOLEAN NOT NULL, -- 1 if the device was disconnected, 0 if only observed
+  node         TEXT    NOT NULL  -- the broker that found it
 );
 CREATE INDEX timeouts_client_id    ON timeouts (client_id);
 CREATE INDEX timeouts_timed_out_at ON timeouts (timed_out_at);
@@ -95,14 +98,17 @@ CREATE TABLE device_states (
   reason       TEXT,             -- why it is not online, in the words of end_reason
   since_at     TEXT    NOT NULL, -- when it entered the state
   seq          INTEGER NOT NULL, -- rises with every change
-  flapping     INTEGER NOT NULL, -- 1 while it keeps dropping
+  flapping     BOOLEAN NOT NULL, -- 1 while it keeps dropping
   rival_addr   TEXT,             -- the other peer, while two fight over the id
-  session_id   INTEGER NOT NULL, -- its latest session, which the next three are of
+  session_id   INTEGER NOT NULL, -- its latest session, which the next four are of
+  node         TEXT    NOT NULL,
   username     TEXT    NOT NULL,
   remote_addr  TEXT    NOT NULL,
   last_seen_at TEXT    NOT NULL,
   excused_ms   INTEGER NOT NULL, -- how far downtime has put off its wake-up
-  dry_ms       INTEGER NOT NULL  -- connected time without the data that a rule expects
+  dry_ms       INTEGER NOT NULL, -- connected time without the data that a rule expects
+  run_id       INTEGER NOT NULL, -- the run that wrote the row,
+  batch        INTEGER NOT NULL  -- and in which of its batches
 ) WITHOUT ROWID;
 
 CREATE VIEW devices AS
@@ -111,7 +117,7 @@ CREATE VIEW devices AS
   SELECT client_id, state, reason, since_at,
     coalesce(CASE WHEN state IN ('online', 'stale')
       THEN (SELECT last_seen_at FROM session_leases WHERE id = session_id) END, last_seen_at) AS last_seen_at,
-    group_name, flapping, rival_addr, remote_addr, username, session_id, seq, excused_ms, dry_ms
+    group_name, flapping, rival_addr, remote_addr, username, session_id, node, seq, excused_ms, dry_ms, run_id
   FROM device_states;
 
 CREATE TABLE lock_history (

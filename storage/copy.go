@@ -1,0 +1,166 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+)
+
+// ErrCopied is returned by [Copy] when there is nothing to do: the destination has
+// all of the source, and brokers have carried on from there.
+var ErrCopied = errors.New("already copied")
+
+// copyPatience lifts a back end's own bound on a statement.
+const copyPatience = 24 * time.Hour
+
+var copiedTables = []string{"broker_runs", "session_leases", "timeouts", "stalls", "device_states", "lock_history"}
+
+// Copy moves an audit to another database, of either engine, so that brokers can
+// carry on there with the same history, devices, locks and fencing tokens. It
+// refuses while a broker runs on from, since that could grant further tokens.
+//
+// Otherwise it is [Snapshot].
+func Copy(ctx context.Context, from, to *Store, progress func(rows int64)) (rows int64, err error) {
+	return copyAudit(ctx, from, to, progress, func() error {
+		b, err := from.Broker(ctx)
+		if b.Running {
+			return fmt.Errorf("the source is %w (node %q); stop it first", ErrClaimed, b.Node)
+		}
+		return err
+	})
+}
+
+// Snapshot makes to a copy of from as it is at one moment, and returns how many
+// rows that took. It calls progress, unless nil, as they add up.
+//
+// It is one transaction, so a failure leaves nothing behind. It replaces an earlier
+// copy of the same audit, and refuses a database that holds anything else.
+func Snapshot(ctx context.Context, from, to *Store, progress func(rows int64)) (rows int64, err error) {
+	return copyAudit(ctx, from, to, progress, func() error { return nil })
+}
+
+func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check func() error) (rows int64, err error) {
+	defer func() {
+		if err != nil {
+			rows, err = 0, fmt.Errorf("copy %s to %s: %w", from.Name(), to.Name(), err)
+		}
+	}()
+	if from.Name() == to.Name() {
+		return 0, errors.New("they are the same database")
+	}
+	if err := check(); err != nil {
+		return 0, err
+	}
+	release, err := to.claim()
+	if err != nil {
+		return 0, err
+	}
+	defer func() { err = errors.Join(err, release()) }()
+
+	ctx, cancel := context.WithTimeout(ctx, copyPatience)
+	defer cancel()
+	source, err := from.db.Reader().BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
+	if err != nil {
+		return 0, err
+	}
+	defer func() { _ = source.Rollback() }()
+
+	err = to.update(ctx, func(tx *sql.Tx) error {
+		for _, statement := range []string{to.sql.beginCopy, to.sql.takeTurn} { // no broker starts meanwhile
+			if err := execIfAny(ctx, tx, statement); err != nil {
+				return err
+			}
+		}
+		if err := checkReplaceable(ctx, source, tx); err != nil {
+			return err
+		}
+		for _, table := range copiedTables {
+			if _, err := tx.ExecContext(ctx, to.sql.empty+table); err != nil {
+				return err
+			}
+			err := copyTable(ctx, source, tx, table, func(n int) {
+				if rows += int64(n); progress != nil {
+					progress(rows)
+				}
+			})
+			if err != nil {
+				return fmt.Errorf("table %s: %w", table, err)
+			}
+		}
+		if err := execIfAny(ctx, tx, to.sql.endCopy); err != nil {
+			return err
+		}
+		return check()
+	})
+	return rows, err
+}
+
+// checkReplaceable fails unless dest is empty, or no more than an earlier copy.
+func checkReplaceable(ctx context.Context, source, dest *sql.Tx) error {
+	theirs, err := gather(selectIn(ctx, source, scanRun, selectRuns+" ORDER BY id"))
+	if err != nil {
+		return err
+	}
+	ours, err := gather(selectIn(ctx, dest, scanRun, selectRuns+" ORDER BY id"))
+	if err != nil || len(ours) == 0 {
+		return err
+	}
+	// covers reports whether runs have all that the last of others has written.
+	covers := func(runs, others []brokerRun) bool {
+		last := others[len(others)-1]
+		return slices.ContainsFunc(runs, func(r brokerRun) bool {
+			return r.id == last.id && r.node == last.node && r.started.Equal(last.started) && r.batches >= last.batches
+		})
+	}
+	switch {
+	case covers(theirs, ours) && !slices.ContainsFunc(ours, func(r brokerRun) bool { return ahead(r, theirs) }):
+		return nil
+	case len(theirs) > 0 && covers(ours, theirs):
+		return ErrCopied
+	}
+	return errors.New("brokers have run on the destination, and a copy would replace what they recorded; copy to an empty database")
+}
+
+// ahead reports whether r has written more than its twin among runs.
+func ahead(r brokerRun, runs []brokerRun) bool {
+	return slices.ContainsFunc(runs, func(twin brokerRun) bool { return twin.id == r.id && twin.batches < r.batches })
+}
+
+func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied func(n int)) error {
+	rows, err := source.QueryContext(ctx, "SELECT * FROM "+table)
+	if err != nil {
+		return err
+	}
+	defer func() { _ = rows.Close() }()
+	columns, err := rows.Columns()
+	if err != nil {
+		return err
+	}
+	in, width := newInsert(table, strings.Join(columns, ", "), ""), len(columns)
+
+	values, into := make([]any, width*rowsPerInsert), make([]any, width)
+	for n := rowsPerInsert; n == rowsPerInsert; copied(n) {
+		for n = 0; n < rowsPerInsert && rows.Next(); n++ {
+			for i := range into {
+				into[i] = &values[n*width+i]
+			}
+			if err := rows.Scan(into...); err != nil {
+				return err
+			}
+		}
+		for i, v := range values {
+			if t, ok := v.(time.Time); ok {
+				values[i] = formatTime(t)
+			}
+		}
+		err := in.execEach(ctx, dest, n, func(args []any, i int) []any { return append(args, values[i*width:][:width]...) })
+		if err != nil {
+			return err
+		}
+	}
+	return rows.Err()
+}

@@ -1,0 +1,138 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/keepwatch/keepwatch/keepalive/lock"
+)
+
+// sharedLocks is the [lock.SharedStore] of a run with peers. A lock is its open
+// row of lock_history, and a row of lock_lines that holds its waiters. A step
+// locks the latter, making it if need be, so steps on one name take turns.
+type sharedLocks struct {
+	run *Run
+
+	held    int
+	counted time.Time
+}
+
+// recountAfter spares most looks a pass over all held locks.
+const recountAfter = 2 * time.Second
+
+const selectLocks = `
+	SELECT ` + grantColumns + `, coalesce(waiters, '[]') FROM lock_history LEFT JOIN lock_lines USING (name)
+	WHERE ended_at IS NULL AND `
+
+var insertLines = newInsert("lock_lines", "name, waiters", ` ON CONFLICT (name) DO UPDATE SET waiters = excluded.waiters`)
+
+// scan leaves out the waiters whose broker is gone.
+func (s *sharedLocks) scan(rows *sql.Rows) (l lock.Lock, err error) {
+	var waiters []byte
+	if err = rows.Scan(append(grantFields(&l.Grant), &waiters)...); err == nil {
+		err = json.Unmarshal(waiters, &l.Waiters)
+	}
+	l.Waiters = slices.DeleteFunc(l.Waiters, func(w lock.Waiter) bool { return s.run.peers.gone(w.Via) })
+	return l, err
+}
+
+func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*lock.Tx)) error {
+	return s.explain(s.run.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
+		t := &lock.Tx{Via: s.run.id, Locks: make(map[string]*lock.Lock, len(names))}
+		err := tx.QueryRow(`
+			WITH locked AS (
+				INSERT INTO lock_lines (name) SELECT unnest(CAST(? AS text[]))
+				ON CONFLICT (name) DO UPDATE SET waiters = NULL WHERE FALSE RETURNING 1)
+			SELECT clock_timestamp() FROM (SELECT count(*) FROM locked) AS done`, names).Scan(timeColumn{&t.Now})
+		if err != nil {
+			return err
+		}
+		for _, name := range names {
+			t.Locks[name] = new(lock.Lock)
+		}
+		lines := map[string][]lock.Waiter{}
+		for l, err := range selectIn(ctx, tx, s.scan, selectLocks+"name = ANY(?)", names) {
+			if err != nil {
+				return err
+			}
+			*t.Locks[l.Name], lines[l.Name] = l, l.Waiters
+		}
+
+		// They are drawn under the names' locks, so a name's tokens rise.
+		var tokens []int64
+		t.NextToken = func() (token int64) {
+			if len(tokens) == 0 && err == nil {
+				tokens, err = gather(selectIn(ctx, tx, scanOne[int64],
+					`SELECT nextval('lock_tokens') FROM generate_series(1, ?) ORDER BY 1`, max(len(t.Granted)*3, (len(names)+1)/2, 1)))
+			}
+			if err == nil {
+				token, tokens = tokens[0], tokens[1:]
+			}
+			return token
+		}
+		if step(t); err != nil {
+			return err
+		}
+		if err := writeGrants(tx, t.Ended, slices.Concat(t.Granted, t.Renewed)); err != nil {
+			return err
+		}
+		return writeLines(tx, t.Locks, lines)
+	}))
+}
+
+// writeLines stores the waiters of the locks that have other ones than before.
+func writeLines(tx *sql.Tx, locks map[string]*lock.Lock, before map[string][]lock.Waiter) error {
+	var changed []row
+	var free []string
+	for name, l := range locks {
+		if l.Token == 0 {
+			free = append(free, name)
+		} else if !slices.Equal(l.Waiters, before[name]) {
+			waiters, err := json.Marshal(l.Waiters)
+			if err != nil {
+				return err
+			}
+			changed = append(changed, newRow().text(name).bytes(waiters).done())
+		}
+	}
+	if len(free) > 0 {
+		if _, err := tx.Exec(`DELETE FROM lock_lines WHERE name = ANY(?)`, free); err != nil {
+			return err
+		}
+	}
+	return insertLines.exec(tx, changed)
+}
+
+func (s *sharedLocks) List(ctx context.Context, q lock.Query) ([]lock.Lock, error) {
+	locks, err := gather(selectRows(ctx, s.run.store, s.scan,
+		selectLocks+`name > ? AND name LIKE ? ESCAPE '\' ORDER BY name`+Page{Limit: q.Limit}.limit(),
+		q.After, likeEscaper.Replace(q.Prefix)+"%"))
+	return locks, s.explain(err)
+}
+
+func (s *sharedLocks) Look(ctx context.Context, names []string) (sight lock.Sight, err error) {
+	db := s.run.store.db.Writer()
+	// An expiry was rounded down to the millisecond.
+	sight.Overdue, err = gather(selectIn(ctx, db, scanGrant, `
+		SELECT `+grantColumns+` FROM lock_history WHERE ended_at IS NULL AND expires_at < now() - interval '1 millisecond'`))
+	if err == nil && len(names) > 0 {
+		sight.Held, err = gather(selectIn(ctx, db, s.scan, selectLocks+"name = ANY(?)", names))
+	}
+	if err == nil && time.Since(s.counted) > recountAfter {
+		s.counted = time.Now()
+		err = db.QueryRowContext(ctx, `SELECT count(*) FROM locks`).Scan(&s.held)
+	}
+	sight.Count = s.held
+	return sight, s.explain(err)
+}
+
+func (s *sharedLocks) explain(err error) error {
+	if err != nil {
+		return fmt.Errorf("%s: %w", s.run.store.Name(), err)
+	}
+	return nil
+}

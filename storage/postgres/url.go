@@ -1,0 +1,55 @@
+package postgres
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/jackc/pgx/v5"
+)
+
+// connectPatience lets a broker find its way back before its peers give up on it.
+const connectPatience = 3 * time.Second
+
+// errBadURL stands in for the parser's errors, which may quote the password.
+var errBadURL = errors.New("the database URL is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, " +
+	"or has an option that is wrong or names a missing file; in a password, write @ / ? # % as %40 %2F %3F %23 %25")
+
+// Name returns what a Store at url would be called: the URL without its user,
+// password and options. It does not connect.
+func Name(url string) (string, error) {
+	_, name, err := parse(url)
+	return name, err
+}
+
+func parse(url string) (config *pgx.ConnConfig, name string, err error) {
+	scheme, rest, _ := strings.Cut(url, "://")
+	if scheme = strings.ToLower(scheme); scheme != "postgres" && scheme != "postgresql" {
+		return nil, "", errBadURL
+	}
+	// A password with one of these in it would pass in part for a host or a database.
+	if at := strings.LastIndex(rest, "@"); at >= 0 && strings.ContainsAny(rest[:at], "@/?#") {
+		return nil, "", errBadURL
+	}
+	if config, err = pgx.ParseConfig(scheme + "://" + rest); err != nil {
+		return nil, "", errBadURL
+	}
+	if config.ConnectTimeout == 0 {
+		config.ConnectTimeout = connectPatience
+	}
+	if _, named := config.RuntimeParams["application_name"]; !named {
+		config.RuntimeParams["application_name"] = "keepwatch"
+	}
+
+	name = fmt.Sprintf("postgres://%s/%s", net.JoinHostPort(config.Host, strconv.Itoa(int(config.Port))), config.Database)
+	if strings.HasPrefix(config.Host, "/") {
+		name = fmt.Sprintf("postgres:///%s?host=%s", config.Database, config.Host)
+	}
+	if path := config.RuntimeParams["search_path"]; path != "" {
+		name += " (schema " + path + ")"
+	}
+	return config, name, nil
+}

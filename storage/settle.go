@@ -1,0 +1,167 @@
+package storage
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// A run that is over leaves things behind: flags and sleeping devices that need a
+// timer and, after a crash, open sessions. Another run settles it: the next one on
+// a file, or whichever peer is first. Until then, queries answer as if one had.
+
+// settlePatience bounds the statements that touch all of a run's devices.
+const settlePatience = 5 * time.Minute
+
+// startBatch is the number of the batch that a run writes as it starts.
+const startBatch = 1
+
+// settleAll settles those of runs that are over, as that batch.
+func (r *Run) settleAll(ctx context.Context, tx *sql.Tx, runs []brokerRun, over func(brokerRun) bool) error {
+	for _, run := range runs {
+		if !run.settled && over(run) {
+			if err := r.settle(ctx, tx, run, startBatch); err != nil {
+				return err
+			}
+		}
+	}
+	_, err := tx.Exec(`UPDATE broker_runs SET batches = ?, news = ?, alive_at = ? WHERE id = ?`,
+		startBatch, startBatch, formatTime(r.Now()), r.id)
+	return err
+}
+
+// settle closes a run's sessions and takes charge of its devices, as part of a
+// batch of this run. It does nothing if that run has shown a sign of life since
+// it was read, or is being settled by another.
+func (r *Run) settle(ctx context.Context, tx *sql.Tx, run brokerRun, batch int64) error {
+	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	dialect, now := r.store.sql, r.Now()
+	marked, err := rowsAffected(tx.Exec(`
+		UPDATE broker_runs SET settled_at = ? WHERE id IN (
+			SELECT id FROM broker_runs WHERE id = ? AND batches = ? AND settled_at IS NULL`+dialect.forUpdate+dialect.skipLocked+`)`,
+		formatTime(now), run.id, run.batches))
+	if marked == 0 {
+		return err
+	}
+	orphans, err := endOpenSessions(ctx, tx, run.id, EndBrokerCrash)
+	if err != nil {
+		return err
+	}
+
+	d, seq := orphanedDevices("TRUE"), max(r.handover.Seq, now.UnixMicro())
+	_, err = tx.ExecContext(ctx, `
+		UPDATE device_states AS d SET run_id = ?, batch = ?, flapping = FALSE, rival_addr = NULL,
+			state = `+d.state+`, reason = `+d.reason+`, since_at = `+d.since+`,
+			last_seen_at = (SELECT last_seen_at FROM devices WHERE devices.client_id = d.client_id),
+			seq = CASE WHEN state = 'sleeping' AND NOT `+flagged+` THEN seq WHEN seq < ? THEN ? ELSE seq + 1 END
+		WHERE client_id IN (
+			SELECT client_id FROM device_states WHERE run_id = ? AND (state IN ('online', 'stale', 'sleeping') OR `+flagged+`)
+			ORDER BY client_id`+dialect.forUpdate+`)`, r.id, batch, seq, seq, run.id)
+	if err == nil && !run.stopped {
+		r.log.Warn("a broker did not stop cleanly; closing its sessions as broker_crash", "node", run.node, "sessions", orphans)
+	}
+	return err
+}
+
+// endOpenSessions ends a run's open sessions at the last moment when it was known
+// to be alive, and returns how many there were.
+func endOpenSessions(ctx context.Context, tx *sql.Tx, run int64, reason EndReason) (int64, error) {
+	return rowsAffected(tx.ExecContext(ctx, `
+		UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = ?
+		FROM unended_sessions WHERE id = session_id AND run_id = ? AND ended_at IS NULL`, reason, run))
+}
+
+// lockOwnRow keeps peers from settling this run until tx ends. It returns how many
+// batches the run has written, and whether a peer has settled it already.
+func (r *Run) lockOwnRow(tx *sql.Tx) (batches int64, settled bool, err error) {
+	err = tx.QueryRow(`SELECT batches, settled_at IS NOT NULL FROM broker_runs WHERE id = ?`+r.store.sql.forUpdate, r.id).
+		Scan(&batches, &settled)
+	if errors.Is(err, sql.ErrNoRows) {
+		err = fmt.Errorf("run %d is gone from broker_runs, as after a restore; restart this broker", r.id)
+	}
+	return batches, settled, err
+}
+
+// revive takes back what a peer said of this run's sessions. The ends that they
+// have had meanwhile are still to be written.
+func (r *Run) revive(ctx context.Context, tx *sql.Tx) error {
+	ctx, cancel := context.WithTimeout(ctx, settlePatience)
+	defer cancel()
+	reopened, err := rowsAffected(tx.ExecContext(ctx, `
+		UPDATE session_leases SET ended_at = NULL, duration_ms = NULL, end_reason = NULL
+		WHERE end_reason = 'broker_crash' AND run_id = ?`, r.id))
+	if err == nil {
+		r.log.Warn("the other brokers took this one for dead; putting the record right", "sessions", reopened)
+	}
+	return err
+}
+
+func rowsAffected(res sql.Result, err error) (int64, error) {
+	if err != nil {
+		return 0, err
+	}
+	return res.RowsAffected()
+}
+
+// deadRuns are those that are over, but not settled.
+type deadRuns []int64
+
+// own is SQL for whether a row's run_id is one of them.
+func (dead deadRuns) own() string {
+	if len(dead) == 0 {
+		return "FALSE"
+	}
+	ids := make([]string, len(dead))
+	for i, id := range dead {
+		ids[i] = strconv.FormatInt(id, 10)
+	}
+	return "run_id IN (" + strings.Join(ids, ", ") + ")"
+}
+
+func (s *Store) deadRuns(ctx context.Context) (deadRuns, error) {
+	const unsettled = `SELECT id FROM broker_runs WHERE settled_at IS NULL`
+	if s.Shared() {
+		return gather(selectRows(ctx, s, scanOne[int64], unsettled+" AND "+unheardOf))
+	}
+	// In this order, a broker that starts meanwhile is not taken for dead.
+	dead, err := gather(selectRows(ctx, s, scanOne[int64], unsettled))
+	if err != nil {
+		return nil, err
+	}
+	running, err := s.file.Claimed()
+	if running {
+		return nil, nil
+	}
+	return dead, err
+}
+
+// These are SQL about a row of device_states.
+const (
+	connected = `state IN ('online', 'stale')`
+	flagged   = `(flapping OR rival_addr IS NOT NULL)`
+)
+
+// A deviceView is SQL for what is true of a row d of device_states.
+type deviceView struct{ state, reason, since, flapping, rival string }
+
+// orphanedDevices is the view in which the rows that meet cond have no broker.
+func orphanedDevices(cond string) deviceView {
+	ifCutOff := func(then, otherwise string) string {
+		return "CASE WHEN " + cond + " AND " + connected + " THEN " + then + " ELSE " + otherwise + " END"
+	}
+	return deviceView{
+		state:  ifCutOff(`'offline'`, "state"),
+		reason: ifCutOff(`coalesce((SELECT end_reason FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
+		since: ifCutOff(`coalesce(
+			(SELECT ended_at FROM session_leases WHERE id = d.session_id),
+			(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = d.session_id),
+			(SELECT alive_at FROM broker_runs WHERE id = d.run_id), since_at)`, "since_at"),
+		flapping: "(flapping AND NOT " + cond + ")",
+		rival:    "CASE WHEN NOT " + cond + " THEN rival_addr END",
+	}
+}
