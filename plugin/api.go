@@ -93,10 +93,13 @@ func (h *Hook) Health() storage.Health {
 	return h.audit.Health()
 }
 
+// Node returns the broker's name in the audit, or "" without a store.
+func (h *Hook) Node() string { return h.node }
+
 // Stats are a hook's running figures.
 type Stats struct {
 	Sessions        int                   // open now
-	Devices         map[storage.State]int // nil without presence
+	Devices         map[storage.State]int // of all brokers that share the store; nil without presence
 	DroppedMessages int64                 // for subscribers whose queues were full
 	MissedEvents    int64                 // by subscribers that fell too far behind
 	Wheel           keepalive.Stats

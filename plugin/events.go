@@ -13,7 +13,8 @@ import (
 //
 // Events come in the order in which they happened. Each session is Connected
 // once and Ended once, and is Ended before the next with its client id is
-// Connected.
+// Connected. On a shared store, the two about presence cover every broker's
+// devices, and the rest this broker's.
 type Event interface {
 	// record writes the event to the audit.
 	record(*storage.Run)
@@ -38,12 +39,13 @@ type PresenceChanged struct{ storage.Device }
 
 // Forgotten reports that a device has been taken out of presence.
 type Forgotten struct {
-	ClientID string
-	Seq      int64
+	ClientID  string
+	SessionID int64 // its last
+	Seq       int64
 }
 
 func (e PresenceChanged) record(r *storage.Run) { r.DeviceChanged(e.Device) }
-func (e Forgotten) record(r *storage.Run)       { r.DeviceForgotten(e.ClientID, e.Seq) }
+func (e Forgotten) record(r *storage.Run)       { r.DeviceForgotten(e.ClientID, e.SessionID, e.Seq) }
 func (e Connected) record(r *storage.Run)       { r.Began(e.Session) }
 func (e TimedOut) record(r *storage.Run)        { r.TimedOut(e.Timeout) }
 func (e Ended) record(r *storage.Run)           { r.Ended(e.Session) }

@@ -242,7 +242,7 @@ func (p *presence) encode(buf *bytes.Buffer, to *subscription, st *status, retai
 		FixedHeader:     packets.FixedHeader{Type: packets.Publish, Qos: min(to.Qos, 1), Retain: retained},
 		ProtocolVersion: cl.Properties.ProtocolVersion,
 		TopicName:       name,
-		Payload:         st.payload(),
+		Payload:         st.payload(p.hook.shared),
 	}
 	if to.Identifier != 0 {
 		pk.Properties.SubscriptionIdentifier = []int{to.Identifier}
@@ -265,7 +265,7 @@ func (p *presence) encode(buf *bytes.Buffer, to *subscription, st *status, retai
 
 // payload returns the status as JSON. That of a forgotten device is empty, which
 // is how MQTT clears a retained message.
-func (st *status) payload() []byte {
+func (st *status) payload(withNode bool) []byte {
 	c := st.Value()
 	if c.state == "" {
 		return nil
@@ -278,10 +278,14 @@ func (st *status) payload() []byte {
 		Since     string            `json:"since"`
 		LastSeen  string            `json:"last_seen"`
 		Seq       int64             `json:"seq"`
+		Node      string            `json:"node,omitempty"`
 		Group     string            `json:"group,omitempty"`
 		Flags     []string          `json:"flags,omitempty"`
 		Addresses []string          `json:"addresses,omitempty"`
 	}{ClientID: st.id, State: c.state, Reason: c.reason, Since: date(st.since), LastSeen: date(st.lastSeen), Seq: st.seq, Group: c.group}
+	if withNode {
+		message.Node = c.node
+	}
 	if c.flapping {
 		message.Flags = append(message.Flags, "flapping")
 	}

@@ -31,21 +31,35 @@ func (p *presence) strike(d *device, t *tally, threshold int, lower func(*condit
 	if t.count++; t.count < threshold && t.calm.entry == nil {
 		return false
 	}
+	p.awaitCalm(d, t, lower)
+	return true
+}
+
+func (p *presence) awaitCalm(d *device, t *tally, lower func(*condition)) {
 	t.calm.set(p.hook, p.opts.FlapWindow, func() {
+		p.held.release(d)
 		c := p.status(d).Value()
 		lower(&c)
-		t.count = 0
-		p.change(d, c, p.hook.current(d).LastSeenAt)
+		if t.count = 0; d.keeper == own {
+			p.change(d, c, p.hook.current(d).LastSeenAt)
+		}
 	})
-	return true
+}
+
+func lowerFlapping(c *condition) { c.flapping = false }
+func lowerRivals(c *condition)   { c.rivals = [2]string{} }
+
+// dropped reports whether a session that ends for a reason counts towards flapping.
+func dropped(reason storage.EndReason) bool {
+	return reason != storage.EndDisconnect && reason != storage.EndKicked && reason != storage.EndShutdown
 }
 
 // countEnd holds the end of a session against its device, if it was a drop.
 func (p *presence) countEnd(d *device, c *condition, r storage.Session) {
-	switch r.EndReason {
-	case storage.EndDisconnect, storage.EndKicked, storage.EndShutdown:
+	switch {
+	case !dropped(r.EndReason):
 		return
-	case storage.EndTakenOver:
+	case r.EndReason == storage.EndTakenOver:
 		// A device replaces a connection of its own when a ping has failed, by
 		// when that has been silent for a keepalive. A rival does it at any time.
 		if r.Keepalive == 0 || r.EndedAt.Sub(r.LastSeenAt) < r.Keepalive {
@@ -54,7 +68,7 @@ func (p *presence) countEnd(d *device, c *condition, r storage.Session) {
 			return
 		}
 	}
-	if p.strike(d, &d.drops, p.opts.FlapDrops, func(c *condition) { c.flapping = false }) {
+	if p.strike(d, &d.drops, p.opts.FlapDrops, lowerFlapping) {
 		c.flapping = true
 	}
 }
@@ -66,7 +80,27 @@ func (p *presence) countTakeover(d *device, c *condition) {
 		return
 	}
 	w.contested = false
-	if p.strike(d, &w.takeovers, conflictTakeovers, func(c *condition) { c.rivals = [2]string{} }) && c.rivals[0] == "" {
+	if p.strike(d, &w.takeovers, conflictTakeovers, lowerRivals) && c.rivals[0] == "" {
 		c.rivals = [2]string{w.oustedAddr, d.addr}
+	}
+}
+
+// inheritFlags readies the tallies for a device that comes from another broker.
+func (p *presence) inheritFlags(d *device, c *condition) {
+	if c.flapping && d.drops.calm.entry == nil {
+		p.awaitCalm(d, &d.drops, lowerFlapping)
+	}
+	c.flapping = d.drops.calm.entry != nil
+	w := d.watches
+	if w == nil {
+		return
+	}
+	if c.rivals[0] != "" && w.takeovers.calm.entry == nil {
+		p.awaitCalm(d, &w.takeovers, lowerRivals)
+	}
+	// Only that broker knows whether the connection there is lively. But if one has
+	// just been taken from here while it was, this is the same fight.
+	if c.state.Connected() && w.takeovers.count > 0 && time.Since(p.hook.started)-w.takeovers.from <= p.opts.FlapWindow {
+		w.oustedAddr, w.contested = d.addr, true
 	}
 }

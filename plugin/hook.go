@@ -34,6 +34,8 @@ type Hook struct {
 	opts          Options
 	wheel         *keepalive.Wheel[watched]
 	audit         *storage.Run  // nil without a store
+	node          string        // "" without a store
+	shared        bool          // other brokers use the store too
 	locks         *lock.Manager // nil unless Options.Locks is set
 	provides      uint64        // a bit for each of mochi's calls
 	nap           nap
@@ -103,6 +105,9 @@ func (h *Hook) Init(config any) error {
 	h.rules.Store(newRuleBook(opts.Rules))
 	h.sessions = make(map[string]*session)
 	h.calendar.wall = time.Now
+	if h.audit != nil {
+		h.calendar.wall, h.node, h.shared = h.audit.Now, h.audit.Node(), opts.Store.Shared()
+	}
 	h.wills.turn = make(chan struct{}, 1)
 	h.nap.wake = make(chan struct{}, 1)
 	h.quit = make(chan struct{})
@@ -124,6 +129,9 @@ func (h *Hook) Init(config any) error {
 	}
 	if opts.Presence != nil {
 		err = h.startPresence(*opts.Presence)
+	}
+	if h.shared {
+		h.audit.Follow(h.hear)
 	}
 	if opts.Locks && err == nil {
 		err = h.startLocks() // last, since the locks that are held start to run out
@@ -161,6 +169,7 @@ func (h *Hook) shutDown() error {
 	h.background.Wait()
 
 	h.mu.Lock()
+	h.presence.stopHolding()
 	for _, newest := range h.sessions {
 		newest.evictLocked(storage.EndShutdown)
 	}
@@ -213,6 +222,11 @@ func (h *Hook) emit(e Event) {
 	if h.audit != nil && !h.stopped {
 		e.record(h.audit)
 	}
+	h.tell(e)
+}
+
+// tell passes e to the subscribers alone. It needs h.mu.
+func (h *Hook) tell(e Event) {
 	for _, sub := range h.subscribers {
 		if !sub.put(e) {
 			h.missed++
@@ -253,7 +267,8 @@ func (h *Hook) eachOpen(f func(*session)) {
 	}
 }
 
-// checkpoints writes the last-seen times that have changed, until Stop.
+// checkpoints writes the last-seen times that have changed, until Stop. A shared
+// store is spared them, so that its load does not grow with the pings of a fleet.
 func (h *Hook) checkpoints() {
 	ticker := time.NewTicker(checkpointEvery)
 	defer ticker.Stop()
@@ -263,7 +278,8 @@ func (h *Hook) checkpoints() {
 			return
 		case <-ticker.C:
 			h.eachOpen(func(s *session) {
-				if now := s.describe(); now.LastSeenAt.After(s.record.LastSeenAt) || !now.ConnectedAt.Equal(s.record.ConnectedAt) {
+				now := s.describe()
+				if !h.shared && now.LastSeenAt.After(s.record.LastSeenAt) || !now.ConnectedAt.Equal(s.record.ConnectedAt) {
 					s.checkpoint(now)
 				}
 			})

@@ -5,6 +5,8 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // These are the methods that mochi calls only if presence is on.
@@ -28,14 +30,20 @@ func (h *Hook) dropForgedPresence() {
 	}
 }
 
-// OnConnect refuses a will that would forge presence. mochi checks no wills.
+// OnConnect refuses a will that would forge presence, since mochi checks no wills,
+// and a client id that other brokers could not be told of.
 func (h *Hook) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
-	if will := &cl.Properties.Will; will.Flag == 0 || !reserved(will.TopicName) {
+	var refusal, before5 packets.Code
+	switch will := &cl.Properties.Will; {
+	case will.Flag != 0 && reserved(will.TopicName):
+		refusal, before5 = packets.ErrNotAuthorized, packets.Err3NotAuthorized
+	case h.shared && len(cl.ID) > storage.MaxSharedText:
+		refusal, before5 = packets.ErrClientIdentifierNotValid, packets.Err3ClientIdentifierNotValid
+	default:
 		return nil
 	}
-	refusal := packets.ErrNotAuthorized
 	if cl.Properties.ProtocolVersion < 5 {
-		refusal = packets.Err3NotAuthorized
+		refusal = before5
 	}
 	_ = cl.WritePacket(packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Connack}, ReasonCode: refusal.Code})
 	return refusal

@@ -28,7 +28,7 @@ type Options struct {
 	Server *mqtt.Server
 
 	// Store receives the audit. Without one, nothing is recorded. Close it
-	// after the server.
+	// after the server. Brokers that share one also share presence and locks.
 	Store *storage.Store
 	// Node names this broker in the audit. The default is the host name.
 	Node string

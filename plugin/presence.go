@@ -3,8 +3,6 @@ package plugin
 import (
 	"cmp"
 	"context"
-	"errors"
-	"fmt"
 	"slices"
 	"time"
 	"unique"
@@ -31,12 +29,6 @@ type ACL interface {
 	OnACLCheck(cl *mqtt.Client, topic string, write bool) bool
 }
 
-// Errors about devices.
-var (
-	ErrUnknownDevice = storage.ErrUnknownDevice
-	ErrConnected     = errors.New("still connected")
-)
-
 // presence is the table of known devices. It is guarded by hook.mu, so its
 // changes take their place among the events that cause them. The methods that
 // take a session do nothing on a nil table.
@@ -48,6 +40,8 @@ type presence struct {
 	statuses []*status // the current ones, so that a snapshot is one copy
 	counts   map[storage.State]int
 	seq      int64
+
+	held heldBack
 
 	// subscriptions are by the client id they watch, or under "" if all.
 	subscriptions map[string]map[*subscription]struct{}
@@ -68,13 +62,15 @@ type condition struct {
 	state    storage.State
 	reason   storage.EndReason
 	group    string
+	node     string // of its latest session
 	flapping bool
 	rivals   [2]string // the addresses that fight over the id
 }
 
 // A device is what is remembered of a client id besides its status.
 type device struct {
-	index          int // in statuses
+	index          int32 // in statuses
+	keeper         keeper
 	sessionID      int64
 	username, addr string
 	drops          tally
@@ -98,31 +94,55 @@ func (h *Hook) startPresence(opts Presence) error {
 	if h.audit == nil {
 		return nil
 	}
-	p.seq = h.audit.Handover().Seq
+	p.seq, p.held.on = h.audit.Handover().Seq, h.shared
 	h.calendar.now()
 	for known, err := range h.audit.KnownDevices(context.Background()) {
 		if err != nil {
 			return err
 		}
-		d := p.add(&status{
-			Handle: unique.Make(condition{state: known.State, reason: known.Reason, group: known.Group}),
-			id:     known.ClientID, seq: known.Seq, since: known.Since.UnixMilli(), lastSeen: known.LastSeenAt.UnixMilli(),
-		})
-		d.sessionID, d.username, d.addr = known.SessionID, known.Username, known.RemoteAddr
-		if known.Dry > 0 {
-			w := d.watch()
-			w.lastData, w.dry, w.stale = time.Now().Add(-known.Dry), known.Dry, true // if that is past its limit
+		d := p.add(statusOf(known.Device))
+		if p.resume(d, known); !known.State.Connected() {
+			p.followRules(d)
 		}
-		if known.State == storage.Sleeping {
-			p.resumeSleep(d, known)
-		}
-		p.followRules(d)
 	}
 	return nil
 }
 
+func statusOf(d storage.Device) *status {
+	c := condition{state: d.State, reason: d.Reason, group: d.Group, node: d.Node, flapping: d.Flapping}
+	if d.RivalAddr != "" {
+		c.rivals = [2]string{d.RivalAddr, d.RemoteAddr}
+	}
+	return &status{Handle: unique.Make(c), id: d.ClientID, seq: d.Seq, since: d.Since.UnixMilli(), lastSeen: d.LastSeenAt.UnixMilli()}
+}
+
+// resume gives d, which has its status, the rest of what another run knew of it.
+func (p *presence) resume(d *device, known storage.KnownDevice) {
+	p.seq = max(p.seq, known.Seq)
+	d.keeper, d.sessionID, d.username, d.addr = keptElsewhere, known.SessionID, known.Username, known.RemoteAddr
+	d.stopSleep()
+	if known.Dry > 0 || known.RivalAddr != "" || d.watches != nil {
+		w := d.watch()
+		w.lastData, w.dry, w.stale = time.Now().Add(-known.Dry), known.Dry, true // if that is past its limit
+		w.oustedAddr = known.RivalAddr
+	}
+	if known.Ours && known.State == storage.Sleeping {
+		d.keeper = adopted
+		p.resumeSleep(d, known.Device)
+	}
+}
+
+// nextSeq numbers a change. Peers number theirs by the same clock, so a device's
+// changes rise even if one broker has not heard of another's last.
+func (p *presence) nextSeq() int64 {
+	if p.seq++; p.hook.shared {
+		p.seq = max(p.seq, p.hook.audit.Now().UnixMicro())
+	}
+	return p.seq
+}
+
 func (p *presence) add(st *status) *device {
-	d := &device{index: len(p.statuses)}
+	d := &device{index: int32(len(p.statuses))}
 	p.devices[st.id], p.statuses = d, append(p.statuses, st)
 	p.counts[st.Value().state]++
 	return d
@@ -131,24 +151,35 @@ func (p *presence) add(st *status) *device {
 // change gives d a new condition, and tells everyone if that is news. seen is
 // when the device was last heard, or zero if that has not changed.
 func (p *presence) change(d *device, c condition, seen time.Time) (news bool) {
+	return p.changeAt(d, c, seen, p.hook.calendar.date(p.hook.calendar.now()))
+}
+
+// changeAt is change for something that happened at a given time.
+func (p *presence) changeAt(d *device, c condition, seen, at time.Time) (news bool) {
 	old := p.status(d)
 	if c == old.Value() {
 		return false
 	}
-	p.seq++
-	st := &status{Handle: unique.Make(c), id: old.id, seq: p.seq, since: old.since, lastSeen: old.lastSeen}
+	st := &status{Handle: unique.Make(c), id: old.id, seq: p.nextSeq(), since: old.since, lastSeen: old.lastSeen}
 	if !seen.IsZero() {
 		st.lastSeen = seen.UnixMilli()
 	}
-	if was := old.Value().state; was != c.state {
-		st.since = p.hook.calendar.date(p.hook.calendar.now()).UnixMilli()
+	if old.Value().state != c.state {
+		st.since = at.UnixMilli()
+	}
+	p.replace(d, st)
+	p.hook.emit(PresenceChanged{p.describe(d)})
+	return true
+}
+
+// replace gives d a new status, and sends it to the feeds.
+func (p *presence) replace(d *device, st *status) {
+	if was, is := p.status(d).Value().state, st.Value().state; was != is {
 		p.counts[was]--
-		p.counts[c.state]++
+		p.counts[is]++
 	}
 	p.statuses[d.index] = st
-	p.hook.emit(PresenceChanged{p.describe(d)})
 	p.announce(st)
-	return true
 }
 
 // save writes what has changed about d that is not news.
@@ -164,7 +195,7 @@ func (p *presence) describe(d *device) storage.Device {
 	out := storage.Device{
 		ClientID: st.id, Group: c.group, State: c.state, Reason: c.reason, Seq: st.seq,
 		Since: time.UnixMilli(st.since).UTC(), LastSeenAt: time.UnixMilli(st.lastSeen).UTC(),
-		Flapping: c.flapping, SessionID: d.sessionID, Username: d.username, RemoteAddr: d.addr,
+		Flapping: c.flapping, SessionID: d.sessionID, Node: c.node, Username: d.username, RemoteAddr: d.addr,
 	}
 	if w := d.watches; w != nil {
 		out.Excused, out.Dry = w.excused, w.dry
@@ -175,7 +206,8 @@ func (p *presence) describe(d *device) storage.Device {
 	return out
 }
 
-func (p *presence) forget(d *device) {
+// remove takes d out of the table and the feeds, and returns the event for that.
+func (p *presence) remove(d *device) Forgotten {
 	old, last := p.status(d), p.statuses[len(p.statuses)-1]
 	d.stopAlarms()
 	p.statuses[d.index], p.devices[last.id].index = last, d.index
@@ -183,9 +215,9 @@ func (p *presence) forget(d *device) {
 	delete(p.devices, old.id)
 	p.counts[old.Value().state]--
 
-	p.seq++
-	p.hook.emit(Forgotten{ClientID: old.id, Seq: p.seq})
-	p.announce(&status{Handle: unique.Make(condition{}), id: old.id, seq: p.seq})
+	seq := p.nextSeq()
+	p.announce(&status{Handle: unique.Make(condition{}), id: old.id, seq: seq})
+	return Forgotten{ClientID: old.id, SessionID: d.sessionID, Seq: seq}
 }
 
 // attach makes a session's device present, when it begins or the rules change.
@@ -195,12 +227,16 @@ func (p *presence) attach(s *session) {
 	}
 	r := s.describe()
 	d := p.devices[r.ClientID]
+	p.held.release(d)
 	p.stopDataWatch(s)
 	if s.treatment.Value().ignore {
 		s.data.Store(nil)
 		if s.device = nil; d != nil {
 			// Someone may only be borrowing the id of a real device.
 			if c := p.status(d).Value(); d.sessionID != r.ID && c.state.Connected() {
+				if d.keeper == keptElsewhere {
+					return // which is still connected there
+				}
 				c.state, c.reason = storage.Offline, storage.EndTakenOver
 				p.change(d, c, time.Time{})
 			}
@@ -211,12 +247,14 @@ func (p *presence) attach(s *session) {
 	if d == nil {
 		d = p.add(&status{Handle: unique.Make(condition{}), id: r.ClientID})
 	}
-	moved := d.sessionID != r.ID
-	s.device, d.sessionID, d.username, d.addr = d, r.ID, r.Username, r.RemoteAddr
+	moved, c := d.sessionID != r.ID, p.status(d).Value()
+	if d.keeper == keptElsewhere {
+		p.inheritFlags(d, &c)
+	}
+	s.device, d.keeper, d.sessionID, d.username, d.addr = d, own, r.ID, r.Username, r.RemoteAddr
 	d.stopSleep()
 
-	c := p.status(d).Value()
-	c.state, c.reason, c.group = storage.Online, "", s.treatment.Value().group
+	c.state, c.reason, c.group, c.node = storage.Online, "", s.treatment.Value().group, r.Node
 	if p.startDataWatch(s) {
 		c.state, c.reason = storage.Stale, storage.EndTimeout
 	}
@@ -237,17 +275,18 @@ func (p *presence) detach(s *session, r storage.Session) {
 	p.stopDataWatch(s)
 	c := p.status(d).Value()
 	p.countEnd(d, &c, r)
-	switch succeeded := p.hook.sessions[r.ClientID] != s; {
-	case r.EndReason == storage.EndTakenOver && succeeded:
-		// It is as connected as before.
-	case r.Sleep != 0:
-		c.state, c.reason = storage.Sleeping, r.EndReason
-		d.watch().asleep = time.Now()
-		p.awaitWake(d, s.treatment.Value())
-	default:
-		c.state, c.reason = storage.Offline, r.EndReason
+	if succeeded := p.hook.sessions[r.ClientID] != s; succeeded && r.EndReason == storage.EndTakenOver {
+		p.change(d, c, r.LastSeenAt) // it is as connected as before
+		return
 	}
-	p.change(d, c, r.LastSeenAt)
+	t, ended := s.treatment.Value(), s.began.Add(r.Duration)
+	p.held.hold(d, func() {
+		if c.state, c.reason = storage.Offline, r.EndReason; r.Sleep != 0 {
+			c.state, d.watch().asleep = storage.Sleeping, ended
+			p.awaitWake(d, t)
+		}
+		p.changeAt(d, c, r.LastSeenAt, r.EndedAt)
+	})
 }
 
 // followRules brings a device that is not connected up to date with the rules.
@@ -256,7 +295,9 @@ func (p *presence) followRules(d *device) {
 	c, t := st.Value(), p.hook.rules.Load().treat(st.id, d.username)
 	switch {
 	case t.ignore:
-		p.forget(d)
+		p.hook.emit(p.remove(d))
+		return
+	case c.state == storage.Sleeping && d.keeper == keptElsewhere:
 		return
 	case c.state == storage.Offline:
 	case t.wakeEvery == 0:
@@ -267,65 +308,4 @@ func (p *presence) followRules(d *device) {
 	}
 	c.group = t.group
 	p.change(d, c, time.Time{})
-}
-
-// eachDevice calls f for every known device, holding h.mu for one at a time.
-func (h *Hook) eachDevice(f func(*device)) {
-	if h.presence == nil {
-		return
-	}
-	h.mu.Lock()
-	all := slices.Clone(h.presence.statuses)
-	h.mu.Unlock()
-	for _, st := range all {
-		_ = h.withDevice(st.id, func(d *device) error { f(d); return nil })
-	}
-}
-
-func (h *Hook) withDevice(clientID string, f func(*device) error) error {
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	err := ErrUnknownDevice
-	if h.presence != nil && h.presence.devices[clientID] != nil {
-		err = f(h.presence.devices[clientID])
-	}
-	if err != nil {
-		return fmt.Errorf("client %q: %w", clientID, err)
-	}
-	return nil
-}
-
-// current describes d, with a last-seen time that is up to date. It needs h.mu.
-func (h *Hook) current(d *device) storage.Device {
-	out := h.presence.describe(d)
-	if s := h.sessions[out.ClientID].holder(); s != nil && s.device == d {
-		out.LastSeenAt = s.describe().LastSeenAt
-	}
-	return out
-}
-
-// Devices returns the known devices, in order of client id.
-func (h *Hook) Devices() []storage.Device {
-	var all []storage.Device
-	h.eachDevice(func(d *device) { all = append(all, h.current(d)) })
-	slices.SortFunc(all, func(a, b storage.Device) int { return cmp.Compare(a.ClientID, b.ClientID) })
-	return all
-}
-
-// Device returns a client's presence, or [ErrUnknownDevice].
-func (h *Hook) Device(clientID string) (found storage.Device, err error) {
-	err = h.withDevice(clientID, func(d *device) error { found = h.current(d); return nil })
-	return found, err
-}
-
-// Forget takes a device out of presence until it next connects. Its sessions and
-// timeouts stay in the audit. A connected device gives [ErrConnected].
-func (h *Hook) Forget(clientID string) error {
-	return h.withDevice(clientID, func(d *device) error {
-		if h.presence.status(d).Value().state.Connected() {
-			return ErrConnected
-		}
-		h.presence.forget(d)
-		return nil
-	})
 }

@@ -164,21 +164,30 @@ func (s *session) published(name string) {
 	}
 }
 
+// askAgain is how often a verdict that waits for the other brokers' news is retried.
+const askAgain = 250 * time.Millisecond
+
 // awaitWake sets the deadline of a device that sleeps.
 func (p *presence) awaitWake(d *device, t treatment) {
 	w := d.watch()
-	w.wake.set(p.hook, time.Until(w.asleep.Add(t.wakeLimit+w.excused)), func() {
+	var ring func()
+	ring = func() {
+		if audit := p.hook.audit; audit != nil && !audit.InStep() { // it may have woken at another broker
+			w.wake.set(p.hook, askAgain, ring)
+			return
+		}
 		st, cal := p.status(d), &p.hook.calendar
 		now := cal.now()
 		p.hook.emit(TimedOut{storage.Timeout{
-			SessionID: d.sessionID, ClientID: st.id, RemoteAddr: d.addr, Kind: storage.KindWake,
+			Node: p.hook.node, SessionID: d.sessionID, ClientID: st.id, RemoteAddr: d.addr, Kind: storage.KindWake,
 			Limit: t.wakeLimit + w.excused, Silence: now.Sub(w.asleep),
 			LastPacket: "DISCONNECT", LastSeenAt: cal.date(w.asleep), TimedOutAt: cal.date(now),
 		}})
 		c := st.Value()
 		c.state, c.reason = storage.Overdue, storage.EndTimeout
 		p.change(d, c, time.Time{})
-	})
+	}
+	w.wake.set(p.hook, time.Until(w.asleep.Add(t.wakeLimit+w.excused)), ring)
 }
 
 func (d *device) stopSleep() {
@@ -188,16 +197,20 @@ func (d *device) stopSleep() {
 	}
 }
 
-// resumeSleep takes up the schedule of a device that slept through a restart.
-// Its deadline is put off by the downtime. If it may have woken to find no
-// broker, it is given a whole period from now.
+// resumeSleep takes up the schedule of a device that fell asleep under another run.
+// If no broker ran for a part of its sleep, its deadline is put off by that. If it
+// may have woken to find none, it is given a whole period from now.
 func (p *presence) resumeSleep(d *device, known storage.Device) {
 	h, w := p.hook, d.watch()
 	now := time.Now()
 	slept := max(h.calendar.date(now).Sub(known.Since), 0)
-	downtime := min(max(h.calendar.date(now).Sub(h.audit.Handover().AliveAt), 0), slept)
+	w.asleep, w.excused = now.Add(-slept), known.Excused
 
-	w.asleep, w.excused = now.Add(-slept), known.Excused+downtime
+	down := h.audit.Handover().Down
+	if known.Since.After(down.Until) {
+		return
+	}
+	w.excused += min(down.Until.Sub(down.Since), slept)
 	if every := h.rules.Load().treat(known.ClientID, known.Username).wakeEvery; slept-known.Excused >= every {
 		w.excused = slept
 	}

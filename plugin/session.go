@@ -185,7 +185,7 @@ func (s *session) begin() {
 	h := s.hook
 	s.prev = nil
 	s.began = h.calendar.now()
-	s.record.ID = h.nextID()
+	s.record.ID, s.record.Node = h.nextID(), h.node
 	s.followRules()
 	s.record = s.describe()
 	h.openCount++

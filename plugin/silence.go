@@ -86,6 +86,7 @@ func (s *session) lastPacket() string { return packetNames[s.activity.Load()%16]
 // timeout describes a silence. It needs hook.mu.
 func (s *session) timeout(from, to time.Time, limit time.Duration, enforced bool) TimedOut {
 	return TimedOut{storage.Timeout{
+		Node:       s.record.Node,
 		SessionID:  s.record.ID,
 		ClientID:   s.record.ClientID,
 		RemoteAddr: s.record.RemoteAddr,
@@ -118,5 +119,6 @@ func (s *session) retry() {
 	defer s.hook.mu.Unlock()
 	if !s.ended() {
 		s.trial.Store(s.hook.wheel.Watch(trial{s}, s.trialLimit))
+		s.checkpoint(s.describe()) // so that the audit shows it was heard again
 	}
 }

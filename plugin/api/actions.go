@@ -26,7 +26,8 @@ func (h *Handler) kick(w http.ResponseWriter, r *http.Request) error {
 	if err := readBody(w, r, &t); err != nil {
 		return err
 	}
-	return h.act(w, r, t, h.hook.Kick, "kicked a client")
+	kick := func(clientID string) error { return h.hook.KickAnywhere(r.Context(), clientID) }
+	return h.act(w, r, t, kick, "kicked a client")
 }
 
 func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {

@@ -66,7 +66,8 @@ func (h *Handler) why(p *params) answer {
 		if err != nil {
 			return nil, err
 		}
-		if s, ok := h.freshen(&w.Device); ok && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
+		s, here := h.freshen(&w.Device)
+		if w.Lagging = !here; here && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
 			w.Sessions[0] = s
 		}
 		return columns.WhyOf(w, zone), nil
