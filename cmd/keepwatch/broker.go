@@ -18,7 +18,6 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/metrics"
 	"github.com/keepwatch/keepwatch/plugin/persist"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 // stopPatience is how long after a stop has begun mochi is still waited for.
@@ -45,7 +44,7 @@ type broker struct {
 }
 
 // startBroker reads every file and binds every port before it touches the audit.
-func startBroker(cfg *config.Config, log logs) (*broker, error) {
+func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, error) {
 	state, err := loadState(cfg, log)
 	if err != nil {
 		return nil, err
@@ -59,7 +58,7 @@ func startBroker(cfg *config.Config, log logs) (*broker, error) {
 		return nil, cfg.Blame("http.address", err)
 	}
 	if err = b.listen(); err == nil {
-		b.store, err = sqlite.Open(string(cfg.DB))
+		b.store, err = openStore(ctx, cfg.DB, toCreate)
 	}
 	if err == nil {
 		if err = b.run(state); err != nil {

@@ -36,7 +36,10 @@ func check(cmd *cobra.Command) error {
 	warnOfVariables(log.always, cfg)
 
 	_, err = loadState(cfg, log)
-	err = cmp.Or(err, cfg.Blame("db", hasPlace(cfg.DB)), cfg.Blame("persistence", hasPlace(cfg.Persistence)))
+	if !cfg.DB.Shared() {
+		err = cmp.Or(err, cfg.Blame("db", hasPlace(config.Path(cfg.DB))))
+	}
+	err = cmp.Or(err, cfg.Blame("persistence", hasPlace(cfg.Persistence)))
 	for i, l := range cfg.Listeners {
 		err = cmp.Or(err, cfg.Blame(fmt.Sprintf("listeners[%d].path", i), hasPlace(l.Path)))
 	}

@@ -98,7 +98,7 @@ func startDemoBroker(cmd *cobra.Command, db, mqtt, http string, rules config.Rul
 		return nil, err
 	}
 	cfg.Listeners[0].Name, cfg.Rules = demoName, rules
-	return startBroker(cfg, newLogs(cmd.ErrOrStderr(), cfg.Log))
+	return startBroker(cmd.Context(), cfg, newLogs(cmd.ErrOrStderr(), cfg.Log))
 }
 
 func demo(cmd *cobra.Command, db string) error {

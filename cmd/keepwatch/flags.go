@@ -20,7 +20,7 @@ const defaultDB = config.DefaultDB
 // configFlags adds the flags by which every command finds its settings.
 func configFlags(cmd *cobra.Command) {
 	configFlag(cmd)
-	cmd.Flags().String("db", defaultDB, "the audit's SQLite `FILE`")
+	cmd.Flags().String("db", defaultDB, "the audit's `DATABASE`: a SQLite file, or a postgres:// URL")
 }
 
 func configFlag(cmd *cobra.Command) {
@@ -43,22 +43,31 @@ func sources(cmd *cobra.Command) config.Sources {
 	return src
 }
 
-// dbFlag has *path name the audit by the time that the command runs.
-func dbFlag(cmd *cobra.Command, path *string) {
+// dbFlag has *db name the audit by the time that the command runs.
+func dbFlag(cmd *cobra.Command, db *config.Database) {
 	configFlags(cmd)
 	cmd.PreRunE = func(cmd *cobra.Command, _ []string) error {
 		src := sources(cmd)
-		if *path = src.Flags["db"]; *path != "" {
-			return nil // so that a broken config file does not lock anyone out
+		if text := src.Flags["db"]; text != "" { // so that a broken config file does not lock anyone out
+			return parseDB(db, "--db", text)
 		}
 		cfg, err := config.Load(src)
 		if err != nil {
 			return err
 		}
 		warnOfVariables(newLogs(cmd.ErrOrStderr(), cfg.Log).always, cfg)
-		*path = string(cfg.DB)
+		*db = cfg.DB
 		return nil
 	}
+}
+
+// parseDB sets *db from the flag or argument called name. A flag cannot do that as
+// it is parsed, since pflag's error would quote the password.
+func parseDB(db *config.Database, name, text string) (err error) {
+	if *db, err = config.ParseDatabase(text); err != nil {
+		return fmt.Errorf("%s: %w", name, err)
+	}
+	return nil
 }
 
 func warnOfVariables(log *slog.Logger, cfg *config.Config) {

@@ -8,7 +8,6 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 const (
@@ -19,7 +18,7 @@ const (
 // followTimeouts prints the latest timeouts and then each new one, until it is
 // interrupted. It reads the audit, so it outlasts a restart of the broker.
 func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.TimeoutQuery) error {
-	store, err := sqlite.OpenReadOnly(l.db)
+	store, err := openStore(cmd.Context(), l.db, toRead)
 	if err != nil {
 		return err
 	}

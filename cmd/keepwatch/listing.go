@@ -10,9 +10,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 const timeHelp = `A TIME is how long ago (90m, 7d, 1d12h), a date (2027-01-02), a date and time
@@ -39,7 +39,7 @@ type listing[T any] struct {
 	columns []report.Column[T]
 	which   string // the rows that a limit keeps, such as "newest"
 
-	db     string
+	db     config.Database
 	window storage.Window
 	limit  int
 	format format
@@ -76,12 +76,12 @@ func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) erro
 	if w := l.window; !w.Until.IsZero() && w.Since.After(w.Until) {
 		return fmt.Errorf("--since (%s) is after --until (%s)", utc(w.Since), utc(w.Until))
 	}
-	store, err := sqlite.OpenReadOnly(l.db)
+	store, err := openStore(cmd.Context(), l.db, toRead)
 	if err != nil {
 		return err
 	}
 	defer store.Close()
-	return l.show(cmd, noun, "in "+l.db, func(limit int) report.Rows[T] { return find(cmd.Context(), store, limit) })
+	return l.show(cmd, noun, "in "+store.Name(), func(limit int) report.Rows[T] { return find(cmd.Context(), store, limit) })
 }
 
 // show writes the rows to stdout, and remarks about them to stderr.

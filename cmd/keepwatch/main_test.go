@@ -15,6 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
 	"github.com/keepwatch/keepwatch/internal/testtool"
 )
@@ -35,7 +36,15 @@ func TestMain(m *testing.M) {
 	if err := flag.Set("test.parallel", "6"); err != nil {
 		panic(err)
 	}
-	testscript.Main(m, map[string]func(){"keepwatch": main})
+	testscript.Main(suite{m}, map[string]func(){"keepwatch": main})
+}
+
+// suite cleans up after the tests, since testscript.Main does not return.
+type suite struct{ *testing.M }
+
+func (s suite) Run() int {
+	defer pgtest.Close()
+	return s.M.Run()
 }
 
 func isChild() bool { return filepath.Base(os.Args[0]) == "keepwatch" }

@@ -7,6 +7,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
@@ -14,7 +15,7 @@ import (
 
 func pruneCommand() *cobra.Command {
 	var (
-		db     string
+		db     config.Database
 		before time.Time
 	)
 	cmd := &cobra.Command{
@@ -37,11 +38,11 @@ func pruneCommand() *cobra.Command {
 	return cmd
 }
 
-func prune(cmd *cobra.Command, db string, before time.Time) error {
+func prune(cmd *cobra.Command, db config.Database, before time.Time) error {
 	if before.After(time.Now()) { // more likely a mistyped year than a wish
 		return fmt.Errorf("--before (%s) is in the future; to delete all that has ended, use --older-than 0", utc(before))
 	}
-	store, err := sqlite.OpenExisting(db)
+	store, err := openStore(cmd.Context(), db, toChange)
 	if err != nil {
 		return err
 	}
@@ -69,7 +70,7 @@ func count(n int64, noun string) string {
 }
 
 func backupCommand() *cobra.Command {
-	var db string
+	var db config.Database
 	cmd := &cobra.Command{
 		Use:   "backup FILE",
 		Short: "Copy the audit to a new file, also while a broker writes to it",
@@ -81,7 +82,7 @@ func backupCommand() *cobra.Command {
 		},
 		RunE: func(cmd *cobra.Command, args []string) error {
 			p := startProgress(cmd, "Copying")
-			err := sqlite.Backup(cmd.Context(), db, args[0])
+			err := sqlite.Backup(cmd.Context(), string(db), args[0])
 			p.stop()
 			if err != nil {
 				return err

@@ -45,7 +45,7 @@ func serve(cmd *cobra.Command) error {
 	log := newLogs(cmd.ErrOrStderr(), cfg.Log)
 	warnOfVariables(log.always, cfg)
 
-	b, err := startBroker(cfg, log)
+	b, err := startBroker(cmd.Context(), cfg, log)
 	if err != nil {
 		return err
 	}

@@ -8,14 +8,14 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keepwatch/keepwatch/internal/columns"
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func whyCommand() *cobra.Command {
 	var (
-		db string
+		db config.Database
 		as format
 	)
 	cmd := &cobra.Command{
@@ -24,7 +24,7 @@ func whyCommand() *cobra.Command {
 		Example: "  keepwatch why gw-07",
 		Args:    oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			store, err := sqlite.OpenReadOnly(db)
+			store, err := openStore(cmd.Context(), db, toRead)
 			if err != nil {
 				return err
 			}

@@ -3,8 +3,8 @@
 //
 // A field with a key tag is all that a setting needs: a struct is a section, a
 // slice is a list, and anything else is a scalar, which also gets a variable.
-// Scalars are strings, numbers, booleans, durations, a [Path], or an
-// encoding.TextUnmarshaler. The other tags are:
+// Scalars are strings, numbers, booleans, durations, a [Path], a [Database], or
+// an encoding.TextUnmarshaler. The other tags are:
 //
 //	oneof:"a b"    the values of a string
 //	range:"1 10"   the least and, optionally, the greatest value of an int
@@ -15,11 +15,13 @@ package config
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"time"
 
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/listener"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // The defaults of the settings that have flags.
@@ -34,7 +36,7 @@ var errZero = errors.New("want more than 0")
 // Config holds every setting.
 type Config struct {
 	Node        string        `key:"node"`
-	DB          Path          `key:"db"`
+	DB          Database      `key:"db"`
 	Retention   time.Duration `key:"retention"`
 	Persistence Path          `key:"persistence"`
 	Listeners   Listeners     `key:"listeners"`
@@ -76,13 +78,12 @@ func defaults() *Config {
 }
 
 func (c *Config) validate() (string, error) {
-	switch c.DB {
-	case "":
-		return "db", errors.New("want a file name")
-	case c.Persistence:
+	switch {
+	case c.Persistence == Path(c.DB):
 		return "persistence", errors.New("want a file other than the audit")
-	}
-	if !c.Presence.Enabled {
+	case c.DB.Shared() && c.Limits.MaxClientIDLength > storage.MaxSharedText:
+		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", storage.MaxSharedText)
+	case !c.Presence.Enabled:
 		return c.Rules.checkWithoutPresence()
 	}
 	return "", nil

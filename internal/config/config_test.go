@@ -37,7 +37,7 @@ func read(t *testing.T, path string) string {
 // values returns c without what depends on where its file is.
 func values(c *Config) Config {
 	v := *c
-	v.File, v.origins, v.DB = "", nil, Path(filepath.Base(string(c.DB)))
+	v.File, v.origins, v.DB = "", nil, Database(filepath.Base(string(c.DB)))
 	return v
 }
 
@@ -131,7 +131,7 @@ func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 	assert.Equal(t, "127.0.0.1:3", c.HTTP.Address)
 	assert.Equal(t, 48*time.Hour, c.Retention)
 	assert.Equal(t, "debug", c.Log.Level)
-	assert.Equal(t, Path("b.db"), c.DB)
+	assert.Equal(t, Database("b.db"), c.DB)
 	assert.Equal(t, Path(filepath.Join(filepath.Dir(path), "acl")), c.Auth.ACLFile)
 	assert.Equal(t, Listeners{{Type: "tcp", Name: "tcp", Address: "127.0.0.1:1"}}, c.Listeners)
 	assert.Equal(t, []string{"KEEPWATCH_LOGLEVEL"}, c.UnknownVariables)

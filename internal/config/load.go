@@ -45,7 +45,7 @@ func Load(src Sources) (*Config, error) {
 	_, file := take("config")
 	if c.File = cmp.Or(src.Flags["config"], file); c.File != "" {
 		// So that commands find the audit from any directory.
-		c.DB = Path(filepath.Join(filepath.Dir(c.File), string(c.DB)))
+		c.DB = Database(filepath.Join(filepath.Dir(c.File), string(c.DB)))
 		if err := c.readFile(); err != nil {
 			return nil, err
 		}

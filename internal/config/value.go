@@ -48,6 +48,13 @@ func isScalar(t reflect.Type) bool {
 	return true
 }
 
+func resolve(path, dir string) string {
+	if path == "" || dir == "" || filepath.IsAbs(path) {
+		return path
+	}
+	return filepath.Join(dir, path)
+}
+
 // parse sets a scalar from text. A relative path is taken to be in dir. The
 // error says what was expected, and leaves out the text, which may be a secret.
 func (s setting) parse(text, dir string) (err error) {
@@ -55,10 +62,14 @@ func (s setting) parse(text, dir string) (err error) {
 	case encoding.TextUnmarshaler:
 		return p.UnmarshalText([]byte(text))
 	case *Path:
-		if text != "" && dir != "" && !filepath.IsAbs(text) {
-			text = filepath.Join(dir, text)
+		if strings.Contains(text, "://") {
+			return errors.New("want a file name, not a URL")
 		}
-		*p = Path(text)
+		*p = Path(resolve(text, dir))
+	case *Database:
+		if *p, err = ParseDatabase(text); !p.Shared() {
+			*p = Database(resolve(string(*p), dir))
+		}
 	case *time.Duration:
 		*p, err = when.Duration(text)
 	case *bool:
