@@ -22,9 +22,9 @@ import (
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -35,7 +35,7 @@ func TestMain(m *testing.M) {
 	}
 	// The parallel tests wait for keepalives, and hardly use a processor.
 	_ = flag.Set("test.parallel", "24")
-	goleak.VerifyTestMain(m)
+	pgtest.Main(m)
 }
 
 type (

@@ -35,7 +35,7 @@ type report struct {
 	Reason           storage.EndReason
 	Since            time.Time
 	Seq              int64
-	Group            string
+	Node, Group      string
 	Flags, Addresses []string
 
 	packet packets.Packet

@@ -1,21 +1,14 @@
 package storage_test
 
 import (
+	"flag"
 	"testing"
-
-	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/pgtest"
 )
 
-type suite struct{ *testing.M }
-
-func (s suite) Run() int {
-	defer pgtest.Close()
-	return s.M.Run()
-}
-
 func TestMain(m *testing.M) {
-	// pgx takes its time over a connection whose link was cut.
-	goleak.VerifyTestMain(suite{m}, goleak.IgnoreAnyFunction("github.com/jackc/pgx/v5/pgconn.(*PgConn).asyncClose.func1"))
+	// The parallel tests wait for heartbeats, and hardly use a processor.
+	_ = flag.Set("test.parallel", "12")
+	pgtest.Main(m)
 }

@@ -128,6 +128,7 @@ func (p *peers) meet(runs []brokerRun) {
 func (p *peers) loop() {
 	ctx := p.run.stopping
 	for sleep(ctx, pollEvery); ctx.Err() == nil; sleep(ctx, pollEvery) {
+		began := time.Now()
 		news, err := p.poll(ctx)
 		if err != nil { // perhaps only of a connection that a pause has cost
 			news, err = p.poll(ctx)
@@ -140,7 +141,7 @@ func (p *peers) loop() {
 		}
 		if err == nil {
 			p.mu.Lock()
-			p.inStep = time.Now()
+			p.inStep = began
 			p.mu.Unlock()
 		}
 	}

@@ -15,6 +15,7 @@ import (
 
 	"github.com/jackc/pgx/v5"
 	"github.com/stretchr/testify/require"
+	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/testtool"
 )
@@ -48,7 +49,7 @@ var shared struct {
 }
 
 // URL returns that of a new, empty database on a server that the tests of a
-// package share. Their TestMain must call [Close].
+// package share. Their TestMain must call [Main] or [Close].
 func URL(t testing.TB) string {
 	t.Helper()
 	shared.Lock()
@@ -65,6 +66,19 @@ func Close() {
 	if shared.Server != nil {
 		shared.remove()
 	}
+}
+
+// Main is a whole TestMain: it runs the tests, calls Close, and fails if any
+// goroutine is left. Only pgx may still be closing a connection whose link was cut.
+func Main(m *testing.M) {
+	goleak.VerifyTestMain(closing{m}, goleak.IgnoreAnyFunction("github.com/jackc/pgx/v5/pgconn.(*PgConn).asyncClose.func1"))
+}
+
+type closing struct{ *testing.M }
+
+func (m closing) Run() int {
+	defer Close()
+	return m.M.Run()
 }
 
 func create(t testing.TB, settings []string) *Server {
@@ -86,7 +100,7 @@ func create(t testing.TB, settings []string) *Server {
 
 	// A port below the range that the system hands out stays free across a restart.
 	for s.addr == "" {
-		if l, err := net.Listen("tcp", fmt.Sprint("127.0.0.1:", 20000+rand.IntN(10000))); err == nil {
+		if l, err := net.Listen("tcp", fmt.Sprint(loopback(), ":", 20000+rand.IntN(10000))); err == nil {
 			s.addr = l.Addr().String()
 			require.NoError(t, l.Close())
 		}

@@ -1,6 +1,8 @@
 package pgtest
 
 import (
+	"fmt"
+	"math/rand/v2"
 	"os"
 	"os/exec"
 	"os/user"
@@ -26,3 +28,7 @@ func confine(cmd *exec.Cmd, dir string) error {
 	cmd.SysProcAttr.Credential = &syscall.Credential{Uid: uint32(uid), Gid: uint32(gid)}
 	return os.Chown(dir, uid, gid)
 }
+
+// loopback returns an address of the server's own, so that no other test takes its
+// port while it is stopped.
+func loopback() string { return fmt.Sprintf("127.1.%d.%d", rand.IntN(256), 1+rand.IntN(254)) }
