@@ -33,7 +33,8 @@ var postgresDialect = dialect{
 	endCopy: `SELECT
 		setval(pg_get_serial_sequence('timeouts', 'id'), (SELECT coalesce(max(id), 0) + 1 FROM timeouts), false),
 		setval(pg_get_serial_sequence('stalls', 'id'), (SELECT coalesce(max(id), 0) + 1 FROM stalls), false),
-		setval('lock_tokens', (SELECT coalesce(max(token), 0) + 1 FROM lock_history), false)`,
+		setval('lock_tokens', (SELECT coalesce(max(token), 0) + 1 FROM lock_history), false);
+		ANALYZE broker_runs, session_leases, timeouts, stalls, device_states, lock_history`,
 	empty: "TRUNCATE ",
 }
 

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -78,6 +79,22 @@ func BenchmarkAnswers(b *testing.B) {
 	a, end := fleetAudit(b, *benchDir)
 	claim, err := a.Database().(storage.File).Claim()
 	require.NoError(b, err)
+	benchAnswers(b, a, end, func() { require.NoError(b, claim.Close()) })
+}
+
+// BenchmarkCopiedAnswers copies that audit to PostgreSQL, and asks them there.
+func BenchmarkCopiedAnswers(b *testing.B) {
+	file, end := fleetAudit(b, *benchDir)
+	a := openAudit(b, pgtest.Start(b, "shared_buffers=1GB").NewDatabase(b))
+	start := time.Now()
+	rows := must(storage.Copy(b.Context(), file.Store, a.Store, nil))
+	copying := time.Since(start)
+	b.Run("copy", func(b *testing.B) { b.ReportMetric(float64(rows)/copying.Seconds(), "rows/s") })
+	a.exec(`UPDATE broker_runs SET alive_at = now() + interval '1 day'`)
+	benchAnswers(b, a, end, func() { a.exec(`UPDATE broker_runs SET alive_at = ?`, end) })
+}
+
+func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 	ctx, day := b.Context(), 24*time.Hour
 	bench := func(name string, ask func() error) {
 		b.Run(name, func(b *testing.B) {
@@ -149,7 +166,7 @@ func BenchmarkAnswers(b *testing.B) {
 		bench(broker+"/search", func() error { return errOf(a.Devices(ctx, storage.DeviceQuery{Limit: 100, Search: dropped})) })
 	}
 	devices("running")
-	require.NoError(b, claim.Close())
+	crash()
 	devices("crashed")
 	bench("crashed/incidents", func() error { return errOf(a.Incidents(ctx, storage.IncidentQuery{Window: today})) })
 }
