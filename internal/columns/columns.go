@@ -31,6 +31,8 @@ var Timeouts = []report.Column[storage.Timeout]{
 		Value: func(t *storage.Timeout) report.Value { return report.Text(t.RemoteAddr) }},
 	{Name: "enforced", Heading: "DROPPED",
 		Value: func(t *storage.Timeout) report.Value { return report.Bool(t.Enforced) }},
+	{Name: "node", Heading: "NODE",
+		Value: func(t *storage.Timeout) report.Value { return report.Text(t.Node) }},
 }
 
 // Sessions are the columns of a session.
@@ -63,6 +65,8 @@ var Sessions = []report.Column[storage.Session]{
 		Value: func(s *storage.Session) report.Value { return report.Millis(s.Duration).If(s.EndReason != "") }},
 	{Name: "end_reason", Heading: "ENDED BY",
 		Value: func(s *storage.Session) report.Value { return report.Text(s.EndReason).If(s.EndReason != "") }},
+	{Name: "node", Heading: "NODE",
+		Value: func(s *storage.Session) report.Value { return report.Text(s.Node) }},
 }
 
 // Stalls are the columns of a stall.
@@ -101,4 +105,6 @@ var Devices = []report.Column[storage.Device]{
 		Value: func(d *storage.Device) report.Value { return report.Int(d.SessionID) }},
 	{Name: "seq",
 		Value: func(d *storage.Device) report.Value { return report.Int(d.Seq) }},
+	{Name: "node", Heading: "NODE",
+		Value: func(d *storage.Device) report.Value { return report.Text(d.Node) }},
 }

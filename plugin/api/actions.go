@@ -2,11 +2,16 @@ package api
 
 import (
 	"bytes"
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"io"
 	"net/http"
 	"time"
+
+	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // maxTimeout is far below the point at which a time.Duration overflows.
@@ -26,8 +31,7 @@ func (h *Handler) kick(w http.ResponseWriter, r *http.Request) error {
 	if err := readBody(w, r, &t); err != nil {
 		return err
 	}
-	kick := func(clientID string) error { return h.hook.KickAnywhere(r.Context(), clientID) }
-	return h.act(w, r, t, kick, "kicked a client")
+	return h.act(w, r, t, h.hook.KickAnywhere, "kicked a client")
 }
 
 func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {
@@ -35,7 +39,8 @@ func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {
 	if err := readBody(w, r, &t); err != nil {
 		return err
 	}
-	return h.act(w, r, t, h.hook.Forget, "forgot a device")
+	forget := func(_ context.Context, clientID string) error { return h.hook.Forget(clientID) }
+	return h.act(w, r, t, forget, "forgot a device")
 }
 
 func (h *Handler) setTimeout(w http.ResponseWriter, r *http.Request) error {
@@ -47,16 +52,42 @@ func (h *Handler) setTimeout(w http.ResponseWriter, r *http.Request) error {
 		return badRequest("timeout_ms must be from 1 to %d, or 0 for unlimited", maxTimeout.Milliseconds())
 	}
 	timeout := time.Duration(*c.Millis) * time.Millisecond
-	set := func(clientID string) error { return h.hook.SetTimeout(clientID, timeout) }
+	set := func(ctx context.Context, clientID string) error {
+		err := h.hook.SetTimeout(clientID, timeout)
+		if errors.Is(err, plugin.ErrNotConnected) {
+			return cmp.Or(h.elsewhere(ctx, clientID), err)
+		}
+		return err
+	}
 	return h.act(w, r, c.target, set, "changed a timeout", "timeout", timeout)
 }
 
+// elsewhere returns an error that names the broker of a client, if that is another.
+func (h *Handler) elsewhere(ctx context.Context, clientID string) error {
+	if h.store == nil || !h.store.Shared() {
+		return nil
+	}
+	for s, err := range h.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, OpenOnly: true}) {
+		if err != nil {
+			return err
+		}
+		if s.Node != h.hook.Node() {
+			e := refuse(http.StatusConflict, "other_broker", "client %q is on broker %q; send this request there", clientID, s.Node)
+			e.Node = s.Node
+			return e
+		}
+	}
+	return nil
+}
+
 // act does something to a client, and logs who asked for it.
-func (h *Handler) act(w http.ResponseWriter, r *http.Request, t target, do func(clientID string) error, done string, attrs ...any) error {
+func (h *Handler) act(w http.ResponseWriter, r *http.Request, t target, do func(ctx context.Context, clientID string) error, done string, attrs ...any) error {
 	if t.ClientID == "" {
 		return badRequest("client_id is required")
 	}
-	if err := do(t.ClientID); err != nil {
+	ctx, cancel := context.WithTimeout(r.Context(), queryTimeout) // a shared store may be asked
+	defer cancel()
+	if err := do(ctx, t.ClientID); err != nil {
 		return err
 	}
 	h.log.With(attrs...).Info(done, "client", t.ClientID, "caller", CallerFrom(r.Context()).Name, "from", r.RemoteAddr)

@@ -43,8 +43,9 @@ func walk(f *fixture, route string) (ids []string, pages int) {
 	return ids, pages
 }
 
-func TestAnyClientID(t *testing.T) {
-	f := newFixture(t)
+func TestAnyClientID(t *testing.T) { onBothEngines(t, testAnyClientID) }
+
+func testAnyClientID(t *testing.T, f *fixture) {
 	for _, id := range []string{"/", "..", "a/../b//", "100%2F%", "a b+c&d=#?;", "<b>\"'\\\r\n", "温度"} {
 		f.connect(id)
 		assert.ErrorIs(t, f.client.Forget(t.Context(), id), plugin.ErrConnected)
@@ -102,8 +103,9 @@ func TestPagesCoverEachListOnce(t *testing.T) {
 	}
 }
 
-func TestRefusals(t *testing.T) {
-	f := newFixture(t)
+func TestRefusals(t *testing.T) { onBothEngines(t, testRefusals) }
+
+func testRefusals(t *testing.T, f *fixture) {
 	f.connect("gw-07")
 	f.settle(1)
 	for _, c := range []struct {

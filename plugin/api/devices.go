@@ -9,7 +9,7 @@ import (
 )
 
 // freshen asks the hook when a connected device was last heard, since the audit
-// learns that up to a minute late.
+// learns that late. The hook knows only of this broker's devices.
 func (h *Handler) freshen(d *storage.Device) (open storage.Session, ok bool) {
 	s, err := h.hook.Session(d.ClientID)
 	if err != nil || s.ID != d.SessionID {

@@ -19,6 +19,7 @@ type Error struct {
 	Message string `json:"message"` // for people
 
 	Near   []string        `json:"near,omitempty"`   // known ids that resemble an unknown one
+	Node   string          `json:"node,omitempty"`   // the "other_broker" that has the client
 	Holder *lockwire.Grant `json:"holder,omitempty"` // of a lock that was refused as "held"
 }
 

@@ -17,15 +17,17 @@ import (
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/stretchr/testify/require"
-	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/postgres"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
-func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
+func TestMain(m *testing.M) { pgtest.Main(m) }
 
 var (
 	admin  = Token{Name: "ops", Role: Admin, Secret: "admin-0123456789abcdef"}
@@ -43,10 +45,28 @@ type fixture struct {
 func newFixture(t *testing.T) *fixture {
 	store, err := sqlite.Open(filepath.Join(t.TempDir(), "audit.db"))
 	require.NoError(t, err)
+	return fixtureOn(t, store, "")
+}
+
+// postgresURL is patient, since a busy machine can take seconds over a connection.
+func postgresURL(t *testing.T) string { return pgtest.URL(t) + "&connect_timeout=60" }
+
+func sharedFixture(t *testing.T, url, node string) *fixture {
+	store, err := postgres.Open(t.Context(), url)
+	require.NoError(t, err)
+	return fixtureOn(t, store, node)
+}
+
+func onBothEngines(t *testing.T, test func(*testing.T, *fixture)) {
+	t.Run("sqlite", func(t *testing.T) { test(t, newFixture(t)) })
+	t.Run("postgres", func(t *testing.T) { test(t, sharedFixture(t, postgresURL(t), "a")) })
+}
+
+func fixtureOn(t *testing.T, store *storage.Store, node string) *fixture {
 	t.Cleanup(func() { store.Close() })
 	quiet := slog.New(slog.DiscardHandler)
 	server, hook, allow := mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook), new(auth.AllowHook)
-	require.NoError(t, server.AddHook(hook, &plugin.Options{Server: server, Store: store, Presence: &plugin.Presence{ACL: allow}}))
+	require.NoError(t, server.AddHook(hook, &plugin.Options{Server: server, Store: store, Node: node, Presence: &plugin.Presence{ACL: allow}}))
 	require.NoError(t, server.AddHook(allow, nil))
 	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
 	require.NoError(t, server.AddListener(tcp))
@@ -111,7 +131,10 @@ func (f *fixture) timeOut(id string) {
 
 // settle waits until the audit has all that happened, with so many sessions open.
 func (f *fixture) settle(open int) {
-	require.Eventually(f.t, func() bool { return f.hook.Stats().Sessions == open && f.hook.Health().Queued == 0 }, mqtttest.Patience, time.Millisecond)
+	require.Eventually(f.t, func() bool {
+		stats := f.hook.Stats()
+		return stats.Sessions == open && stats.Devices[storage.Online] == open && f.hook.Health().Queued == 0
+	}, mqtttest.Patience, time.Millisecond)
 }
 
 // local returns a request as a program on this machine would make it.

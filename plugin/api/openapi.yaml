@@ -15,7 +15,7 @@ paths:
   /status:
     get:
       operationId: getStatus
-      summary: Counts by state, and the audit's lag
+      summary: This broker's name, counts by state, and the audit's lag
       x-role: read-only
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Status"}}}}
@@ -157,7 +157,8 @@ paths:
       description: >
         The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of
         stalled is {ended_at, duration_ms}, and of forgotten {client_id, seq}. A client that falls 1 MiB behind
-        gets missed, with {count}, in place of the events that did not fit.
+        gets missed, with {count}, in place of the events that did not fit. Of the other brokers on a shared audit,
+        only presence and forgotten are sent.
       x-role: read-only
       parameters:
         - {$ref: "#/components/parameters/onlyClient"}
@@ -176,7 +177,7 @@ paths:
   /kick:
     post:
       operationId: kick
-      summary: End a client's session, and publish its will
+      summary: End a client's session on whichever broker has it, and publish its will
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Target"}}}}
       responses:
@@ -194,7 +195,7 @@ paths:
   /set-timeout:
     post:
       operationId: setTimeout
-      summary: Change the silence that ends a client's present session
+      summary: Change the silence that ends a client's present session; 409 with its node if another broker has it
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutChange"}}}}
       responses:
@@ -289,10 +290,11 @@ components:
       required: [code, message]
       properties:
         code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
-          method_not_allowed, not_connected, still_connected, too_large, internal, no_audit, busy, too_slow,
+          method_not_allowed, not_connected, still_connected, other_broker, too_large, internal, no_audit, busy, too_slow,
           no_locks, held, not_holder, lost, not_held, limit, unavailable]}
         message: {type: string}
         near: {type: array, items: {type: string}, description: "Known ids that resemble an unknown one"}
+        node: {type: string, description: "The other broker, which has the client"}
         holder: {$ref: "#/components/schemas/Grant"}
     Target:
       type: object
@@ -307,11 +309,13 @@ components:
         timeout_ms: {type: integer, description: "From when the client was last heard, or 0 for unlimited"}
     Status:
       type: object
-      required: [now, sessions, devices, audit, caller]
+      required: [now, node, shared, sessions, devices, audit, caller]
       properties:
         now: {type: string, format: date-time}
-        sessions: {type: integer, description: "Open now"}
-        devices: {oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
+        node: {type: [string, "null"], description: "This broker's name in the audit"}
+        shared: {type: boolean, description: "The audit is on PostgreSQL, where other brokers can share it"}
+        sessions: {type: integer, description: "Open now, on this broker"}
+        devices: {description: "Of all brokers", oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
         audit: {oneOf: [{$ref: "#/components/schemas/Audit"}, {type: "null"}]}
         caller: {$ref: "#/components/schemas/Caller"}
     Counts:
@@ -340,13 +344,13 @@ components:
     Device:
       type: object
       required: [client_id, state, reason, since_at, last_seen_at, group_name, problem, flapping, rival_addr,
-        remote_addr, username, session_id, seq]
+        remote_addr, username, session_id, seq, node]
       properties:
         client_id: {type: string}
         state: {$ref: "#/components/schemas/State"}
         reason: {$ref: "#/components/schemas/EndReason"}
         since_at: {type: string, format: date-time}
-        last_seen_at: {type: string, format: date-time}
+        last_seen_at: {type: string, format: date-time, description: "Or later, while it is connected to another broker"}
         group_name: {type: [string, "null"]}
         problem: {type: boolean}
         flapping: {type: boolean}
@@ -355,10 +359,11 @@ components:
         username: {type: string}
         session_id: {type: integer}
         seq: {type: integer, description: "Rises with every change"}
+        node: {type: string, description: "The broker of its latest session"}
     Session:
       type: object
       required: [id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms, connected_at,
-        last_seen_at, expires_at, ended_at, duration_ms, end_reason]
+        last_seen_at, expires_at, ended_at, duration_ms, end_reason, node]
       properties:
         id: {type: integer}
         client_id: {type: string}
@@ -369,15 +374,16 @@ components:
         keepalive_s: {type: integer}
         timeout_ms: {type: [integer, "null"], description: "Null is unlimited"}
         connected_at: {type: string, format: date-time}
-        last_seen_at: {type: string, format: date-time}
+        last_seen_at: {type: string, format: date-time, description: "Or later, as is expires_at, until it has ended"}
         expires_at: {type: [string, "null"], format: date-time}
         ended_at: {type: [string, "null"], format: date-time}
         duration_ms: {type: [integer, "null"]}
         end_reason: {$ref: "#/components/schemas/EndReason"}
+        node: {type: string, description: "The broker that it was on"}
     Timeout:
       type: object
       required: [id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms,
-        remote_addr, enforced]
+        remote_addr, enforced, node]
       properties:
         id: {type: [integer, "null"], description: "Null in an event"}
         session_id: {type: integer}
@@ -390,6 +396,7 @@ components:
         silent_ms: {type: integer}
         remote_addr: {type: string}
         enforced: {type: boolean}
+        node: {type: string, description: "The broker that found it"}
     Why:
       type: object
       required: [sentences, device, sessions, timeout]
@@ -463,7 +470,7 @@ components:
       properties:
         started_at: {type: string, format: date-time}
         kind: {type: string, enum: [group, address, stall, restart, stop, crash]}
-        place: {type: [string, "null"], description: "The group or host"}
+        place: {type: [string, "null"], description: "The group or host, or the node if it was one of several brokers"}
         devices: {type: integer}
         returned: {type: integer}
         spread_ms: {type: integer}

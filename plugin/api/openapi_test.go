@@ -133,7 +133,11 @@ func TestSpecHasTheRoutes(t *testing.T) {
 }
 
 func TestSpecHasTheParametersAndFields(t *testing.T) {
-	f, doc := newFixture(t), loadSpec(t)
+	onBothEngines(t, testSpecHasTheParametersAndFields)
+}
+
+func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
+	doc := loadSpec(t)
 	for _, id := range []string{"a", "b", "c"} { // enough for an incident
 		f.timeOut(id)
 	}

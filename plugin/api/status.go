@@ -10,6 +10,8 @@ import (
 
 type status struct {
 	Now      report.Value          `json:"now"`
+	Node     report.Value          `json:"node"` // null without a store
+	Shared   bool                  `json:"shared"`
 	Sessions int                   `json:"sessions"`
 	Devices  map[storage.State]int `json:"devices"` // nil without presence
 	Audit    *auditStatus          `json:"audit"`   // nil without a store
@@ -36,6 +38,7 @@ func (h *Handler) status(w http.ResponseWriter, r *http.Request) error {
 	stats := h.hook.Stats()
 	s := status{Now: report.Time(time.Now()), Sessions: stats.Sessions, Devices: stats.Devices, Caller: callerStatus(CallerFrom(r.Context()))}
 	if h.store != nil {
+		s.Node, s.Shared = report.Text(h.hook.Node()), h.store.Shared()
 		health := h.hook.Health()
 		s.Audit = &auditStatus{Queued: health.Queued, Lag: health.Lag.Milliseconds(), Lost: health.Lost}
 		if health.Err != nil {

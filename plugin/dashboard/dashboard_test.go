@@ -17,12 +17,15 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/browsertest"
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
 // To see the screenshots: go test -artifacts -outputdir DIR ./plugin/dashboard
+
+const fits = `document.documentElement.scrollWidth <= document.documentElement.clientWidth`
 
 func open(t testing.TB, url string) *browsertest.Tab {
 	tab := browsertest.Open(t)
@@ -58,7 +61,6 @@ func TestFleet(t *testing.T) {
 	s := newFleet(t)
 	tab := open(t, s.url)
 	is := func(expression string) bool { return browsertest.Eval[bool](tab, expression) }
-	const fits = `document.documentElement.scrollWidth <= document.documentElement.clientWidth`
 
 	for state, n := range map[string]string{"online": "124", "stale": "2", "sleeping": "11", "overdue": "1", "offline": "4"} {
 		tab.Wait(fmt.Sprintf(`document.querySelector("[data-state=%s] .figure")?.innerText === %q`, state, n))
@@ -69,6 +71,7 @@ func TestFleet(t *testing.T) {
 	tab.WaitText("#audit", "Audit lag")
 	tab.Wait(`document.querySelector(".strip .broker_down") && document.querySelector(".chart .bar:not([height='0'])")`)
 	tab.Screenshot("fleet")
+	assert.False(t, is(`document.querySelector(".broker, #node strong") !== null`), "there can be no other broker")
 
 	press(tab, "Next")
 	tab.WaitText(".card-foot", "26–50")
@@ -107,6 +110,39 @@ func TestFleet(t *testing.T) {
 	tab.Wait(`location.hash = "#/device?id=pump-3"`)
 	tab.WaitText(".empty", "Did you mean pump-03")
 	tab.Screenshot("unknown")
+}
+
+func TestSeveralBrokers(t *testing.T) {
+	const far = "<b>keepwatch-7d9f8b6c5-x2x4q.eu-west"
+	url := pgtest.URL(t)
+	a, b, gone := sharedSite(t, url, "edge-a"), sharedSite(t, url, far), sharedSite(t, url, "edge-c")
+	a.connect("meter-001")
+	gone.connect("pump-01")
+	gone.connect("meter-002")
+	require.NoError(t, gone.hook.Stop())
+	b.connect("meter-002")
+
+	tab := open(t, a.url)
+	tab.WaitText("#node", "Broker edge-a")
+	tab.WaitText(".incidents", "Broker edge-c was stopped")
+	tab.WaitText(".fleet tbody tr:nth-child(2) .broker", "edge-a")
+	tab.WaitText(".fleet tbody tr:nth-child(3) .broker", far)
+	tab.WaitText(".fleet tbody tr:nth-child(3)", "≤")
+	tab.Wait(`document.querySelector(".fleet").innerText.match(/≤/g)?.length === 1`)
+	tab.Screenshot("shared")
+	tab.Do(chromedp.EmulateViewport(1000, 800))
+	tab.Screenshot("shared-tablet")
+	tab.Do(chromedp.EmulateViewport(360, 1300))
+	assert.True(t, browsertest.Eval[bool](tab, fits), "the fleet fits a phone")
+	tab.Screenshot("shared-phone")
+
+	tab.Do(chromedp.Navigate(b.url + "#/device?id=meter-002"))
+	tab.WaitText(".facts", far)
+	tab.WaitText("tbody tr:nth-child(2) .broker", "edge-c")
+	assert.True(t, browsertest.Eval[bool](tab, fits), "a device fits a phone")
+	tab.Screenshot("shared-device-phone")
+	tab.Do(chromedp.EmulateViewport(1280, 800))
+	tab.Screenshot("shared-device")
 }
 
 func TestFirstDeviceWithMarkupInItsID(t *testing.T) {

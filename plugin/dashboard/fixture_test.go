@@ -19,13 +19,20 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/postgres"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
+
+func TestMain(m *testing.M) {
+	defer pgtest.Close()
+	m.Run()
+}
 
 var quiet = slog.New(slog.DiscardHandler)
 
@@ -33,6 +40,7 @@ var quiet = slog.New(slog.DiscardHandler)
 type site struct {
 	t         testing.TB
 	url, mqtt string
+	hook      *plugin.Hook
 	guard     api.Guard
 	locks     *lock.Manager
 	unplugged atomic.Bool
@@ -49,10 +57,21 @@ func newSite(t testing.TB, past func(*history)) *site {
 		past(&history{run, time.Now()})
 		require.NoError(t, run.Stop(t.Context()))
 	}
+	return siteOn(t, store, "")
+}
 
+// sharedSite starts one of the brokers on the PostgreSQL at url.
+func sharedSite(t testing.TB, url, node string) *site {
+	store, err := postgres.Open(t.Context(), url+"&connect_timeout=60")
+	require.NoError(t, err)
+	t.Cleanup(func() { store.Close() })
+	return siteOn(t, store, node)
+}
+
+func siteOn(t testing.TB, store *storage.Store, node string) *site {
 	server, hook, allow := mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook), new(auth.AllowHook)
 	require.NoError(t, server.AddHook(hook, &plugin.Options{
-		Server: server, Store: store, Locks: true, Presence: &plugin.Presence{ACL: allow},
+		Server: server, Store: store, Node: node, Locks: true, Presence: &plugin.Presence{ACL: allow},
 		Rules: []plugin.Rule{
 			{ClientID: "meter-*", Group: "harbour"},
 			{ClientID: "pump-*", Group: "north-field"},
@@ -66,7 +85,7 @@ func newSite(t testing.TB, past func(*history)) *site {
 	require.NoError(t, server.Serve())
 	t.Cleanup(func() { server.Close() })
 
-	s, mux := &site{t: t, mqtt: tcp.Address(), locks: hook.Locks()}, http.NewServeMux()
+	s, mux := &site{t: t, hook: hook, mqtt: tcp.Address(), locks: hook.Locks()}, http.NewServeMux()
 	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Locks: s.locks, Guard: &s.guard, Log: quiet}))
 	mux.Handle("/", s.guard.Public(dashboard.Handler()))
 	web := httptest.NewServer(http.StripPrefix("/fleet", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {

@@ -20,7 +20,7 @@ import (
 const prefix = "keepwatch_"
 
 var (
-	devices  = prometheus.NewDesc(prefix+"devices", "Known devices, by state.", []string{"state"}, nil)
+	devices  = prometheus.NewDesc(prefix+"devices", "Known devices, by state. Brokers that share an audit each count them all.", []string{"state"}, nil)
 	lockEnds = prometheus.NewDesc(prefix+"lock_ends_total", "Grants of locks that ended, by reason.", []string{"reason"}, nil)
 )
 

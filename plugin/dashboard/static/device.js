@@ -2,12 +2,14 @@
 import { get, poll } from "./api.js";
 import { card, el, empty, table, update } from "./dom.js";
 import { ago, badge, deviceLink, duration, flags, number, offset, time, visible, words } from "./format.js";
+import { brokerColumn, lastHeard, lastStatus } from "./status.js";
 import { legend, timelines } from "./strip.js";
 
-const sessionColumns = [
+const sessionColumns = () => [
   { title: "Connected", class: "instant", cell: (s) => time(s.connected_at) },
   { title: "Lasted", class: "wide", cell: (s) => (s.end_reason ? duration(s.duration_ms) : ago(s.connected_at, " so far")) },
   { title: "Ended by", cell: (s) => (s.end_reason ? words(s.end_reason) : el("span", { class: "badge online" }, "Still open")) },
+  ...brokerColumn("short"),
   { title: "Address", class: "wide", cell: (s) => visible(s.remote_addr) },
   { title: "Keepalive", class: "short roomy", cell: (s) => (s.keepalive_s ? `${number(s.keepalive_s)} s` : "None") },
   { title: "Limit", class: "short roomy", cell: (s) => (s.timeout_ms ? duration(s.timeout_ms) : "None") },
@@ -25,7 +27,8 @@ function story({ device, sentences, sessions }, uptime, strip) {
     card("Why", null,
       el("div", { class: "card-body why" }, sentences.map((s) => el("p", null, s))),
       facts({
-        "Last heard": ago(device.last_seen_at),
+        "Last heard": lastHeard(device),
+        ...(lastStatus()?.shared && { Broker: visible(device.node) }),
         Address: visible(device.remote_addr),
         Group: visible(device.group_name ?? ""),
         "User name": visible(device.username),
@@ -40,7 +43,7 @@ function story({ device, sentences, sessions }, uptime, strip) {
         "Broker downtime": uptime.broker_down_ms && duration(uptime.broker_down_ms),
       })),
     card("Recent sessions", null,
-      sessions.length ? table(sessionColumns, sessions) : empty("No sessions", "They are older than the audit keeps.")),
+      sessions.length ? table(sessionColumns(), sessions) : empty("No sessions", "They are older than the audit keeps.")),
   ];
 }
 

@@ -4,7 +4,7 @@ import { get, poll } from "./api.js";
 import { card, el, empty, table, update } from "./dom.js";
 import { filter, onFilter, setFilter } from "./filter.js";
 import { ago, badge, deviceLink, flags, number, visible, words } from "./format.js";
-import { lastStatus } from "./status.js";
+import { brokerColumn, lastHeard, lastStatus } from "./status.js";
 import { legend, timelines } from "./strip.js";
 
 const limit = 25;
@@ -14,7 +14,8 @@ const columns = (strip) => [
   { title: "State", class: "short", cell: (d) => badge(d.state) },
   { title: "Why", class: "wide", cell: (d) => [flags(d), why(d)] },
   { title: "For", class: "short roomy", cell: (d) => ago(d.since_at, "") },
-  { title: "Last heard", class: "short wide", cell: (d) => ago(d.last_seen_at) },
+  { title: "Last heard", class: "short wide", cell: lastHeard },
+  ...brokerColumn("short quiet"),
   { title: "Group", class: "short roomy quiet", cell: (d) => visible(d.group_name ?? "") },
   { title: "Last 24 hours", class: "long", cell: (d) => strip(d.client_id) },
 ];

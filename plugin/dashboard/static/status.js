@@ -1,9 +1,10 @@
 // Keeps the header up to date, and says when the broker is out of reach.
 import { get, hasToken, poll } from "./api.js";
-import { update } from "./dom.js";
-import { count, duration, setClock, time } from "./format.js";
+import { el, update } from "./dom.js";
+import { ago, count, duration, setClock, time, visible } from "./format.js";
 
 const link = document.getElementById("link");
+const node = document.getElementById("node");
 const audit = document.getElementById("audit");
 const trouble = document.getElementById("trouble");
 
@@ -11,6 +12,16 @@ const updates = new EventTarget();
 let latest = null;
 
 export const lastStatus = () => latest;
+
+// brokerColumn is for a table of devices or sessions, and only if brokers can be several.
+export const brokerColumn = (size) =>
+  latest?.shared ? [{ title: "Broker", class: `broker ${size}`, cell: (row) => el("span", { title: visible(row.node) }, visible(row.node)) }] : [];
+
+// lastHeard is only a bound for a device on another broker, whose pings stay there.
+export function lastHeard(device) {
+  const elsewhere = latest?.shared && device.node !== latest.node && ["online", "stale"].includes(device.state);
+  return [elsewhere && el("span", { title: "Or more recently: only its own broker knows" }, "≤ "), ago(device.last_seen_at)];
+}
 
 // onStatus calls show with the broker's status, now and whenever it is read.
 export function onStatus(signal, show) {
@@ -36,6 +47,7 @@ export function watchStatus(changed) {
         `${latest ? `What you see is from ${time(latest.now)}. ` : ""}Trying again…`;
       update(audit);
     }
+    update(node, latest?.shared ? ["Broker ", el("strong", { title: visible(latest.node) }, visible(latest.node))] : null);
     trouble.hidden = !warning;
     update(trouble, warning);
     update(link, { live: "Live", disconnected: "Disconnected", locked: "Signed out" }[state]);
