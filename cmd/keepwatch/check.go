@@ -17,8 +17,8 @@ func checkCommand() *cobra.Command {
 		Use:   "check",
 		Short: "Validate the settings without starting the broker",
 		Long: "Validate the settings that serve would use, and the certificates, password file\n" +
-			"and ACL file that they name. It binds and creates nothing, so it can run beside\n" +
-			"a broker.",
+			"and ACL file that they name. It binds, creates and connects to nothing, so it can\n" +
+			"run beside a broker.",
 		Example: "  keepwatch check --config /etc/keepwatch/keepwatch.yaml",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return check(cmd) },
@@ -36,10 +36,7 @@ func check(cmd *cobra.Command) error {
 	warnOfVariables(log.always, cfg)
 
 	_, err = loadState(cfg, log)
-	if !cfg.DB.Shared() {
-		err = cmp.Or(err, cfg.Blame("db", hasPlace(config.Path(cfg.DB))))
-	}
-	err = cmp.Or(err, cfg.Blame("persistence", hasPlace(cfg.Persistence)))
+	err = cmp.Or(err, cfg.Blame("db", checkStore(cfg.DB)), cfg.Blame("persistence", hasPlace(cfg.Persistence)))
 	for i, l := range cfg.Listeners {
 		err = cmp.Or(err, cfg.Blame(fmt.Sprintf("listeners[%d].path", i), hasPlace(l.Path)))
 	}

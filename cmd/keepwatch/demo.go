@@ -72,7 +72,9 @@ func demoCommand() *cobra.Command {
 		Short: "Watch a real broker drop the devices that fall silent",
 		Args:  cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			switch {
+			switch parsed, err := config.ParseDatabase(db); {
+			case err != nil || parsed.Shared():
+				return errors.New("the demo takes only a SQLite file, so that its fake devices stay out of a shared audit; try --db demo.db")
 			case keep:
 				return keepDemo(cmd, db)
 			case cmd.Flags().Changed("mqtt") || cmd.Flags().Changed("http"):

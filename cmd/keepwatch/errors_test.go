@@ -37,6 +37,8 @@ func TestMistakeIsOneLineAndLeavesNoFile(t *testing.T) {
 		{db, []string{"sessions", "--db", db}},
 		{db, []string{"prune", "--older-than=7d", "--db", db}},
 		{db, []string{"backup", db + ".copy", "--db", db}},
+		{"FROM and TO", []string{"copy", db}},
+		{db, []string{"copy", db, db + ".copy"}},
 		{"want a duration", serveArgs(db, "--retention=90")},
 		{"--mqtt: listen tcp " + busy, serveArgs(db, "--mqtt", busy)},
 		{"--http: listen tcp " + busy, serveArgs(db, "--http", busy)},

@@ -46,10 +46,13 @@ func devicesCommand() *cobra.Command {
 			})
 			switch {
 			case err != nil:
-			case broker.Running && connected && l.format == formatTable:
-				say(cmd.ErrOrStderr(), "For connected devices, the audit learns of packets up to a minute late.")
 			case !broker.Running && !broker.AliveAt.IsZero():
-				say(cmd.ErrOrStderr(), "The broker is not running, so nothing is known after %s.", utc(broker.AliveAt))
+				say(cmd.ErrOrStderr(), "No broker is running, so nothing is known after %s.", utc(broker.AliveAt))
+			case !connected || l.format != formatTable:
+			case l.db.Shared():
+				say(cmd.ErrOrStderr(), "Pings are not recorded, so a connected device was last heard at the time shown or later.")
+			default:
+				say(cmd.ErrOrStderr(), "For connected devices, the audit learns of packets up to a minute late.")
 			}
 			return err
 		},

@@ -18,7 +18,7 @@ const (
 // followTimeouts prints the latest timeouts and then each new one, until it is
 // interrupted. It reads the audit, so it outlasts a restart of the broker.
 func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.TimeoutQuery) error {
-	store, err := openStore(cmd.Context(), l.db, toRead)
+	store, err := l.open(cmd)
 	if err != nil {
 		return err
 	}

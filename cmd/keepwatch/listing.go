@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"slices"
 	"strconv"
 	"time"
 
@@ -71,12 +72,24 @@ func parseLimit(s string) (int, error) {
 	return int(n), nil
 }
 
+// open opens the audit, and suits the columns to it.
+func (l *listing[T]) open(cmd *cobra.Command) (*storage.Store, error) {
+	if l.format == formatTable && !l.db.Shared() {
+		l.columns = without(l.columns, "node")
+	}
+	return openStore(cmd.Context(), l.db, toRead)
+}
+
+func without[T any](columns []report.Column[T], name string) []report.Column[T] {
+	return slices.DeleteFunc(slices.Clone(columns), func(c report.Column[T]) bool { return c.Name == name })
+}
+
 // print shows what find finds in the audit.
 func (l *listing[T]) print(cmd *cobra.Command, noun string, find finder[T]) error {
 	if w := l.window; !w.Until.IsZero() && w.Since.After(w.Until) {
 		return fmt.Errorf("--since (%s) is after --until (%s)", utc(w.Since), utc(w.Until))
 	}
-	store, err := openStore(cmd.Context(), l.db, toRead)
+	store, err := l.open(cmd)
 	if err != nil {
 		return err
 	}

@@ -9,8 +9,10 @@ import (
 	"io"
 	"os"
 	"os/signal"
+	"regexp"
 	"runtime"
 	"runtime/debug"
+	"strconv"
 	"strings"
 	"syscall"
 
@@ -38,7 +40,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		devicesCommand(), whyCommand(), uptimeCommand(), incidentsCommand(),
 		timeoutsCommand(), sessionsCommand(),
 		kickCommand(), forgetCommand(), lockCommand(),
-		pruneCommand(), backupCommand(),
+		pruneCommand(), backupCommand(), copyCommand(),
 		versionCommand(),
 	)
 	root.SetArgs(args)
@@ -57,8 +59,22 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	} else if errors.Is(err, context.Canceled) {
 		err = errors.New("interrupted")
 	}
-	say(stderr, "keepwatch: %s", strings.Join(strings.Fields(err.Error()), " "))
+	say(stderr, "keepwatch: %s", strings.Join(strings.Fields(hidePasswords(err.Error(), args)), " "))
 	return status
+}
+
+var credentials = regexp.MustCompile(`(?is)://.*@|password\s*=.+`)
+
+// hidePasswords takes those in args out of message. A database URL in the wrong
+// place, such as without its --db, is quoted by whatever refuses it.
+func hidePasswords(message string, args []string) string {
+	for _, arg := range args {
+		for _, secret := range credentials.FindAllString(arg, -1) {
+			quoted := strconv.Quote(secret)
+			message = strings.NewReplacer(secret, "…", quoted[1:len(quoted)-1], "…").Replace(message)
+		}
+	}
+	return message
 }
 
 // An exitError has an exit status of its own. Without a cause, nothing is printed.

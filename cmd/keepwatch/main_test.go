@@ -15,6 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
 	"github.com/keepwatch/keepwatch/internal/testtool"
@@ -51,6 +52,9 @@ func isChild() bool { return filepath.Base(os.Args[0]) == "keepwatch" }
 
 func tempDB(t testing.TB) string { return filepath.Join(t.TempDir(), "audit.db") }
 
+// postgresDB is patient, since a busy machine can take seconds over a connection.
+func postgresDB(t testing.TB) string { return pgtest.URL(t) + "&connect_timeout=60" }
+
 // output runs a program that must succeed, and returns its trimmed stdout.
 func output(t testing.TB, program string, args ...string) string {
 	t.Helper()
@@ -73,9 +77,12 @@ func failure(t *testing.T, args ...string) string {
 	return string(out)
 }
 
-// query asks the sqlite3 shell, as an auditor would.
+// query asks the sqlite3 shell or psql, as an auditor would.
 func query(t testing.TB, db, sql string) string {
 	t.Helper()
+	if config.Database(db).Shared() {
+		return output(t, testtool.Need(t, "psql", "postgresql"), "-XAtq", "-c", sql, db)
+	}
 	return output(t, testtool.Need(t, "sqlite3", "sqlite3"), "-init", os.DevNull, "-cmd", ".timeout 30000", db, sql)
 }
 

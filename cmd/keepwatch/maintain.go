@@ -1,7 +1,6 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"time"
 
@@ -10,7 +9,6 @@ import (
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func pruneCommand() *cobra.Command {
@@ -67,30 +65,4 @@ func count(n int64, noun string) string {
 		noun += "s"
 	}
 	return fmt.Sprint(n, " ", noun)
-}
-
-func backupCommand() *cobra.Command {
-	var db config.Database
-	cmd := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Copy the audit to a new file, also while a broker writes to it",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("backup takes one argument, the FILE to create")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error {
-			p := startProgress(cmd, "Copying")
-			err := sqlite.Backup(cmd.Context(), string(db), args[0])
-			p.stop()
-			if err != nil {
-				return err
-			}
-			cmd.Printf("Copied %s to %s.\n", db, args[0])
-			return nil
-		},
-	}
-	dbFlag(cmd, &db)
-	return cmd
 }

@@ -55,10 +55,20 @@ func sessionsCommand() *cobra.Command {
 		Example: "  keepwatch sessions --open\n  keepwatch sessions --reason taken_over --since 7d",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			return l.print(cmd, "sessions", func(ctx context.Context, s *storage.Store, limit int) report.Rows[storage.Session] {
+			anyOpen := false
+			err := l.print(cmd, "sessions", func(ctx context.Context, s *storage.Store, limit int) report.Rows[storage.Session] {
 				q.Since, q.Until, q.Limit = l.window.Since, l.window.Until, limit
-				return s.Sessions(ctx, q)
+				return func(yield func(storage.Session, error) bool) {
+					s.Sessions(ctx, q)(func(s storage.Session, err error) bool {
+						anyOpen = anyOpen || s.EndReason == ""
+						return yield(s, err)
+					})
+				}
 			})
+			if err == nil && anyOpen && l.format == formatTable && l.db.Shared() {
+				say(cmd.ErrOrStderr(), "Pings are not recorded, so LAST SEEN is final only once a session has ended.")
+			}
+			return err
 		},
 	}
 	l.addFlags(cmd)

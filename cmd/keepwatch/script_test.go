@@ -10,27 +10,41 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
+	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/testtool"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func TestScripts(t *testing.T) {
 	t.Parallel()
 	testtool.Need(t, "sqlite3", "sqlite3")
-	testscript.Run(t, testscript.Params{
+	for _, engine := range []string{"sqlite", "postgres"} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			testscript.Run(t, scripts(engine))
+		})
+	}
+}
+
+// scripts find their audit as any command does. Their condition is the engine.
+func scripts(engine string) testscript.Params {
+	return testscript.Params{
 		Dir: "testdata",
 		Setup: func(env *testscript.Env) error {
 			env.Setenv("GORACE", os.Getenv("GORACE"))
 			env.Setenv("TZ", "Asia/Kolkata") // must make no difference
+			if engine == "postgres" {
+				env.Setenv("KEEPWATCH_DB", postgresDB(env.T().(testing.TB)))
+			}
 			return nil
 		},
+		Condition: func(name string) (bool, error) { return name == engine, nil },
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"seed": func(ts *testscript.TestScript, _ bool, _ []string) {
-				ts.Check(seed(ts.MkAbs(defaultDB)))
+				ts.Check(seed(cmp.Or(ts.Getenv("KEEPWATCH_DB"), ts.MkAbs(defaultDB))))
 			},
 		},
-	})
+	}
 }
 
 // seed writes an audit of 60 sessions that began an hour apart, from 2020-03-01
@@ -38,7 +52,7 @@ func TestScripts(t *testing.T) {
 // newest have hostile ids.
 func seed(db string) error {
 	ctx := context.Background()
-	store, err := sqlite.Open(db)
+	store, err := openStore(ctx, config.Database(db), toCreate)
 	if err != nil {
 		return err
 	}
@@ -64,7 +78,7 @@ func seed(db string) error {
 		if i%2 == 0 {
 			s.EndReason = storage.EndTimeout
 			run.TimedOut(storage.Timeout{
-				SessionID: s.ID, ClientID: s.ClientID, RemoteAddr: s.RemoteAddr, Kind: storage.KindKeepalive,
+				Node: "seed", SessionID: s.ID, ClientID: s.ClientID, RemoteAddr: s.RemoteAddr, Kind: storage.KindKeepalive,
 				Limit: s.Timeout, Silence: s.Duration, LastPacket: "CONNECT", LastSeenAt: at, TimedOutAt: s.EndedAt, Enforced: true,
 			})
 		}

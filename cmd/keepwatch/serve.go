@@ -29,7 +29,7 @@ func serveFlags(cmd *cobra.Command) {
 	configFlags(cmd)
 	cmd.Flags().String("mqtt", config.DefaultMQTT, "take MQTT over TCP at this `HOST:PORT`, in place of the config's listeners")
 	cmd.Flags().String("http", config.DefaultHTTP, "serve the dashboard, the API, /healthz and /metrics at this `HOST:PORT`")
-	cmd.Flags().String("node", "", "this broker's `NAME` in the audit (default: the host name)")
+	cmd.Flags().String("node", "", "this broker's `NAME` in the audit, unique among those that share it (default: the host name)")
 	cmd.Flags().String("retention", "", "delete records older than this `DURATION`, such as 90d (default: keep all)")
 }
 
@@ -65,5 +65,8 @@ func (b *broker) printAddresses(cmd *cobra.Command) {
 		}
 		cmd.Printf("MQTT      %s%s\n", scheme, l.Addr())
 	}
-	cmd.Printf("Dashboard %[1]s/\nHealth    %[1]s/healthz\nMetrics   %[1]s/metrics\nAudit     %s\n", b.web.url, b.config.DB)
+	cmd.Printf("Dashboard %[1]s/\nHealth    %[1]s/healthz\nMetrics   %[1]s/metrics\nAudit     %s\n", b.web.url, b.store.Name())
+	if b.store.Shared() {
+		cmd.Printf("Node      %s\n", b.hook.Node())
+	}
 }

@@ -187,9 +187,11 @@ func TestHealthz(t *testing.T) {
 		{storage.Health{Lost: 7}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":7,"failing":false}}`},
 		{storage.Health{Err: errors.New("disk full")}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":0,"failing":true}}`},
 	} {
-		w := httptest.NewRecorder()
-		healthz(func() storage.Health { return c.health })(w, nil)
-		assert.Equal(t, c.status, w.Code)
-		assert.JSONEq(t, c.body, w.Body.String())
+		for shared, status := range map[bool]int{false: c.status, true: 200} {
+			w := httptest.NewRecorder()
+			healthz(func() storage.Health { return c.health }, shared)(w, nil)
+			assert.Equal(t, status, w.Code)
+			assert.JSONEq(t, c.body, w.Body.String())
+		}
 	}
 }

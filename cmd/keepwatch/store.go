@@ -33,3 +33,12 @@ func openStore(ctx context.Context, db config.Database, a access) (*storage.Stor
 		return sqlite.OpenReadOnly(at)
 	}
 }
+
+// checkStore reports what is wrong with db, as far as that shows without opening it.
+func checkStore(db config.Database) error {
+	if db.Shared() {
+		_, err := postgres.Name(string(db))
+		return err
+	}
+	return hasPlace(config.Path(db))
+}

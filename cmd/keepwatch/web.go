@@ -82,7 +82,7 @@ func (b *broker) routes() http.Handler {
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	guard, mux := &b.web.guard, http.NewServeMux()
-	mux.Handle("GET /healthz", healthz(b.hook.Health))
+	mux.Handle("GET /healthz", healthz(b.hook.Health, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Guard: guard, Log: b.log.always})
 	b.web.server.RegisterOnShutdown(handler.Close)
@@ -91,10 +91,14 @@ func (b *broker) routes() http.Handler {
 	return mux
 }
 
-// healthz answers 503 while the audit cannot be written, and from the first
-// lost record until the broker is restarted. It asks for no token, so it leaves
-// the error, which can name files, to the API and the log.
-func healthz(health func() storage.Health) http.HandlerFunc {
+// healthz says "degraded" while the audit cannot be written, and from the first
+// lost record until the broker is restarted. That is a 503 unless the audit is
+// shared: its outage strikes every broker at once, and a load balancer would take
+// them all away from devices that they can still serve.
+//
+// It asks for no token, so it leaves the error, which can name files, to the API
+// and the log.
+func healthz(health func() storage.Health, shared bool) http.HandlerFunc {
 	type audit struct {
 		Queued  int   `json:"queued"`
 		LagMS   int64 `json:"lag_ms"`
@@ -111,7 +115,9 @@ func healthz(health func() storage.Health) http.HandlerFunc {
 		w.Header().Set("Content-Type", "application/json")
 		if h.Err != nil || h.Lost > 0 {
 			a.Status = "degraded"
-			w.WriteHeader(http.StatusServiceUnavailable)
+			if !shared {
+				w.WriteHeader(http.StatusServiceUnavailable)
+			}
 		}
 		_ = json.NewEncoder(w).Encode(a) // fails only if the client has left
 	}

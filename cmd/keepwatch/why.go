@@ -2,7 +2,6 @@ package main
 
 import (
 	"encoding/json"
-	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -55,6 +54,9 @@ func printWhy(cmd *cobra.Command, w storage.Why) error {
 	if len(w.Sessions) > 0 {
 		cmd.Println()
 	}
-	rest := slices.DeleteFunc(slices.Clone(columns.Sessions), func(c report.Column[storage.Session]) bool { return c.Name == "client_id" })
+	rest := without(columns.Sessions, "client_id")
+	if !w.Shared {
+		rest = without(rest, "node")
+	}
 	return report.Table(out, rest, rowsOf(w.Sessions, nil), terminalWidth(out))
 }

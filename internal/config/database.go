@@ -4,8 +4,6 @@ import (
 	"errors"
 	"regexp"
 	"strings"
-
-	"github.com/keepwatch/keepwatch/storage/postgres"
 )
 
 // A Database is where an audit is: the path of a SQLite file, or a PostgreSQL URL.
@@ -21,12 +19,12 @@ var (
 	serverAddress = regexp.MustCompile(`(?i)://|^\W*postgres(ql)?:|:[^/\\]*@|(^|[\s;?&"'])(host|hostaddr|server|service|dbname|user|password)\s*=`)
 )
 
-// ParseDatabase reads a path or a URL. Its errors do not quote text.
+// ParseDatabase tells a path from a URL, and leaves the rest of a URL to package
+// postgres, which reads the files that it names. Its errors do not quote text.
 func ParseDatabase(text string) (Database, error) {
 	switch url := strings.TrimSpace(text); {
 	case postgresURL.MatchString(url):
-		_, err := postgres.Name(url)
-		return Database(url), err
+		return Database(url), nil
 	case url == "" || serverAddress.MatchString(text):
 		return "", errors.New("want a file name, or a URL that starts with postgres:// or postgresql://")
 	}
@@ -37,9 +35,8 @@ func ParseDatabase(text string) (Database, error) {
 func (d Database) Shared() bool { return postgresURL.MatchString(string(d)) }
 
 func (d Database) String() string {
-	if !d.Shared() {
-		return string(d)
+	if d.Shared() {
+		return "postgres://…"
 	}
-	name, _ := postgres.Name(string(d)) // ParseDatabase has checked it
-	return name
+	return string(d)
 }
