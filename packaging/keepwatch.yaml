@@ -4,10 +4,12 @@
 # that is switched off. Paths are relative to this file. Try a change with
 # "keepwatch check"; docs/configuration.md has the details.
 
-# The audit. Under systemd, use /var/lib/keepwatch/keepwatch.db.
+# The audit. Under systemd, use /var/lib/keepwatch/keepwatch.db. Several brokers
+# can share one at postgres://USER:PASSWORD@HOST/DATABASE; see docs/cluster.md.
 db: keepwatch.db
 
-# This broker's name in the audit. The default is the host name.
+# This broker's name in the audit, unique among those that share it. The default
+# is the host name.
 #node: edge-1
 
 # Delete audit records older than this. The default is to keep them all.
