@@ -52,13 +52,13 @@ func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 	if len(dead) > 0 {
 		return orphanedDevices(dead.own()), err
 	}
-	return deviceView{"state", "reason", "since_at", "flapping", "rival_addr"}, err
+	return deviceView{"FALSE", "state", "reason", "since_at", "flapping", "rival_addr"}, err
 }
 
 // problem is SQL for [Device.Problem].
 func (v deviceView) problem() string {
-	return `(` + v.flapping + ` OR ` + v.rival + ` IS NOT NULL OR CASE ` + v.state + `
-		WHEN 'online' THEN FALSE WHEN 'sleeping' THEN FALSE WHEN 'offline' THEN coalesce(` + v.reason + `, '') <> 'disconnect' ELSE TRUE END)`
+	return `(` + v.flapping + ` OR ` + v.rival + ` IS NOT NULL OR CASE state
+		WHEN 'online' THEN ` + v.orphaned + ` WHEN 'sleeping' THEN FALSE WHEN 'offline' THEN coalesce(reason, '') <> 'disconnect' ELSE TRUE END)`
 }
 
 // selectFrom selects deviceColumns.

@@ -147,7 +147,7 @@ const (
 )
 
 // A deviceView is SQL for what is true of a row d of device_states.
-type deviceView struct{ state, reason, since, flapping, rival string }
+type deviceView struct{ orphaned, state, reason, since, flapping, rival string }
 
 // orphanedDevices is the view in which the rows that meet cond have no broker.
 func orphanedDevices(cond string) deviceView {
@@ -155,8 +155,9 @@ func orphanedDevices(cond string) deviceView {
 		return "CASE WHEN " + cond + " AND " + connected + " THEN " + then + " ELSE " + otherwise + " END"
 	}
 	return deviceView{
-		state:  ifCutOff(`'offline'`, "state"),
-		reason: ifCutOff(`coalesce((SELECT end_reason FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
+		orphaned: cond,
+		state:    ifCutOff(`'offline'`, "state"),
+		reason:   ifCutOff(`coalesce((SELECT end_reason FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
 		since: ifCutOff(`coalesce(
 			(SELECT ended_at FROM session_leases WHERE id = d.session_id),
 			(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = d.session_id),
