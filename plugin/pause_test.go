@@ -87,8 +87,12 @@ func TestPausedBrokerDropsOnlyTheSilent(t *testing.T) {
 	assert.Equal(t, []string{"silent"}, p.timedOut())
 	assert.Len(t, rows(t, p.store.Sessions(t.Context(), storage.SessionQuery{OpenOnly: true})), 201)
 	var longest time.Duration
-	for _, stall := range rows(t, p.store.Stalls(t.Context(), time.Time{})) {
-		longest = max(longest, stall.Duration)
+	incidents, err := p.store.Incidents(t.Context(), storage.IncidentQuery{})
+	require.NoError(t, err)
+	for _, inc := range incidents {
+		if inc.Kind == storage.IncidentStall {
+			longest = max(longest, inc.EndedAt.Sub(inc.At))
+		}
 	}
 	assert.Greater(t, longest, 6900*time.Millisecond)
 }

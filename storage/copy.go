@@ -14,9 +14,6 @@ import (
 // all of the source, and brokers have carried on from there.
 var ErrCopied = errors.New("already copied")
 
-// copyPatience lifts a back end's own bound on a statement.
-const copyPatience = 24 * time.Hour
-
 var copiedTables = []string{"broker_runs", "session_leases", "timeouts", "stalls", "device_states", "lock_history"}
 
 // Copy moves an audit to another database, of either engine, so that brokers can
@@ -61,7 +58,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 	}
 	defer func() { err = errors.Join(err, release()) }()
 
-	ctx, cancel := context.WithTimeout(ctx, copyPatience)
+	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
 	defer cancel()
 	source, err := from.db.Reader().BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {

@@ -17,7 +17,6 @@ import (
 type answers struct {
 	Sessions  []storage.Session
 	Timeouts  []storage.Timeout
-	Stalls    []storage.Stall
 	Devices   storage.DevicePage
 	Uptime    storage.FleetUptime
 	Incidents []storage.Incident
@@ -27,7 +26,7 @@ type answers struct {
 func (a *audit) answers() answers {
 	ctx, w := a.t.Context(), between("0", "100h")
 	return answers{
-		a.sessions(storage.SessionQuery{}), a.timeouts(storage.TimeoutQuery{}), collect(a.t, a.Stalls(ctx, epoch)),
+		a.sessions(storage.SessionQuery{}), a.timeouts(storage.TimeoutQuery{}),
 		must(a.Devices(ctx, storage.DeviceQuery{})), must(a.FleetUptime(ctx, storage.FleetQuery{Window: w})),
 		must(a.Incidents(ctx, storage.IncidentQuery{Window: w})), a.values(`SELECT name || token FROM lock_history ORDER BY token`),
 	}

@@ -39,13 +39,6 @@ type DevicePage struct {
 	Next    string // the cursor of the next page, safe in a URL; "" on the last
 }
 
-// DeviceCounts sum up the known devices.
-type DeviceCounts struct {
-	Total    int
-	Problems int
-	ByState  map[State]int // has every State
-}
-
 // deviceView returns the devices as they will be once every dead run is settled.
 func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 	dead, err := s.deadRuns(ctx)
@@ -146,27 +139,4 @@ func (s *Store) Device(ctx context.Context, clientID string) (_ Device, err erro
 		return d, err
 	}
 	return Device{}, &UnknownDeviceError{ClientID: clientID}
-}
-
-// DeviceCounts counts the devices that [Store.Devices] would list.
-func (s *Store) DeviceCounts(ctx context.Context) (_ DeviceCounts, err error) {
-	defer s.explain(&err, "device counts")
-	view, err := s.deviceView(ctx)
-	if err != nil {
-		return DeviceCounts{}, err
-	}
-	// One pass, where GROUP BY would sort.
-	c, states := DeviceCounts{ByState: map[State]int{}}, States()
-	counts := make([]int, len(states))
-	query, into := "SELECT count(*) FILTER (WHERE "+view.problem()+")", []any{&c.Problems}
-	for i, state := range states {
-		query += fmt.Sprintf(", count(*) FILTER (WHERE %s = '%s')", view.state, state)
-		into = append(into, &counts[i])
-	}
-	err = s.db.Reader().QueryRowContext(ctx, query+" FROM device_states AS d").Scan(into...)
-	for i, state := range states {
-		c.ByState[state] = counts[i]
-		c.Total += counts[i]
-	}
-	return c, err
 }

@@ -71,17 +71,10 @@ func checkDevices(t *rapid.T, a *audit, all []storage.Device) {
 		Limit:        rapid.IntRange(0, 9).Draw(t, "limit"),
 	}
 	var want, got []storage.Device
-	counts := storage.DeviceCounts{Total: len(all), ByState: map[storage.State]int{}}
-	for _, state := range storage.States() {
-		counts.ByState[state] = 0
-	}
 	for _, problem := range []bool{true, false} {
 		for _, d := range all {
 			if d.Problem() != problem {
 				continue
-			}
-			if counts.ByState[d.State]++; problem {
-				counts.Problems++
 			}
 			if (problem || !q.ProblemsOnly) && (q.State == "" || q.State == d.State) && (q.Group == "" || q.Group == d.Group) &&
 				strings.Contains(strings.ToLower(d.ClientID), strings.ToLower(q.Search)) {
@@ -98,7 +91,6 @@ func checkDevices(t *rapid.T, a *audit, all []storage.Device) {
 		q.Cursor = page.Next
 	}
 	require.Equal(t, want, got)
-	require.Equal(t, counts, must(a.DeviceCounts(t.Context())))
 	one := rapid.SampledFrom(all).Draw(t, "one")
 	require.Equal(t, one, must(a.Device(t.Context(), one.ClientID)))
 }

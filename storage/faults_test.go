@@ -203,7 +203,7 @@ func TestCommitThatFailsButTookEffectCountsOnce(t *testing.T) {
 
 		assert.Zero(t, liar.lies)
 		assert.Len(t, a.timeouts(storage.TimeoutQuery{}), 1)
-		assert.Len(t, collect(t, a.Stalls(t.Context(), epoch)), 1)
+		assert.Equal(t, "1", a.value(`SELECT count(*) FROM stalls`))
 	})
 }
 

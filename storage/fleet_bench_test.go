@@ -160,7 +160,6 @@ func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 	}
 
 	devices := func(broker string) {
-		bench(broker+"/counts", func() error { return errOf(a.DeviceCounts(ctx)) })
 		bench(broker+"/devices", func() error { return errOf(a.Devices(ctx, storage.DeviceQuery{Limit: 100})) })
 		bench(broker+"/group", func() error { return errOf(a.Devices(ctx, storage.DeviceQuery{Limit: 100, Group: "site-7"})) })
 		bench(broker+"/search", func() error { return errOf(a.Devices(ctx, storage.DeviceQuery{Limit: 100, Search: dropped})) })

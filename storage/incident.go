@@ -37,11 +37,11 @@ type Incident struct {
 
 	Devices  int      // that went silent, or lost their connection with the broker
 	Returned int      // of those, heard since
-	Missing  []string // the first MaxMissing of the others, by client id
+	Missing  []string // the first 100 of the others, by client id
 }
 
-// MaxMissing is how many client ids an Incident names.
-const MaxMissing = 100
+// maxMissing is how many client ids an Incident names.
+const maxMissing = 100
 
 // minIncident devices make an incident. Two can be chance.
 const minIncident = 3
@@ -127,7 +127,7 @@ func (inc *Incident) count(struck []silence) (back int64) {
 	}
 	inc.Devices, inc.Returned = len(latest), len(latest)-len(inc.Missing)
 	slices.Sort(inc.Missing)
-	inc.Missing = slices.Clone(limited(inc.Missing, MaxMissing))
+	inc.Missing = slices.Clone(limited(inc.Missing, maxMissing))
 	return back
 }
 

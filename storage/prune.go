@@ -35,6 +35,8 @@ type Pruned struct {
 // progress, unless nil, with the totals after each. On error it returns what
 // it has deleted so far.
 func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Pruned)) (Pruned, error) {
+	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+	defer cancel()
 	var total Pruned
 	// Rows go before those they refer to, in case Prune is interrupted.
 	for _, step := range []struct {

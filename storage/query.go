@@ -140,18 +140,3 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep), textColumn{&s.Node})
 	return s, err
 }
-
-// Stalls streams the stalls that ended at or after since, newest first. An
-// error ends the sequence.
-func (s *Store) Stalls(ctx context.Context, since time.Time) iter.Seq2[Stall, error] {
-	return stream(s, "stalls", Page{}, scanStall, func(f *filter) (*sql.Rows, error) {
-		const cond = "ended_at >= ?"
-		f.within(ctx, rowBounds(f.table, cond), cond, formatTime(since))
-		return f.query(ctx, `SELECT ended_at, duration_ms FROM stalls`)
-	})
-}
-
-func scanStall(rows *sql.Rows) (s Stall, err error) {
-	err = rows.Scan(timeColumn{&s.EndedAt}, millisColumn(&s.Duration))
-	return s, err
-}

@@ -48,8 +48,7 @@ func TestRecordsAreVisibleInTime(t *testing.T) {
 		timeout.ID = 1
 		assert.Equal(t, []storage.Session{s}, a.sessions(storage.SessionQuery{}))
 		assert.Equal(t, []storage.Timeout{timeout}, a.timeouts(storage.TimeoutQuery{}))
-		assert.Equal(t, []storage.Stall{stall}, collect(t, a.Stalls(t.Context(), epoch)))
-		assert.Empty(t, collect(t, a.Stalls(t.Context(), epoch.Add(time.Millisecond))))
+		assert.Equal(t, "2000-01-01 00:00:00.000 3000", a.values(`SELECT ended_at || ' ' || duration_ms FROM stalls`))
 		assert.Zero(t, run.Health())
 	})
 }

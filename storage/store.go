@@ -14,6 +14,7 @@ import (
 	"database/sql"
 	"errors"
 	"io"
+	"time"
 )
 
 // ErrClaimed is wrapped by the error of [Store.StartRun] when another broker
@@ -23,6 +24,9 @@ var ErrClaimed = errors.New("in use by another broker")
 // MaxSharedText is the most bytes that a shared store keeps of a name or a client
 // id. It records longer text, or bytes that are not text, by a stand-in.
 const MaxSharedText = 2048
+
+// bulkPatience lifts a back end's own bound on each statement of a long job.
+const bulkPatience = 24 * time.Hour
 
 // A Database is what a back end provides: connections to an up-to-date schema,
 // which take ? as the placeholder.

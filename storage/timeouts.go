@@ -45,12 +45,12 @@ type Bucket struct {
 	Count int
 }
 
-// MaxBuckets is the most that [Store.TimeoutBuckets] returns.
-const MaxBuckets = 2000
+const maxBuckets = 2000
 
 // TimeoutBuckets counts timeouts over a window, by default the last 24 hours,
 // oldest first and empty buckets too. Each starts on a multiple of step, so
-// that a chart holds still, and counts only what lies in the window.
+// that a chart holds still, and counts only what lies in the window. There
+// may be 2,000 at most.
 func (s *Store) TimeoutBuckets(ctx context.Context, w Window, step time.Duration) (buckets []Bucket, err error) {
 	defer s.explain(&err, "timeouts")
 	in, err := w.resolve(day)
@@ -59,8 +59,8 @@ func (s *Store) TimeoutBuckets(ctx context.Context, w Window, step time.Duration
 	}
 	w = in.window()
 	first := w.Since.Truncate(step)
-	if step < time.Second || (in.to-first.UnixMilli()-1)/step.Milliseconds() >= MaxBuckets {
-		return nil, fmt.Errorf("%w: a step of %v must be at least 1s and make at most %d buckets", ErrBadQuery, step, MaxBuckets)
+	if step < time.Second || (in.to-first.UnixMilli()-1)/step.Milliseconds() >= maxBuckets {
+		return nil, fmt.Errorf("%w: a step of %v must be at least 1s and make at most %d buckets", ErrBadQuery, step, maxBuckets)
 	}
 	const count = `SELECT count(*) FROM timeouts WHERE timed_out_at >= ? AND timed_out_at < ?`
 	for start := first; start.Before(w.Until); start = start.Add(step) {

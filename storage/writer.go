@@ -91,9 +91,12 @@ func (w *writer) awaitWork() {
 // reports which.
 func (w *writer) persist(b *batch) bool {
 	w.batches++
+	ctx := w.abandoned
+	if w.peers == nil {
+		// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
+		ctx = context.Background()
+	}
 	for w.abandoned.Err() == nil {
-		// An interruptible statement would cost a goroutine of its own.
-		ctx := context.Background()
 		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(ctx, tx, b) })
 		w.report(err, b.last)
 		if err == nil {

@@ -41,6 +41,7 @@ CREATE TABLE session_leases (
 CREATE INDEX session_leases_client_id    ON session_leases (client_id, id);
 CREATE INDEX session_leases_connected_at ON session_leases (connected_at);
 CREATE INDEX session_leases_ended_at     ON session_leases (ended_at);
+CREATE INDEX session_leases_open         ON session_leases (run_id) WHERE ended_at IS NULL;
 CREATE INDEX session_leases_end_reason   ON session_leases (end_reason, id) WHERE end_reason IS NOT NULL;
 COMMENT ON TABLE session_leases IS 'One row per connection. Pings are not written: last_seen_at and expires_at are final only once it has ended.';
 
