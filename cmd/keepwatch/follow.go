@@ -11,12 +11,15 @@ import (
 )
 
 const (
-	followBacklog = 10
-	followEvery   = 250 * time.Millisecond
+	followBacklog  = 10
+	followBatch    = 1000
+	followPatience = time.Minute // a link that is cut gives no error
+	followEvery    = 250 * time.Millisecond
 )
 
 // followTimeouts prints the latest timeouts and then each new one, until it is
-// interrupted. It reads the audit, so it outlasts a restart of the broker.
+// interrupted. It reads the audit, so it outlasts a restart of the broker, and it
+// waits out one of PostgreSQL.
 func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.TimeoutQuery) error {
 	store, err := l.open(cmd)
 	if err != nil {
@@ -41,9 +44,17 @@ func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.T
 	}
 
 	seen, err := followFrom(ctx, store, q, l.limit)
-	for poll := time.Tick(followEvery); err == nil; {
-		var caughtUp bool
-		if seen, caughtUp, err = followOnce(ctx, store, q, seen, emit); caughtUp {
+	for poll, away := time.Tick(followEvery), false; err == nil; {
+		batch, next, failed := readAfter(ctx, store, q, seen)
+		switch {
+		case failed == nil:
+			seen, err = next, emit(batch) // with no reader held, since a pipe can be slow
+		case !store.Shared() || ctx.Err() != nil:
+			err = failed
+		case !away:
+			say(cmd.ErrOrStderr(), "Trying again until the database is back: %v", failed)
+		}
+		if away = failed != nil; err == nil && len(batch) < followBatch {
 			err = await(ctx, poll)
 		}
 	}
@@ -70,23 +81,22 @@ func followFrom(ctx context.Context, store *storage.Store, q storage.TimeoutQuer
 	return id, nil
 }
 
-// followOnce emits a batch of timeouts after seen, and returns where to go on.
-// It holds no reader while emit waits for a slow pipe.
-func followOnce(ctx context.Context, store *storage.Store, q storage.TimeoutQuery, seen int64, emit func([]storage.Timeout) error) (next int64, caughtUp bool, err error) {
+// readAfter returns a batch of timeouts after seen, and where to go on.
+func readAfter(ctx context.Context, store *storage.Store, q storage.TimeoutQuery, seen int64) (batch []storage.Timeout, next int64, err error) {
+	ctx, cancel := context.WithTimeout(ctx, followPatience)
+	defer cancel()
 	if next, err = store.LastTimeoutID(ctx); err != nil {
-		return 0, false, err
+		return nil, 0, err
 	}
-	q.Page = storage.Page{Before: next + 1, Limit: 1000}
-	var batch []storage.Timeout
+	q.Page = storage.Page{Before: next + 1, Limit: followBatch}
 	for t, err := range store.TimeoutsAfter(ctx, seen, q) {
 		if err != nil {
-			return 0, false, err
+			return nil, 0, err
 		}
 		batch = append(batch, t)
 	}
-	if caughtUp = len(batch) < q.Limit; !caughtUp {
+	if len(batch) == followBatch {
 		next = batch[len(batch)-1].ID
 	}
-	err = emit(batch)
-	return next, caughtUp && err == nil, err
+	return batch, next, nil
 }

@@ -66,7 +66,7 @@ func sessionsCommand() *cobra.Command {
 				}
 			})
 			if err == nil && anyOpen && l.format == formatTable && l.db.Shared() {
-				say(cmd.ErrOrStderr(), "Pings are not recorded, so LAST SEEN is final only once a session has ended.")
+				say(cmd.ErrOrStderr(), "Pings are not recorded, so the audit learns when a session was last seen only as it ends.")
 			}
 			return err
 		},

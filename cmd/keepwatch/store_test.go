@@ -98,6 +98,27 @@ func TestABrokerWithoutItsDatabaseStaysInTheLoadBalancer(t *testing.T) {
 	assert.NotContains(t, s.stderr.String(), pgtest.Password)
 }
 
+func TestFollowWaitsOutPostgres(t *testing.T) {
+	t.Parallel()
+	db := postgresDB(t)
+	require.NoError(t, seed(db))
+	var out transcript
+	follow := exec.CommandContext(t.Context(), "keepwatch", "timeouts", "--follow", "--limit=2", "--db", db)
+	follow.Stdout, follow.Stderr = &out, &out
+	require.NoError(t, follow.Start())
+	awaitText := func(text string) {
+		require.Eventually(t, func() bool { return strings.Contains(out.String(), text) }, patience, 10*time.Millisecond, &out)
+	}
+	awaitText("gw-56")
+	query(t, db, "ALTER TABLE timeouts RENAME TO away")
+	awaitText("Trying again")
+	query(t, db, "UPDATE away SET id = 31, client_id = 'late' WHERE id = 1; ALTER TABLE away RENAME TO timeouts")
+	awaitText("late")
+	require.NoError(t, follow.Process.Signal(syscall.SIGINT))
+	require.NoError(t, follow.Wait())
+	assert.Equal(t, 1, strings.Count(out.String(), "gw-56"))
+}
+
 // token takes a lock, and tries again while a busy machine keeps the database slow.
 func (s *server) token(t *testing.T, name string) (token int64) {
 	t.Helper()
