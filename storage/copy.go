@@ -22,13 +22,15 @@ var copiedTables = []string{"broker_runs", "session_leases", "timeouts", "stalls
 //
 // Otherwise it is [Snapshot].
 func Copy(ctx context.Context, from, to *Store, progress func(rows int64)) (rows int64, err error) {
-	return copyAudit(ctx, from, to, progress, func() error {
-		b, err := from.Broker(ctx)
-		if b.Running {
-			return fmt.Errorf("the source is %w (node %q); stop it first", ErrClaimed, b.Node)
-		}
-		return err
-	})
+	return copyAudit(ctx, from, to, progress, func() error { return from.requireIdle(ctx, "source") })
+}
+
+func (s *Store) requireIdle(ctx context.Context, role string) error {
+	b, err := s.Broker(ctx)
+	if b.Running {
+		return fmt.Errorf("the %s is %w (node %q); stop it first", role, ErrClaimed, b.Node)
+	}
+	return err
 }
 
 // Snapshot makes to a copy of from as it is at one moment, and returns how many
@@ -75,6 +77,12 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 		if err := checkReplaceable(ctx, source, tx); err != nil {
 			return err
 		}
+		if to.Shared() { // a file has been claimed
+			if err := to.requireIdle(ctx, "destination"); err != nil {
+				return err
+			}
+		}
+		rows = 0
 		for _, table := range copiedTables {
 			if _, err := tx.ExecContext(ctx, to.sql.empty+table); err != nil {
 				return err

@@ -63,6 +63,9 @@ func TestACopyGivesTheSameAnswersAndCanBeMadeAgain(t *testing.T) {
 	assert.Equal(t, file.answers(), back.answers())
 
 	run := shared.start(storage.RunOptions{Node: "edge"})
+	live := newFile(t)
+	must(storage.Snapshot(ctx, shared.Store, live.Store, nil))
+	require.Error(t, errOf(storage.Copy(ctx, live.Store, shared.Store, nil)), "over a broker that runs")
 	m := manage(t, run)
 	require.NoError(t, m.Release(ctx, held), "a held lock is still held")
 	assert.Greater(t, must(m.Acquire(ctx, lock.Request{Name: "door", Claimant: held.Claimant, TTL: time.Hour})).Token, held.Token)

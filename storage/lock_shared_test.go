@@ -95,12 +95,15 @@ func TestALockOutlivesItsBrokerOnlyUntilItExpires(t *testing.T) {
 func TestAFrozenBrokerCannotPinALock(t *testing.T) {
 	a := newShared(t)
 	store, peer := must(a.join("frozen").Locks(t.Context())), manage(t, a.join("peer").Run)
-	err := store.Update(t.Context(), []string{"door"}, func(tx *lock.Tx) {
-		tx.Granted = append(tx.Granted, lock.Grant{Name: "door", Token: tx.NextToken()})
-		eventually(t, func() bool { return errOf(peer.Acquire(t.Context(), claim("door", "peer"))) == nil })
-	})
-	require.Error(t, err)
-	assert.Equal(t, "peer", a.values(`SELECT owner FROM lock_history`))
+	var found []string
+	require.NoError(t, store.Update(t.Context(), []string{"door"}, func(tx *lock.Tx) {
+		if found = append(found, tx.Locks["door"].Owner); tx.Locks["door"].Token == 0 {
+			tx.Granted = append(tx.Granted, lock.Grant{Name: "door", Token: tx.NextToken()})
+			hold(t, peer, "door", time.Hour) // while this one is frozen
+		}
+	}))
+	assert.Equal(t, []string{"", "holder"}, found, "it starts its step over")
+	assert.Equal(t, "holder", a.values(`SELECT owner FROM lock_history`))
 }
 
 func TestSharedLocksAreListedByPrefix(t *testing.T) {

@@ -12,6 +12,7 @@ package storage
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"errors"
 	"io"
 	"time"
@@ -91,8 +92,17 @@ func (s *Store) claim() (release func() error, err error) {
 	return claim.Close, nil
 }
 
-// update runs change in one transaction.
+// update runs change in one transaction. A server ends one whose client has been
+// paused, which a back end reports as a bad connection. Then change runs once more.
 func (s *Store) update(ctx context.Context, change func(*sql.Tx) error) error {
+	err := s.transact(ctx, change)
+	if errors.Is(err, driver.ErrBadConn) {
+		err = s.transact(ctx, change)
+	}
+	return err
+}
+
+func (s *Store) transact(ctx context.Context, change func(*sql.Tx) error) error {
 	tx, err := s.db.Writer().BeginTx(ctx, nil)
 	if err != nil {
 		return err

@@ -65,7 +65,7 @@ func TestWhyInWords(t *testing.T) {
 	assert.Equal(t, "cured has been offline since 09:00:00 UTC. "+
 		"It was last recorded at 02:00:00 (PUBLISH) from 10.0.4.7, and may have been heard until the crash. "+
 		"The broker crashed at about 09:00:00, and it has not connected since. "+
-		"The broker is not running, so nothing is known after 09:00:00.", s.tell("cured"))
+		"No broker is running, so nothing is known after 09:00:00.", s.tell("cured"))
 }
 
 func TestWhyHasWordsForEveryEnd(t *testing.T) {

@@ -45,7 +45,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 		t.say("Presence does not track it, so this comes from its sessions alone.")
 	}
 	if b := w.Broker; !b.Running && !b.AliveAt.IsZero() {
-		t.say("The broker is not running, so nothing is known after %s.", t.clock(b.AliveAt))
+		t.say("No broker is running, so nothing is known after %s.", t.clock(b.AliveAt))
 	}
 	return t.said
 }

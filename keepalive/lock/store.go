@@ -12,7 +12,8 @@ import (
 // A Store keeps locks for a [Manager].
 type Store interface {
 	// Update calls step with the named locks and keeps what it does, as one
-	// step. If it returns nil, every grant and end is durable. A Manager makes
+	// step. If it returns nil, every grant and end is durable. It may start over
+	// with a new Tx if nothing has been kept of the last. A Manager makes
 	// one call at a time, and names each lock once, in order.
 	Update(ctx context.Context, names []string, step func(*Tx)) error
 

@@ -10,6 +10,7 @@ import (
 	"strings"
 	"unicode/utf8"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/keepwatch/keepwatch/storage"
@@ -33,11 +34,23 @@ func (c *conn) bound(ctx context.Context) context.Context {
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	return c.pgx.ExecContext(c.bound(ctx), numbered(query, len(args)), args)
+	result, err := c.pgx.ExecContext(c.bound(ctx), numbered(query, len(args)), args)
+	return result, markUndone(err)
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	return c.pgx.QueryContext(c.bound(ctx), numbered(query, len(args)), args)
+	rows, err := c.pgx.QueryContext(c.bound(ctx), numbered(query, len(args)), args)
+	return rows, markUndone(err)
+}
+
+// markUndone tells apart the error of a transaction that the server has ended for
+// standing idle. Nothing of it has taken effect, so it can be run again.
+func markUndone(err error) error {
+	const idleInTransaction = "25P03"
+	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == idleInTransaction {
+		return fmt.Errorf("%w: %w", driver.ErrBadConn, err)
+	}
+	return err
 }
 
 // BeginTx does without pgx's own, which would commit under the deadline of BEGIN.

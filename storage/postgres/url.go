@@ -37,6 +37,9 @@ func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 	if config, err = pgx.ParseConfig(scheme + "://" + rest); err != nil {
 		return nil, "", errBadURL
 	}
+	if strings.Contains(config.Host+config.Database+config.RuntimeParams["search_path"], "=") { // an option after a mistyped ? or &
+		return nil, "", errBadURL
+	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectPatience
 	}
