@@ -71,10 +71,7 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 		s.prev.evictLocked(storage.EndTakenOver)
 	}
 	s.begin()
-	s.lease.Stop()
-	if trial := s.trial.Load(); trial != nil {
-		trial.Stop()
-	}
+	s.stopWatching()
 	s.goodbye.Store(&goodbye)
 
 	h := s.hook
@@ -99,6 +96,13 @@ func (s *session) endLocked(reason storage.EndReason, goodbye []byte) {
 	h.emit(Ended{r})
 	h.presence.closeFeed(s)
 	h.presence.detach(s, r)
+}
+
+func (s *session) stopWatching() {
+	s.lease.Stop()
+	if trial := s.trial.Load(); trial != nil {
+		trial.Stop()
+	}
 }
 
 // evict ends the session and sends its reader home. It does not block.

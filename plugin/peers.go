@@ -34,6 +34,14 @@ func (h *Hook) hear(news storage.News) {
 	for _, n := range news.Notices {
 		locked(func() { h.obey(n) })
 	}
+	if news.Rewound {
+		h.eachOpen(func(s *session) { s.checkpoint(s.describe()) })
+		h.eachDevice(func(d *device) {
+			if d.keeper != keptElsewhere {
+				h.presence.insist(d)
+			}
+		})
+	}
 	if p := h.presence; p != nil {
 		for _, known := range news.Devices {
 			locked(func() { p.learn(known) })
@@ -53,10 +61,13 @@ func (h *Hook) obey(n storage.Notice) {
 		if d == nil || d.sessionID > n.SessionID {
 			return
 		}
-		if p.held.release(d); d.keeper == own && p.status(d).Value().state.Connected() {
-			p.insist(d) // that broker believed this one dead
-		} else {
+		switch p.held.release(d); {
+		case d.keeper == keptElsewhere:
 			h.tell(p.remove(d))
+		case p.status(d).Value().state.Connected():
+			p.insist(d) // that broker believed this one dead
+		default:
+			h.emit(p.remove(d)) // since a late write of this broker may have brought it back
 		}
 	}
 }
@@ -97,7 +108,7 @@ func (p *presence) learn(known storage.KnownDevice) {
 }
 
 // insist says again what is true of one of this broker's own devices, after a peer
-// that took the broker for dead has said otherwise.
+// that took the broker for dead has said otherwise, or the database has lost it.
 func (p *presence) insist(d *device) {
 	st := *p.status(d)
 	st.seq = p.nextSeq()
@@ -114,60 +125,6 @@ func (p *presence) yield(d *device) {
 		p.countTakeover(d, new(condition))
 	}
 	p.held.drop(d)
-}
-
-// heldBack are the departures of devices that wait for a round of news. When a
-// connection ends, its device may long be on another broker, unknown to this one:
-// it may be only just back from a pause. That device must not be shown offline.
-type heldBack struct {
-	on bool // the store is shared, and answers
-	// A departure is fresh until the next news, which may have been read before it.
-	fresh, ripe map[*device]func()
-}
-
-// hold calls depart once there has been news that is later than now.
-func (b *heldBack) hold(d *device, depart func()) {
-	if !b.on {
-		depart()
-		return
-	}
-	if b.fresh == nil {
-		b.fresh = map[*device]func(){}
-	}
-	b.fresh[d] = depart
-}
-
-// drop discards the departure of d, and returns it if there was one.
-func (b *heldBack) drop(d *device) (depart func()) {
-	if depart = b.fresh[d]; depart == nil {
-		depart = b.ripe[d]
-	}
-	delete(b.fresh, d)
-	delete(b.ripe, d)
-	return depart
-}
-
-// release lets the departure of d go ahead now, if it has one.
-func (b *heldBack) release(d *device) {
-	if depart := b.drop(d); depart != nil {
-		depart()
-	}
-}
-
-// advance follows a round of news. If there was none to be had, nothing waits for it.
-func (b *heldBack) advance(answered bool) {
-	for _, depart := range b.ripe {
-		depart()
-	}
-	if b.on, b.ripe, b.fresh = answered, b.fresh, nil; !answered && len(b.ripe) > 0 {
-		b.advance(false)
-	}
-}
-
-func (p *presence) stopHolding() {
-	if p != nil {
-		p.held.advance(false)
-	}
 }
 
 // KickAnywhere is [Hook.Kick] for a client on any broker of a shared store. It asks

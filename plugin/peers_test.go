@@ -8,6 +8,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -21,7 +22,8 @@ import (
 // A peer is a broker on a shared database, behind a link of its own.
 type peer struct {
 	*broker
-	link *pgtest.Link
+	link     *pgtest.Link
+	database string
 }
 
 func newPeer(t *testing.T, url, node string, rules ...Rule) peer {
@@ -30,7 +32,7 @@ func newPeer(t *testing.T, url, node string, rules ...Rule) peer {
 	require.NoError(t, err)
 	t.Cleanup(func() { require.NoError(t, store.Close()) })
 	s.transport, s.Store, s.Node = "tcp", store, node
-	return peer{newBroker(t, s), link}
+	return peer{newBroker(t, s), link, url}
 }
 
 func twoPeers(t *testing.T, rules ...Rule) (a, b peer) {
@@ -98,14 +100,19 @@ func TestKickAndForgetWorkFromAnyBroker(t *testing.T) {
 func TestACutOffBrokerServesItsOwnAndThenCatchesUp(t *testing.T) {
 	a, b := twoPeers(t)
 	stays, left := a.connect(hello{ID: "stays"}), a.connect(hello{ID: "moves", Version: 5})
+	forgotten := a.connect(hello{ID: "forgotten"})
+	b.awaitState("forgotten", storage.Online, "a")
 	b.awaitState("stays", storage.Online, "a")
 	b.awaitState("moves", storage.Online, "a")
 
 	a.link.Cut()
 	b.connect(hello{ID: "moves"})
 	a.connect(hello{ID: "silent", Keepalive: 1})
+	disconnect(t, forgotten)
 	a.awaitState("silent", storage.Offline, "a")
-	b.awaitDevice("stays", func(d storage.Device) bool { return d.Reason == storage.EndBrokerCrash })
+	b.awaitState("stays", storage.Offline, "a")
+	b.awaitDevice("forgotten", func(d storage.Device) bool { return d.Reason == storage.EndBrokerCrash })
+	require.NoError(t, b.Forget("forgotten"))
 
 	a.link.Mend()
 	requireGoodbye(t, left, 5, packets.ErrSessionTakenOver)
@@ -113,9 +120,29 @@ func TestACutOffBrokerServesItsOwnAndThenCatchesUp(t *testing.T) {
 		p.awaitState("stays", storage.Online, "a")
 		p.awaitState("silent", storage.Offline, "a")
 		p.awaitState("moves", storage.Online, "b")
+		p.awaitState("forgotten", "", "")
 	}
 	require.NoError(t, stays.Ping())
 	b.requireOpen("moves")
+}
+
+func TestABrokerRepeatsWhatAFailoverHasLost(t *testing.T) {
+	a, b := twoPeers(t)
+	disconnect(t, a.connect(hello{ID: "gone"}))
+	a.connect(hello{ID: "there"})
+	b.awaitState("gone", storage.Offline, "a")
+	b.awaitState("there", storage.Online, "a")
+
+	conn, err := pgx.Connect(t.Context(), a.database)
+	require.NoError(t, err)
+	defer conn.Close(t.Context())
+	_, err = conn.Exec(t.Context(), `UPDATE broker_runs SET batches = 1, news = 1 WHERE node = 'a';
+		DELETE FROM session_leases WHERE client_id = 'there'; UPDATE device_states SET state = 'online' WHERE client_id = 'gone'`)
+	require.NoError(t, err)
+	eventually(t, "the audit is right again", func() bool {
+		d, _ := b.opts.Store.Device(t.Context(), "gone")
+		return d.State == storage.Offline && len(rows(t, b.opts.Store.Sessions(t.Context(), storage.SessionQuery{OpenOnly: true}))) == 1
+	})
 }
 
 func TestASleeperIsOverdueOnceWhereverItsBrokerWent(t *testing.T) {

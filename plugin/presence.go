@@ -94,7 +94,7 @@ func (h *Hook) startPresence(opts Presence) error {
 	if h.audit == nil {
 		return nil
 	}
-	p.seq, p.held.on = h.audit.Handover().Seq, h.shared
+	p.seq, p.held = h.audit.Handover().Seq, heldBack{hook: h, on: h.shared}
 	h.calendar.now()
 	for known, err := range h.audit.KnownDevices(context.Background()) {
 		if err != nil {

@@ -206,11 +206,15 @@ func (p *presence) resumeSleep(d *device, known storage.Device) {
 	slept := max(h.calendar.date(now).Sub(known.Since), 0)
 	w.asleep, w.excused = now.Add(-slept), known.Excused
 
-	down := h.audit.Handover().Down
-	if known.Since.After(down.Until) {
+	handover := h.audit.Handover()
+	downtime := min(handover.Down.Until.Sub(handover.Down.Since), slept)
+	// The first broker back has settled the earlier runs within a minute. Later, the
+	// device may come from one that has excused it already.
+	firstBack := handover.First && now.Sub(h.started) < time.Minute
+	if known.Since.After(handover.Down.Until) || !firstBack && known.Excused >= downtime {
 		return
 	}
-	w.excused += min(down.Until.Sub(down.Since), slept)
+	w.excused += downtime
 	if every := h.rules.Load().treat(known.ClientID, known.Username).wakeEvery; slept-known.Excused >= every {
 		w.excused = slept
 	}

@@ -21,9 +21,11 @@ const (
 	handoverPatience = 5 * time.Second
 )
 
-// takeTurn returns once s is the only connection with its id, and has begun.
+// takeTurn returns once s is the only connection with its id, and has begun or
+// been discarded.
 func (s *session) takeTurn() {
 	h, id := s.hook, s.client.ID
+	asked := s.lateSince()
 	deadline := time.Now().Add(handoverPatience)
 
 	h.mu.Lock()
@@ -48,6 +50,10 @@ func (s *session) takeTurn() {
 
 	h.mu.Lock()
 	defer h.mu.Unlock()
+	if !asked.IsZero() && !s.ended() && h.presence.movedOnSince(id, asked) {
+		s.discard()
+		return
+	}
 	s.begin()
 	if h.stopped {
 		s.evictLocked(storage.EndShutdown)

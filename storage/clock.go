@@ -75,6 +75,9 @@ func (r *Run) NextSessionID() int64 {
 	}
 }
 
+// SharedSessionTime returns when a session began on a shared store, by its ID.
+func SharedSessionTime(id int64) time.Time { return idEpoch.Add(time.Duration(id/maxPeers) * idTick) }
+
 // heardOfSession makes the ids from now on higher than a peer's.
 func (r *Run) heardOfSession(id int64) {
 	for last := r.lastSessionID.Load(); last < id && !r.lastSessionID.CompareAndSwap(last, id); {

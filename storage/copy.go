@@ -104,14 +104,14 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 	return rows, err
 }
 
-// checkReplaceable fails unless dest is empty, or no more than an earlier copy.
-func checkReplaceable(ctx context.Context, source, dest *sql.Tx) error {
-	theirs, err := gather(selectIn(ctx, source, scanRun, selectRuns+" ORDER BY id"))
+// checkReplaceable fails unless to is empty, or no more than an earlier copy.
+func checkReplaceable(ctx context.Context, from, to *sql.Tx) error {
+	source, err := gather(selectIn(ctx, from, scanRun, selectRuns+" ORDER BY id"))
 	if err != nil {
 		return err
 	}
-	ours, err := gather(selectIn(ctx, dest, scanRun, selectRuns+" ORDER BY id"))
-	if err != nil || len(ours) == 0 {
+	dest, err := gather(selectIn(ctx, to, scanRun, selectRuns+" ORDER BY id"))
+	if err != nil || len(dest) == 0 {
 		return err
 	}
 	// covers reports whether runs have all that the last of others has written.
@@ -122,9 +122,9 @@ func checkReplaceable(ctx context.Context, source, dest *sql.Tx) error {
 		})
 	}
 	switch {
-	case covers(theirs, ours) && !slices.ContainsFunc(ours, func(r brokerRun) bool { return ahead(r, theirs) }):
+	case covers(source, dest) && !slices.ContainsFunc(dest, func(r brokerRun) bool { return ahead(r, source) }):
 		return nil
-	case len(theirs) > 0 && covers(ours, theirs):
+	case len(source) > 0 && covers(dest, source):
 		return ErrCopied
 	}
 	return errors.New("brokers have run on the destination, and a copy would replace what they recorded; copy to an empty database")

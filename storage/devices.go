@@ -43,7 +43,7 @@ type DevicePage struct {
 func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 	dead, err := s.deadRuns(ctx)
 	if len(dead) > 0 {
-		return orphanedDevices(dead.own()), err
+		return orphanedDevices(dead.cond()), err
 	}
 	return deviceView{"FALSE", "state", "reason", "since_at", "flapping", "rival_addr"}, err
 }

@@ -23,7 +23,7 @@ const (
 // run.
 func (r *Run) Locks(ctx context.Context) (lock.Store, error) {
 	if r.peers != nil {
-		return &sharedLocks{run: r}, nil
+		return r.shareLocks(ctx)
 	}
 	j := &lockJournal{store: r.store, doubtful: map[int64]bool{}, renewed: map[int64]time.Time{}}
 	var held []lock.Grant

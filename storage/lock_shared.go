@@ -21,19 +21,38 @@ type sharedLocks struct {
 	counted time.Time
 }
 
-// recountAfter spares most looks a pass over all held locks.
-const recountAfter = 2 * time.Second
+const (
+	// recountAfter spares most looks a pass over all held locks.
+	recountAfter = 2 * time.Second
+	listPatience = 10 * time.Second
+)
+
+// shareLocks returns the run's store. If no broker has been running, every lock
+// gets its whole time to live again.
+func (r *Run) shareLocks(ctx context.Context) (_ lock.Store, err error) {
+	s := &sharedLocks{run: r}
+	if r.handover.First {
+		ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+		defer cancel()
+		_, err = r.store.db.Writer().ExecContext(ctx, `
+			UPDATE lock_history SET expires_at = now() + ttl_ms * interval '1 millisecond'
+			WHERE token IN (SELECT token FROM lock_history WHERE ended_at IS NULL FOR UPDATE SKIP LOCKED)`)
+	}
+	return s, s.explain(err)
+}
 
 const selectLocks = `
-	SELECT ` + grantColumns + `, coalesce(waiters, '[]') FROM lock_history LEFT JOIN lock_lines USING (name)
+	SELECT ` + grantColumns + `, coalesce(waiters, '[]'), coalesce(repeated_via, 0)
+	FROM lock_history LEFT JOIN lock_lines USING (name)
 	WHERE ended_at IS NULL AND `
 
-var insertLines = newInsert("lock_lines", "name, waiters", ` ON CONFLICT (name) DO UPDATE SET waiters = excluded.waiters`)
+var insertLines = newInsert("lock_lines", "name, waiters, repeated_via", `
+	ON CONFLICT (name) DO UPDATE SET waiters = excluded.waiters, repeated_via = excluded.repeated_via`)
 
 // scan leaves out the waiters whose broker is gone.
 func (s *sharedLocks) scan(rows *sql.Rows) (l lock.Lock, err error) {
 	var waiters []byte
-	if err = rows.Scan(append(grantFields(&l.Grant), &waiters)...); err == nil {
+	if err = rows.Scan(append(grantFields(&l.Grant), &waiters, &l.RepeatedVia)...); err == nil {
 		err = json.Unmarshal(waiters, &l.Waiters)
 	}
 	l.Waiters = slices.DeleteFunc(l.Waiters, func(w lock.Waiter) bool { return s.run.peers.gone(w.Via) })
@@ -54,20 +73,21 @@ func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*loc
 		for _, name := range names {
 			t.Locks[name] = new(lock.Lock)
 		}
-		lines := map[string][]lock.Waiter{}
+		before := map[string]lock.Lock{}
 		for l, err := range selectIn(ctx, tx, s.scan, selectLocks+"name = ANY(?)", names) {
 			if err != nil {
 				return err
 			}
-			*t.Locks[l.Name], lines[l.Name] = l, l.Waiters
+			*t.Locks[l.Name], before[l.Name] = l, l
 		}
 
-		// They are drawn under the names' locks, so a name's tokens rise.
+		// They are drawn under the names' locks, so a name's tokens rise. Those that
+		// are left over are never used.
 		var tokens []int64
 		t.NextToken = func() (token int64) {
 			if len(tokens) == 0 && err == nil {
 				tokens, err = gather(selectIn(ctx, tx, scanOne[int64],
-					`SELECT nextval('lock_tokens') FROM generate_series(1, ?) ORDER BY 1`, max(len(t.Granted)*3, (len(names)+1)/2, 1)))
+					`SELECT nextval('lock_tokens') FROM generate_series(1, ?) ORDER BY 1`, len(names)))
 			}
 			if err == nil {
 				token, tokens = tokens[0], tokens[1:]
@@ -80,23 +100,23 @@ func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*loc
 		if err := writeGrants(tx, t.Ended, slices.Concat(t.Granted, t.Renewed)); err != nil {
 			return err
 		}
-		return writeLines(tx, t.Locks, lines)
+		return writeLines(tx, t.Locks, before)
 	}))
 }
 
-// writeLines stores the waiters of the locks that have other ones than before.
-func writeLines(tx *sql.Tx, locks map[string]*lock.Lock, before map[string][]lock.Waiter) error {
+// writeLines stores the rows of lock_lines that differ from before.
+func writeLines(tx *sql.Tx, locks map[string]*lock.Lock, before map[string]lock.Lock) error {
 	var changed []row
 	var free []string
 	for name, l := range locks {
 		if l.Token == 0 {
 			free = append(free, name)
-		} else if !slices.Equal(l.Waiters, before[name]) {
+		} else if !slices.Equal(l.Waiters, before[name].Waiters) || l.RepeatedVia != before[name].RepeatedVia {
 			waiters, err := json.Marshal(l.Waiters)
 			if err != nil {
 				return err
 			}
-			changed = append(changed, newRow().text(name).bytes(waiters).done())
+			changed = append(changed, newRow().text(name).bytes(waiters).int(l.RepeatedVia).done())
 		}
 	}
 	if len(free) > 0 {
@@ -108,17 +128,21 @@ func writeLines(tx *sql.Tx, locks map[string]*lock.Lock, before map[string][]loc
 }
 
 func (s *sharedLocks) List(ctx context.Context, q lock.Query) ([]lock.Lock, error) {
+	ctx, cancel := context.WithTimeout(ctx, listPatience)
+	defer cancel()
 	locks, err := gather(selectRows(ctx, s.run.store, s.scan,
 		selectLocks+`name > ? AND name LIKE ? ESCAPE '\' ORDER BY name`+Page{Limit: q.Limit}.limit(),
 		q.After, likeEscaper.Replace(q.Prefix)+"%"))
 	return locks, s.explain(err)
 }
 
-func (s *sharedLocks) Look(ctx context.Context, names []string) (sight lock.Sight, err error) {
+func (s *sharedLocks) Look(ctx context.Context, names []string, maxTTL time.Duration) (sight lock.Sight, err error) {
 	db := s.run.store.db.Writer()
 	// An expiry was rounded down to the millisecond.
 	sight.Overdue, err = gather(selectIn(ctx, db, scanGrant, `
-		SELECT `+grantColumns+` FROM lock_history WHERE ended_at IS NULL AND expires_at < now() - interval '1 millisecond'`))
+		SELECT `+grantColumns+` FROM lock_history
+		WHERE ended_at IS NULL AND expires_at < now() - interval '1 millisecond' AND ttl_ms <= ?
+		ORDER BY expires_at LIMIT 4096`, maxTTL.Milliseconds()))
 	if err == nil && len(names) > 0 {
 		sight.Held, err = gather(selectIn(ctx, db, s.scan, selectLocks+"name = ANY(?)", names))
 	}

@@ -122,3 +122,26 @@ func TestSharedLocksAreListedByPrefix(t *testing.T) {
 	assert.Equal(t, []string{`a\`}, names(lock.Query{Prefix: `a\`}))
 	eventually(t, func() bool { return m.Stats().Held == 6 })
 }
+
+func TestTheFirstBrokerBackGivesLocksTheirTimeAndDropsDeadWaiters(t *testing.T) {
+	a := newShared(t)
+	old := a.join("old")
+	m := manage(t, old.Run)
+	held := hold(t, m, "door", time.Hour)
+	queue(t.Context(), t, m, "dead")
+	m.Close()
+	require.Error(t, old.Stop(cancelled()))
+	a.exec(`UPDATE broker_runs SET alive_at = '2000-01-01'; UPDATE lock_history SET expires_at = '2000-01-01'`)
+
+	m = manage(t, a.join("old").Run)
+	eventually(t, func() bool { return len(must(m.List(t.Context(), lock.Query{}))[0].Waiters) == 0 })
+	assert.WithinDuration(t, held.ExpiresAt, must(m.List(t.Context(), lock.Query{}))[0].ExpiresAt, time.Minute)
+}
+
+func TestMoreOverdueLocksThanOneLookTakesAllExpire(t *testing.T) {
+	a := newShared(t)
+	manage(t, a.join("a").Run)
+	a.exec(`INSERT INTO lock_history (token, name, owner, identity, request_id, ttl_ms, granted_at, expires_at)
+		SELECT n, n, 'o', '', '', CASE WHEN n <= 5000 THEN 86400000 ELSE 100 END, now(), to_timestamp(n) FROM generate_series(1, 10000) AS n`)
+	eventually(t, func() bool { return a.value(`SELECT count(*) FROM locks WHERE ttl_ms = 100`) == "0" })
+}

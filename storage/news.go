@@ -18,6 +18,7 @@ type News struct {
 	Notices []Notice      // to be acted on first
 	Devices []KnownDevice // by rising Seq
 	CutOff  bool          // the database did not answer, so there may be more
+	Rewound bool          // it has lost writes of this run, as in a failover, so the run should repeat what it can
 }
 
 // A Notice asks every broker to do something about a device, unless it has had a
@@ -66,15 +67,15 @@ var insertNotices = newInsert("notices", "kind, client_id, session_id, posted_at
 func (p *peers) settledIn(batch int64) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.adopted = append(p.adopted, batch)
+	p.settled = append(p.settled, batch)
 }
 
 func (p *peers) readNews(ctx context.Context) (news News, err error) {
 	var unread []*peer
 	var args []any
 	p.mu.Lock()
-	adopted, wanted := len(p.adopted), p.follow != nil
-	for _, batch := range p.adopted {
+	settled, wanted := len(p.settled), p.follow != nil
+	for _, batch := range p.settled {
 		args = append(args, p.run.id, batch-1, batch)
 	}
 	p.mu.Unlock()
@@ -107,7 +108,7 @@ func (p *peers) readNews(ctx context.Context) (news News, err error) {
 		known.read = known.news
 	}
 	p.mu.Lock()
-	p.adopted = p.adopted[adopted:]
+	p.settled = p.settled[settled:]
 	p.mu.Unlock()
 	slices.SortFunc(news.Devices, func(a, b KnownDevice) int { return cmp.Compare(a.Seq, b.Seq) })
 	return news, nil

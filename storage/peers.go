@@ -5,6 +5,7 @@ import (
 	"database/sql"
 	"fmt"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -45,18 +46,19 @@ type peers struct {
 	run      *Run
 	clock    sharedClock
 	verdicts chan []brokerRun // to the writer: these are over
+	rewound  atomic.Bool      // from the writer; see News
 
 	// Only loop uses these.
 	polled       time.Time     // by the database's clock
 	newsPatience time.Duration // grows while news is too large to read in time
 
-	mu      sync.Mutex
-	known   map[int64]*peer // this run too; only loop writes
-	steady  time.Time       // since when this run's own row has kept changing
-	lenient bool            // there has been an outage
-	inStep  time.Time       // when it last had all the news
-	follow  func(News)
-	adopted []int64 // batches in which this run settled others, not yet read back
+	mu        sync.Mutex
+	known     map[int64]*peer // this run too; only loop writes
+	steady    time.Time       // since when this run's own row has kept changing
+	hadOutage bool
+	inStep    time.Time // when it last had all the news
+	follow    func(News)
+	settled   []int64 // batches in which this run settled others, not yet read back
 }
 
 type peer struct {
@@ -69,11 +71,12 @@ func newPeers(r *Run) *peers {
 	return &peers{run: r, verdicts: make(chan []brokerRun, 1), known: map[int64]*peer{}, newsPatience: deadAfter}
 }
 
-// readRuns returns the runs that are unsettled, or have written since a time.
-func (p *peers) readRuns(ctx context.Context, since time.Time) ([]brokerRun, error) {
+// readRuns returns the runs that are unsettled, or have written since a time. With
+// them comes a reading of the clock.
+func (p *peers) readRuns(ctx context.Context, since time.Time) (runs []brokerRun, err error) {
 	var theirs time.Time
 	sent := time.Now()
-	runs, err := gather(selectIn(ctx, p.run.store.db.Writer(), func(rows *sql.Rows) (r brokerRun, err error) {
+	runs, err = gather(selectIn(ctx, p.run.store.db.Writer(), func(rows *sql.Rows) (r brokerRun, err error) {
 		err = rows.Scan(append(r.fields(), &theirs)...)
 		return r, err
 	}, `SELECT `+runColumns+`, clock_timestamp() FROM broker_runs WHERE settled_at IS NULL OR alive_at >= ?`, formatTime(since)))
@@ -86,14 +89,14 @@ func (p *peers) readRuns(ctx context.Context, since time.Time) ([]brokerRun, err
 // awaitNamesakes returns the runs with this one's name, once they are known to be
 // dead. If one is not, the error wraps ErrClaimed.
 func (p *peers) awaitNamesakes(ctx context.Context) (ids []int64, err error) {
-	var theirs time.Time
+	var theirs time.Time // the first reading, since there may be no run to bring one
 	sent := time.Now()
 	if err := p.run.store.db.Writer().QueryRowContext(ctx, `SELECT clock_timestamp()`).Scan(&theirs); err != nil {
 		return nil, err
 	}
 	p.clock.observe(sent, theirs)
 
-	for first := map[int64]int64{}; ; sleep(ctx, pollEvery) {
+	for first := map[int64]time.Time{}; ; sleep(ctx, pollEvery) {
 		runs, err := p.readRuns(ctx, instant(forever))
 		if err != nil {
 			return nil, err
@@ -103,16 +106,20 @@ func (p *peers) awaitNamesakes(ctx context.Context) (ids []int64, err error) {
 			if run.node != p.run.node || run.stopped {
 				continue
 			}
-			if batches, seen := first[run.id]; seen && batches != run.batches {
-				return nil, fmt.Errorf("the node name is %w (%s); give each broker its own", ErrClaimed, run.describe())
+			if alive, seen := first[run.id]; seen && !alive.Equal(run.alive) {
+				return nil, nameTaken(run)
 			}
-			first[run.id], ids = run.batches, append(ids, run.id)
+			first[run.id], ids = run.alive, append(ids, run.id)
 			sure = sure && max(p.clock.now().Sub(run.alive), time.Since(sent)) >= namesakeAfter
 		}
 		if sure {
 			return ids, nil
 		}
 	}
+}
+
+func nameTaken(by brokerRun) error {
+	return fmt.Errorf("the node name is %w (%s); give each broker its own", ErrClaimed, by.describe())
 }
 
 // meet notes the runs as they are before any device is read.
@@ -136,7 +143,8 @@ func (p *peers) loop() {
 		p.mu.Lock()
 		follow := p.follow
 		p.mu.Unlock()
-		if news.CutOff = err != nil; follow != nil && ctx.Err() == nil {
+		if follow != nil && ctx.Err() == nil {
+			news.CutOff, news.Rewound = err != nil, p.rewound.Swap(false)
 			follow(news)
 		}
 		if err == nil {
@@ -172,11 +180,14 @@ func (p *peers) judge(runs []brokerRun) (over []brokerRun) {
 	defer p.mu.Unlock()
 	now := time.Now()
 	if now.Sub(p.known[p.run.id].heard) > outageAfter {
-		p.steady, p.lenient = now, true
+		p.steady, p.hadOutage = now, true
 	}
 	patience := deadAfter
-	if p.lenient {
+	if p.hadOutage {
 		patience *= 2
+	}
+	for _, known := range p.known {
+		known.settled = true // unless it is among runs, which has all that are not
 	}
 	for _, run := range runs {
 		known := p.known[run.id]
@@ -184,7 +195,7 @@ func (p *peers) judge(runs []brokerRun) (over []brokerRun) {
 			known = &peer{heard: now}
 			p.known[run.id] = known
 		}
-		if run.batches != known.batches {
+		if run.batches != known.batches || !run.alive.Equal(known.alive) {
 			known.heard = now
 		}
 		known.brokerRun = run
@@ -213,5 +224,5 @@ func (r *Run) InStep() bool {
 	p := r.peers
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	return time.Since(p.inStep) < time.Second && (!p.lenient || time.Since(p.steady) >= deadAfter)
+	return time.Since(p.inStep) < time.Second && (!p.hadOutage || time.Since(p.steady) >= deadAfter)
 }

@@ -98,6 +98,16 @@ func TestBrokersStartTogetherUnderNamesOfTheirOwn(t *testing.T) {
 	_, err := a.StartRun(t.Context(), storage.RunOptions{Node: "n3"})
 	require.ErrorIs(t, err, storage.ErrClaimed)
 	assert.ErrorContains(t, err, `node "n3"`)
+
+	for range 3 {
+		wg.Go(func() {
+			if run, err := a.StartRun(t.Context(), storage.RunOptions{Node: "twin"}); err == nil {
+				t.Cleanup(func() { _ = run.Stop(cancelled()) })
+			}
+		})
+	}
+	wg.Wait()
+	assert.Equal(t, "1", a.value(`SELECT count(*) FROM broker_runs WHERE node = 'twin'`))
 }
 
 func TestSessionIDsAreUniqueAndInOrderAcrossBrokers(t *testing.T) {
@@ -202,6 +212,21 @@ func TestAnOutageOfTheDatabaseLosesNothingAndKillsNobody(t *testing.T) {
 	assert.Equal(t, fmt.Sprint(2*each, " ", 2*each), a.value(`SELECT count(*) || ' ' || count(DISTINCT session_id) FROM timeouts`))
 	assert.Len(t, a.sessions(storage.SessionQuery{OpenOnly: true}), 2)
 	assert.Equal(t, "online, online", a.values(`SELECT state FROM devices`))
+}
+
+func TestABrokerThatWaitsForATableIsNotDead(t *testing.T) {
+	a := newShared(t)
+	stuck, idle := a.join("stuck"), a.join("idle")
+	stuck.connect("gw")
+	idle.await(t, "gw", storage.Online)
+
+	tx := must(a.sql.Begin())
+	must(tx.Exec(`LOCK stalls IN SHARE MODE`))
+	stuck.Stalled(storage.Stall{EndedAt: epoch})
+	a.beats("idle", 8)
+	assert.Equal(t, "gw open", a.values(sessionEnds))
+	require.NoError(t, tx.Commit())
+	flush(t, stuck.Run)
 }
 
 func TestAStoppedBrokersSleepersAreAdoptedOnce(t *testing.T) {

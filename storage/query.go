@@ -98,7 +98,7 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 
 // querySessions searches one block.
 func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dead deadRuns) (*sql.Rows, error) {
-	f, orphaned := s.filter("session_leases", q.Page), dead.own()
+	f, orphaned := s.filter("session_leases", q.Page), dead.cond()
 	if q.ClientID != "" {
 		f.equal("client_id = ?", q.ClientID)
 	}

@@ -26,7 +26,7 @@ type batch struct {
 	notices  []row
 	devices  map[string]deviceRow // the latest state of each, by client id
 
-	over []brokerRun // to settle; such a batch has nothing else
+	over *brokerRun // to settle; such a batch has nothing else
 
 	opened  time.Time
 	events  int // Began, TimedOut, Ended and Stalled records, and notices
@@ -53,9 +53,9 @@ func (b *batch) sessionRows() []row {
 // Renewals and device states wait apart and do not count against the limit:
 // there is at most one for each connection or device.
 type queue struct {
-	limit    int
-	maxBatch int
-	wake     chan struct{} // holds a token if there may be work for the writer
+	limit int
+	pace
+	wake chan struct{} // holds a token if there may be work for the writer
 
 	mu       sync.Mutex
 	batches  []*batch                   // oldest first; each stays until it is written
@@ -69,10 +69,10 @@ type queue struct {
 	closed   bool
 }
 
-func newQueue(limit, maxBatch int) *queue {
+func newQueue(limit int, p pace) *queue {
 	return &queue{
 		limit:    limit,
-		maxBatch: maxBatch,
+		pace:     p,
 		wake:     make(chan struct{}, 1),
 		renewals: updates[int64, row]{rows: map[int64]row{}},
 		cuts:     map[int64]row{},
@@ -214,8 +214,11 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b = q.batches[0]
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
+		b.updates = q.renewals.move(b.sessions, maxRenewals)
+	}
+	if len(q.batches) == 1 || q.eager {
 		b.devices = map[string]deviceRow{}
-		b.updates = q.renewals.move(b.sessions, maxRenewals) + q.devices.move(b.devices, q.maxBatch)
+		b.updates += q.devices.move(b.devices, q.maxBatch)
 	}
 	backlog = len(q.batches) > 1 || len(q.renewals.rows)+len(q.devices.rows) > 0
 	b.last = q.closed && !backlog

@@ -7,21 +7,19 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
-	"time"
 )
 
 // A run that is over leaves things behind: flags and sleeping devices that need a
 // timer and, after a crash, open sessions. Another run settles it: the next one on
 // a file, or whichever peer is first. Until then, queries answer as if one had.
 
-// settlePatience bounds the statements that touch all of a run's devices.
-const settlePatience = 5 * time.Minute
-
 // startBatch is the number of the batch that a run writes as it starts.
 const startBatch = 1
 
 // settleAll settles those of runs that are over, as that batch.
 func (r *Run) settleAll(ctx context.Context, tx *sql.Tx, runs []brokerRun, over func(brokerRun) bool) error {
+	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+	defer cancel()
 	for _, run := range runs {
 		if !run.settled && over(run) {
 			if err := r.settle(ctx, tx, run, startBatch); err != nil {
@@ -38,13 +36,11 @@ func (r *Run) settleAll(ctx context.Context, tx *sql.Tx, runs []brokerRun, over 
 // batch of this run. It does nothing if that run has shown a sign of life since
 // it was read, or is being settled by another.
 func (r *Run) settle(ctx context.Context, tx *sql.Tx, run brokerRun, batch int64) error {
-	ctx, cancel := context.WithTimeout(ctx, settlePatience)
-	defer cancel()
 	dialect, now := r.store.sql, r.Now()
 	marked, err := rowsAffected(tx.Exec(`
 		UPDATE broker_runs SET settled_at = ? WHERE id IN (
-			SELECT id FROM broker_runs WHERE id = ? AND batches = ? AND settled_at IS NULL`+dialect.forUpdate+dialect.skipLocked+`)`,
-		formatTime(now), run.id, run.batches))
+			SELECT id FROM broker_runs WHERE id = ? AND batches = ? AND alive_at <= ? AND settled_at IS NULL`+dialect.forUpdate+dialect.skipLocked+`)`,
+		formatTime(now), run.id, run.batches, formatTime(run.alive)))
 	if marked == 0 {
 		return err
 	}
@@ -90,8 +86,6 @@ func (r *Run) lockOwnRow(tx *sql.Tx) (batches int64, settled bool, err error) {
 // revive takes back what a peer said of this run's sessions. The ends that they
 // have had meanwhile are still to be written.
 func (r *Run) revive(ctx context.Context, tx *sql.Tx) error {
-	ctx, cancel := context.WithTimeout(ctx, settlePatience)
-	defer cancel()
 	reopened, err := rowsAffected(tx.ExecContext(ctx, `
 		UPDATE session_leases SET ended_at = NULL, duration_ms = NULL, end_reason = NULL
 		WHERE end_reason = 'broker_crash' AND run_id = ?`, r.id))
@@ -111,8 +105,8 @@ func rowsAffected(res sql.Result, err error) (int64, error) {
 // deadRuns are those that are over, but not settled.
 type deadRuns []int64
 
-// own is SQL for whether a row's run_id is one of them.
-func (dead deadRuns) own() string {
+// cond is SQL for whether a row's run_id is one of them.
+func (dead deadRuns) cond() string {
 	if len(dead) == 0 {
 		return "FALSE"
 	}

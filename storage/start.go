@@ -41,7 +41,7 @@ func (s *Store) StartRun(ctx context.Context, opts RunOptions) (*Run, error) {
 	if s.Shared() {
 		r.pace, r.peers = sharedPace, newPeers(r)
 	}
-	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), r.pace.maxBatch)
+	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), r.pace)
 	if err := r.register(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("record the broker's start in %s: %w", s.Name(), err), release())
 	}
@@ -84,6 +84,9 @@ func (r *Run) register(ctx context.Context) error {
 		if runs, err = gather(selectIn(ctx, tx, scanRun, selectRuns+" ORDER BY id")); err != nil {
 			return err
 		}
+		if i := slices.IndexFunc(runs, func(run brokerRun) bool { return run.node == r.node && !run.settled && !over(run) }); i >= 0 {
+			return nameTaken(runs[i]) // it has started at the same moment
+		}
 		if err := r.takeOver(tx, runs, over); err != nil {
 			return err
 		}
@@ -118,6 +121,8 @@ type Handover struct {
 	Seq int64
 	// Down is the latest stretch in which no broker ran, or zero.
 	Down Window
+	// First is true if this run has ended that stretch.
+	First bool
 }
 
 // Handover returns what the run found at its start.
@@ -151,6 +156,7 @@ func (r *Run) takeOver(tx *sql.Tx, runs []brokerRun, over func(brokerRun) bool) 
 	if gaps := gapsBetween(runs); len(gaps) > 0 {
 		last := gaps[len(gaps)-1]
 		r.handover.Down = interval{last.from, max(min(last.to, now.UnixMilli()), last.from)}.window()
+		r.handover.First = last.to == forever
 	}
 	return nil
 }

@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"database/sql"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -13,6 +14,10 @@ const (
 	linger = 50 * time.Millisecond
 
 	retryPause = 200 * time.Millisecond
+
+	// settlePatience is what the statements that touch all of a run's sessions get at
+	// first. It doubles while that is not enough, since the cause may be a cut link.
+	settlePatience = 20 * time.Second
 
 	// complaintInterval keeps lasting trouble from flooding the log.
 	complaintInterval = 30 * time.Second
@@ -26,11 +31,13 @@ type pace struct {
 	// maxBatch bounds a transaction, and with it the time for which its locks are
 	// held. Only a backlog fills a batch.
 	maxBatch int
+	// eager has device states overtake a backlog, since peers wait for them.
+	eager bool
 }
 
 var (
 	filePace   = pace{heartbeat: 5 * time.Second, maxBatch: 25_000}
-	sharedPace = pace{heartbeat: time.Second, maxBatch: 5000}
+	sharedPace = pace{heartbeat: time.Second, maxBatch: 5000, eager: true}
 )
 
 // A writer is the one goroutine that moves a Run's queue into the database.
@@ -71,9 +78,13 @@ func (w *writer) settlePeers() bool {
 	if w.peers == nil || len(w.peers.verdicts) == 0 || w.stopping.Err() != nil {
 		return true
 	}
-	ok := w.persist(&batch{over: <-w.peers.verdicts})
-	w.peers.settledIn(w.batches)
-	return ok
+	for _, run := range <-w.peers.verdicts { // one at a time, to lock devices in order
+		if !w.persist(&batch{over: &run}) {
+			return false
+		}
+		w.peers.settledIn(w.batches)
+	}
+	return true
 }
 
 // awaitWork returns when records have lingered, a heartbeat is due, or the Run
@@ -96,35 +107,48 @@ func (w *writer) persist(b *batch) bool {
 		// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
 		ctx = context.Background()
 	}
-	for w.abandoned.Err() == nil {
-		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(ctx, tx, b) })
+	for patience := settlePatience; w.abandoned.Err() == nil; {
+		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(tx, b, patience) })
 		w.report(err, b.last)
 		if err == nil {
 			return true
+		}
+		if errors.Is(err, context.DeadlineExceeded) {
+			patience = min(2*patience, bulkPatience)
+		}
+		if w.peers != nil { // a batch that is stuck, as behind a table's lock, is not a death
+			_, _ = w.store.db.Writer().ExecContext(ctx,
+				`UPDATE broker_runs SET alive_at = clock_timestamp() WHERE id = ? AND settled_at IS NULL AND stopped_at IS NULL`, w.id)
 		}
 		sleep(w.abandoned, retryPause)
 	}
 	return false
 }
 
-func (w *writer) write(ctx context.Context, tx *sql.Tx, b *batch) error {
+func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), patience)
+	defer cancel()
 	// A COMMIT can report failure and yet take effect. The run's row counts
 	// its batches, so the retry can tell.
 	written, settled, err := w.lockOwnRow(tx)
 	if err != nil || written == w.batches {
 		return err
 	}
+	if written < w.batches-1 && w.peers != nil {
+		w.peers.rewound.Store(true)
+		w.log.Error("the database has lost committed writes, as in a failover; the audit has a gap", "batches", w.batches-1-written)
+	}
 	if settled {
 		if err := w.revive(ctx, tx); err != nil {
 			return err
 		}
 	}
-	for _, run := range b.over {
-		if err := w.settle(ctx, tx, run, w.batches); err != nil {
+	if b.over != nil {
+		if err := w.settle(ctx, tx, *b.over, w.batches); err != nil {
 			return err
 		}
 	}
-	if err := w.writeRecords(ctx, tx, b); err != nil {
+	if err := w.writeRecords(tx, b); err != nil {
 		return err
 	}
 
@@ -133,7 +157,7 @@ func (w *writer) write(ctx context.Context, tx *sql.Tx, b *batch) error {
 		UPDATE broker_runs SET batches = ?, news = coalesce(?, news), alive_at = ?, stopped_at = ?, settled_at = NULL,
 			lost_records = ?, last_session_id = ?, last_seq = ?
 		WHERE id = ?`,
-		w.batches, sql.NullInt64{Int64: w.batches, Valid: len(b.over)+len(b.devices)+len(b.notices) > 0},
+		w.batches, sql.NullInt64{Int64: w.batches, Valid: b.over != nil || len(b.devices)+len(b.notices) > 0},
 		now, sql.NullString{String: now, Valid: b.last},
 		w.queue.health().Lost, w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
 	if err == nil && b.last {
@@ -142,7 +166,7 @@ func (w *writer) write(ctx context.Context, tx *sql.Tx, b *batch) error {
 	return err
 }
 
-func (w *writer) writeRecords(ctx context.Context, tx *sql.Tx, b *batch) error {
+func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 	if err := insertSessions.exec(tx, b.sessionRows()); err != nil {
 		return err
 	}
@@ -156,7 +180,7 @@ func (w *writer) writeRecords(ctx context.Context, tx *sql.Tx, b *batch) error {
 		return err
 	}
 	// Whoever follows the timeouts by id needs them to commit in that order.
-	if err := execIfAny(ctx, tx, w.store.sql.takeTurn); err != nil {
+	if err := execIfAny(context.Background(), tx, w.store.sql.takeTurn); err != nil {
 		return err
 	}
 	return insertTimeouts.exec(tx, b.timeouts)

@@ -1,12 +1,14 @@
-//go:build unix
+//go:build linux
 
 package main
 
 import (
 	"context"
 	"encoding/json"
+	"io"
 	"net"
 	"net/http"
+	"os"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -148,6 +150,13 @@ func TestPresenceStaysTrueThroughAPauseAndAKill(t *testing.T) {
 	c.a.signal(syscall.SIGSTOP)
 	c.b.kill()
 	moves.Reset()
+	// It first tries the paused broker again, whose kernel takes the CONNECT.
+	inVain, err := net.Dial("tcp", c.a.up.Load().mqttAddr)
+	require.NoError(t, err)
+	defer inVain.Close()
+	_, err = mqtttest.Start(inVain, mqtttest.Hello{ID: "moves"})
+	require.NoError(t, err)
+	time.Sleep(time.Second)
 	c.c.join("moves", 0)
 	atC.until("stays", "offline broker_crash at a")
 	atC.until("doomed", "offline broker_crash at b")
@@ -161,8 +170,12 @@ func TestPresenceStaysTrueThroughAPauseAndAKill(t *testing.T) {
 		o.until("stays", "online at a")
 		assert.NotContains(t, strings.Join(o.story["moves"], ", "), "offline")
 	}
-	c.await(strings.Replace(clusterSessions, "NOT tool", "NOT tool AND end_reason IS DISTINCT FROM 'taken_over' "+
-		"AND end_reason IS DISTINCT FROM 'connection_lost'", 1), "doomed b broker_crash, moves c open, stays a open")
+	require.NoError(t, inVain.SetDeadline(time.Now().Add(patience)))
+	_, err = io.Copy(io.Discard, inVain)
+	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
+	// Whether a first finds the reset or the news is a matter of chance.
+	c.await(`SELECT replace(story, 'connection_lost', 'taken_over') FROM (`+clusterSessions+`) AS sessions (story)`,
+		"doomed b broker_crash, moves a taken_over, moves c open, stays a open")
 	require.NoError(t, stays.Ping())
 	assert.Contains(t, output(t, "keepwatch", "incidents", "--db", c.url, "--format=csv"), "crash,b,")
 

@@ -76,6 +76,9 @@ type Waiter struct {
 type Lock struct {
 	Grant
 	Waiters []Waiter // first come first
+	// RepeatedVia is the manager that last answered a repeat of the grant's request,
+	// or 0; see [Tx].
+	RepeatedVia int64
 }
 
 // An End is the end of a grant.

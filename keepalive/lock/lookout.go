@@ -18,9 +18,10 @@ const (
 	// lookShare keeps looks at very many locks to a tenth of the time.
 	lookShare = 10
 
-	// A manager that has had no answer from the store for outageAfter cannot tell
-	// whether holders had a chance to be heard. It gives each its time to live
-	// again, but at most maxGrace, or frequent outages would keep a long lock for ever.
+	// A manager that has just started, or has had no answer from the store for
+	// outageAfter longer than usual, cannot tell whether holders had a chance to be
+	// heard. It gives each its time to live again, but at most maxGrace, or frequent
+	// outages would keep a long lock for ever.
 	outageAfter = 500 * time.Millisecond
 	maxGrace    = time.Minute
 )
@@ -30,9 +31,9 @@ type lookout struct {
 	store SharedStore
 	timer *time.Timer
 
-	started  time.Time
-	steady   time.Time // since when the store has kept answering
-	answer   time.Time // the last; zero after a failure
+	steady   time.Time     // since when the store has kept answering
+	answer   time.Time     // the last; zero after a failure
+	usual    time.Duration // between two answers
 	looked   time.Time
 	lookTook time.Duration
 	lookErr  error
@@ -42,7 +43,7 @@ type lookout struct {
 }
 
 func newLookout(store SharedStore) *lookout {
-	return &lookout{store: store, timer: time.NewTimer(0), started: time.Now()}
+	return &lookout{store: store, timer: time.NewTimer(0)}
 }
 
 // due returns a channel that says when it is time for the next look.
@@ -61,8 +62,12 @@ func (l *lookout) due(waiters bool) <-chan time.Time {
 func (l *lookout) answered() {
 	if l != nil {
 		now := time.Now()
-		if now.Sub(l.answer) > outageAfter {
+		gap := now.Sub(l.answer)
+		if gap > outageAfter+2*l.usual {
 			l.steady = now
+		}
+		if !l.answer.IsZero() {
+			l.usual += (min(gap, stepPatience) - l.usual) / 8
 		}
 		l.answer = now
 	}
@@ -90,10 +95,12 @@ func (l *lookout) outage() error {
 	return l.lookErr
 }
 
-// mayExpire reports whether g's holder has had its chance since this manager
-// started, and since the last outage.
-func (l *lookout) mayExpire(g Grant) bool {
-	return time.Since(l.started) >= g.TTL && time.Since(l.steady) >= min(g.TTL, maxGrace)
+// ripe returns the longest time to live whose holder has had its chance.
+func (l *lookout) ripe() time.Duration {
+	if steady := time.Since(l.steady); steady < maxGrace {
+		return steady
+	}
+	return MaxTTL
 }
 
 func (m *Manager) look() {
@@ -102,7 +109,7 @@ func (m *Manager) look() {
 		names[t.name] = true
 	}
 	began := time.Now()
-	sight, err := l.store.Look(m.closing, slices.Collect(maps.Keys(names)))
+	sight, err := l.store.Look(m.closing, slices.Collect(maps.Keys(names)), l.ripe())
 	l.looked, l.lookTook, l.lookErr = time.Now(), time.Since(began), err
 	if err != nil {
 		l.failed()
@@ -129,14 +136,12 @@ func (m *Manager) look() {
 
 func (l *lookout) expiries(overdue []Grant) (ops []*op) {
 	for _, g := range overdue {
-		if l.mayExpire(g) {
-			ops = append(ops, &op{name: g.Name, rule: func(tx *Tx) (Grant, error) {
-				if l.mayExpire(g) { // the wait for this step may have been an outage too
-					tx.expire(g.Name, g.ExpiresAt)
-				}
-				return Grant{}, nil
-			}})
-		}
+		ops = append(ops, &op{name: g.Name, rule: func(tx *Tx) (Grant, error) {
+			if g.TTL <= l.ripe() { // the look, or the wait for this step, may have ended an outage
+				tx.expire(g.Name, g.ExpiresAt)
+			}
+			return Grant{}, nil
+		}})
 	}
 	return ops
 }

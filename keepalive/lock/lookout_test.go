@@ -24,8 +24,9 @@ type commons struct {
 type door struct {
 	*commons
 	*Manager
-	via  int64
-	shut atomic.Bool
+	via   int64
+	shut  atomic.Bool
+	delay atomic.Int64 // of a look
 }
 
 var errShut = errors.New("no route to the store")
@@ -53,16 +54,17 @@ func (s doorStore) Update(ctx context.Context, names []string, step func(*Tx)) e
 
 func (s doorStore) List(ctx context.Context, q Query) ([]Lock, error) { return s.d.Store.List(ctx, q) }
 
-func (s doorStore) Look(ctx context.Context, names []string) (sight Sight, _ error) {
+func (s doorStore) Look(ctx context.Context, names []string, maxTTL time.Duration) (sight Sight, _ error) {
 	if s.d.shut.Load() {
 		return sight, errShut
 	}
+	time.Sleep(time.Duration(s.d.delay.Load()))
 	all, err := s.List(ctx, Query{})
 	for _, l := range all {
 		if slices.Contains(names, l.Name) {
 			sight.Held = append(sight.Held, l)
 		}
-		if l.ExpiresAt.Before(time.Now()) {
+		if l.ExpiresAt.Before(time.Now()) && l.TTL <= maxTTL {
 			sight.Overdue = append(sight.Overdue, l.Grant)
 		}
 	}
@@ -163,5 +165,29 @@ func TestARepeatAtAnotherManagerKeepsItsPlace(t *testing.T) {
 		time.Sleep(time.Second)
 		require.NoError(t, a.Release(t.Context(), held))
 		assertSoonAfter(t, time.Second, <-repeat)
+	})
+}
+
+func TestASlowStoreIsNotOneLongOutage(t *testing.T) {
+	onCommons(t, func(t *testing.T, a, b *door, _ Grant) {
+		a.Close()
+		b.delay.Store(int64(2 * time.Second))
+		assert.InDelta(t, 2*ttl, <-b.waits(t.Context(), request("next", time.Hour)), float64(ttl))
+	})
+}
+
+func TestAGrantThatHasFollowedItsDeviceOutlivesTheOldSession(t *testing.T) {
+	onCommons(t, func(t *testing.T, a, b *door, held Grant) {
+		r := request("holder", 0)
+		r.ID = held.RequestID
+		_, err := b.Acquire(t.Context(), r)
+		require.NoError(t, err)
+		require.NoError(t, a.ReleaseFor(t.Context(), held, SessionEnded))
+		_, err = b.Renew(t.Context(), held)
+		require.NoError(t, err)
+
+		require.NoError(t, b.ReleaseFor(t.Context(), held, SessionEnded))
+		_, err = b.Renew(t.Context(), held)
+		assert.ErrorIs(t, err, ErrLost)
 	})
 }

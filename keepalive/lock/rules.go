@@ -43,6 +43,7 @@ func (tx *Tx) acquire(r Request) (Grant, error) {
 		tx.grant(r.Name, w)
 		return l.Grant, nil
 	case l.answers(r):
+		l.RepeatedVia = tx.Via
 		return tx.renew(l.Grant) // its time to live must count from this answer too
 	case r.Wait == 0:
 		return Grant{}, &HeldError{l.Grant}
@@ -104,10 +105,14 @@ func (tx *Tx) renew(g Grant) (Grant, error) {
 
 func (tx *Tx) release(g Grant, reason EndReason) error {
 	l, err := tx.held(g)
-	if err == nil {
+	if err != nil {
+		return err
+	}
+	// A device that moves to another broker takes its grant along, by a repeat.
+	if moved := l.RepeatedVia != 0 && l.RepeatedVia != tx.Via; reason != SessionEnded || !moved {
 		tx.end(l, reason, "")
 	}
-	return err
+	return nil
 }
 
 func (tx *Tx) revoke(name, by string) (Grant, error) {

@@ -34,8 +34,8 @@ var (
 	// second. A plan made while a table was small must still do once it is large.
 	// And a fencing token must be durable, whatever the server's default.
 	writers = profile{size: 4, patience: 3 * time.Second, settings: commonSettings + `
-		SET idle_in_transaction_session_timeout = '1s'; SET enable_seqscan = off;
-		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') = 'off'`}
+		SET idle_in_transaction_session_timeout = '1s'; SET lock_timeout = '2s'; SET enable_seqscan = off;
+		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')`}
 )
 
 func openPool(config *pgx.ConnConfig, p profile) *sql.DB {

@@ -45,7 +45,7 @@ func TestNameHasNoCredentials(t *testing.T) {
 		"postgres://ann:1/secret@db/fleet", "postgres://ann:x@secret@db/fleet", "postgres://ann:?secret@db", "postgres://ann:#secret@db",
 		"postgres://ann:secret%zz@db/fleet", "postgres://ann:secret@db:port/fleet", "postgres://db/fleet?password=secret&sslmode=maybe",
 		"postgres://db/fleet&password=secret", "postgres://db&password=secret", "postgres://db/fleet?search_path=k?password=secret",
-		"mysql://ann:secret@db/fleet", "host=db password=secret",
+		"postgres://ann%3Asecret@db/fleet", "mysql://ann:secret@db/fleet", "host=db password=secret",
 	} {
 		_, err := postgres.Name(url)
 		require.Error(t, err, url)

@@ -37,7 +37,8 @@ func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 	if config, err = pgx.ParseConfig(scheme + "://" + rest); err != nil {
 		return nil, "", errBadURL
 	}
-	if strings.Contains(config.Host+config.Database+config.RuntimeParams["search_path"], "=") { // an option after a mistyped ? or &
+	if strings.Contains(config.Host+config.Database+config.RuntimeParams["search_path"], "=") || strings.Contains(config.User, ":") {
+		// That is a password behind a mistyped separator.
 		return nil, "", errBadURL
 	}
 	if config.ConnectTimeout == 0 {

@@ -130,6 +130,12 @@ func (s *Socket) InboundSilence(known time.Duration) time.Duration {
 	return now.sinceIn
 }
 
+// SinceData returns how long ago the peer's last bytes arrived, read or not, or 0.
+func (s *Socket) SinceData() time.Duration {
+	now, _ := s.kernelTraffic()
+	return now.sinceIn
+}
+
 // OutboundSilence returns how long the peer has taken nothing, given that no
 // write has returned for known. A blocked write returns only when a third of
 // the send buffer is free, which on a slow link can take minutes.

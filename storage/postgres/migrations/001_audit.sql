@@ -151,8 +151,9 @@ CREATE INDEX lock_history_name        ON lock_history (name, token);
 COMMENT ON TABLE lock_history IS 'One row per grant of a lock, written before its holder is told.';
 
 CREATE TABLE lock_lines (
-  name    text COLLATE "C" PRIMARY KEY,
-  waiters json
+  name         text COLLATE "C" PRIMARY KEY,
+  waiters      json,
+  repeated_via bigint -- the run that last answered a repeat of the holder's request
 );
 COMMENT ON TABLE lock_lines IS 'Who waits for each held lock. Brokers take turns at a name by locking its row.';
 
