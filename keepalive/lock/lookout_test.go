@@ -146,7 +146,7 @@ func TestAWaiterThatLeftDuringAnOutageGetsNoGrant(t *testing.T) {
 		time.Sleep(time.Second)
 
 		require.NoError(t, a.Release(t.Context(), held))
-		all, err := a.Manager.List(t.Context(), Query{})
+		all, err := a.List(t.Context(), Query{})
 		require.NoError(t, err)
 		assert.Empty(t, all)
 	})
