@@ -12,6 +12,7 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
+	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
@@ -31,20 +32,20 @@ const (
 type Hook struct {
 	mqtt.HookBase
 
-	opts          Options
-	wheel         *keepalive.Wheel[watched]
-	audit         *storage.Run  // nil without a store
-	node          string        // "" without a store
-	shared        bool          // other brokers use the store too
-	locks         *lock.Manager // nil unless Options.Locks is set
-	provides      uint64        // a bit for each of mochi's calls
-	nap           nap
-	wills         pacer
-	started       time.Time
-	rules         atomic.Pointer[ruleBook]
-	presence      *presence // nil if it is off
-	warnedOfDrops atomic.Pointer[time.Time]
-	tailed        atomic.Bool // the tail has been added to the server
+	opts     Options
+	wheel    *keepalive.Wheel[watched]
+	audit    *storage.Run  // nil without a store
+	node     string        // "" without a store
+	shared   bool          // other brokers use the store too
+	locks    *lock.Manager // nil unless Options.Locks is set
+	provides uint64        // a bit for each of mochi's calls
+	nap      nap
+	wills    pacer
+	started  time.Time
+	rules    atomic.Pointer[ruleBook]
+	presence *presence // nil if it is off
+	warnings throttle.Throttle
+	tailed   atomic.Bool // the tail has been added to the server
 
 	// mu puts events in one order. Nothing blocks while holding it, and no
 	// packet takes it.

@@ -1,13 +1,9 @@
 package plugin
 
 import (
-	"bytes"
 	"sync"
 	"sync/atomic"
 	"time"
-
-	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // mochi acknowledges a publisher at once, and drops what then overflows a
@@ -23,9 +19,6 @@ const (
 	// A subscriber must acknowledge catchUp messages in every catchUpWithin.
 	catchUp       = 256
 	catchUpWithin = time.Second
-
-	// dropLogEvery spaces out the warnings about dropped messages.
-	dropLogEvery = 10 * time.Second
 )
 
 // pushback is one subscriber's part in that.
@@ -145,38 +138,5 @@ func (s *session) paceRetained() {
 	for int32(p.target-p.taken.Load()) > s.hook.Opts.Capabilities.MaximumClientWritesPending/2 && !s.ended() {
 		s.activity.And(^uint32(handling)) // it is the device that is being waited for
 		time.Sleep(time.Millisecond)
-	}
-}
-
-// discardIfTooLarge gives up on a message that is larger than its subscriber
-// accepts [MQTT-3.1.2-25]. mochi does not send it, but keeps it in flight for
-// ever, and tells nobody.
-func (s *session) discardIfTooLarge(pk packets.Packet) {
-	var encoded bytes.Buffer
-	if _ = pk.PublishEncode(&encoded); encoded.Len() <= int(pk.Mods.MaxSize) {
-		return
-	}
-	if pk.FixedHeader.Qos > 0 && s.client.State.Inflight.Delete(pk.PacketID) {
-		atomic.AddInt64(&s.hook.opts.Server.Info.Inflight, -1)
-	}
-	s.hook.dropped(s.client)
-}
-
-// dropped counts a message that the hook could not keep for a client.
-func (h *Hook) dropped(cl *mqtt.Client) {
-	atomic.AddInt64(&h.opts.Server.Info.MessagesDropped, 1)
-	h.warnOfDrops(cl)
-}
-
-func (h *Hook) droppedMessages() int64 {
-	info := h.opts.Server.Info
-	return atomic.LoadInt64(&info.MessagesDropped) + atomic.LoadInt64(&info.InflightDropped)
-}
-
-func (h *Hook) warnOfDrops(cl *mqtt.Client) {
-	now, last := time.Now(), h.warnedOfDrops.Load()
-	if (last == nil || now.Sub(*last) >= dropLogEvery) && h.warnedOfDrops.CompareAndSwap(last, new(now)) {
-		go h.Log.Warn("messages are being dropped: their subscriber's queue is full, or they are larger than it accepts",
-			"client", cl.ID, "dropped_in_all", h.droppedMessages())
 	}
 }

@@ -4,13 +4,13 @@ import (
 	"context"
 	"io"
 	"log/slog"
-	"sync"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/plugin"
 )
 
@@ -31,9 +31,9 @@ func newLogs(w io.Writer, c config.Log) logs {
 	if c.Format == "json" {
 		out = slog.NewJSONHandler(w, opts)
 	}
-	t := &throttle{messages: map[string]repeats{}}
-	t.level.Set(c.Threshold())
-	return logs{Logger: slog.New(throttledHandler{out, t}), level: &t.level, always: slog.New(out)}
+	level := new(slog.LevelVar)
+	level.Set(c.Threshold())
+	return logs{Logger: slog.New(throttledHandler{out, level, new(throttle.Throttle)}), level: level, always: slog.New(out)}
 }
 
 // event logs what the audit records, for those who raise the level to watch.
@@ -61,20 +61,25 @@ func dropSecrets(_ []string, a slog.Attr) slog.Attr {
 // how many repeats it skipped the next time. At level debug it skips nothing.
 type throttledHandler struct {
 	slog.Handler
-	throttle *throttle
+	level   *slog.LevelVar
+	repeats *throttle.Throttle
 }
 
 const quietPeriod = 10 * time.Second
 
 func (h throttledHandler) Enabled(_ context.Context, level slog.Level) bool {
-	return level >= h.throttle.level.Level()
+	return level >= h.level.Level()
 }
 
 func (h throttledHandler) Handle(ctx context.Context, r slog.Record) error {
 	if r.Message == mqtt.ErrMinimumKeepalive.Error() {
 		return nil // a short keepalive is what keepwatch is for
 	}
-	skipped, ok := h.throttle.admit(r.Message, r.Time)
+	period := quietPeriod
+	if h.Enabled(ctx, slog.LevelDebug) {
+		period = 0
+	}
+	skipped, ok := h.repeats.Allow(r.Message, period)
 	if !ok {
 		return nil
 	}
@@ -86,34 +91,9 @@ func (h throttledHandler) Handle(ctx context.Context, r slog.Record) error {
 }
 
 func (h throttledHandler) WithAttrs(attrs []slog.Attr) slog.Handler {
-	return throttledHandler{h.Handler.WithAttrs(attrs), h.throttle}
+	return throttledHandler{h.Handler.WithAttrs(attrs), h.level, h.repeats}
 }
 
 func (h throttledHandler) WithGroup(name string) slog.Handler {
-	return throttledHandler{h.Handler.WithGroup(name), h.throttle}
-}
-
-type throttle struct {
-	level slog.LevelVar
-
-	mu       sync.Mutex
-	messages map[string]repeats // stays small, since messages are constants
-}
-
-type repeats struct {
-	quietUntil time.Time
-	skipped    int
-}
-
-func (t *throttle) admit(message string, now time.Time) (skipped int, ok bool) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	r := t.messages[message]
-	if now.Before(r.quietUntil) && t.level.Level() > slog.LevelDebug {
-		r.skipped++
-		t.messages[message] = r
-		return 0, false
-	}
-	t.messages[message] = repeats{quietUntil: now.Add(quietPeriod)}
-	return r.skipped, true
+	return throttledHandler{h.Handler.WithGroup(name), h.level, h.repeats}
 }

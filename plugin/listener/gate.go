@@ -11,6 +11,7 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/listeners"
 
+	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
 )
@@ -43,7 +44,6 @@ func Attach(server *mqtt.Server, limits Limits, all ...*Listener) error {
 		conns:     make(map[*conn]struct{}),
 		clients:   make(map[*mqtt.Client]*conn),
 		ids:       make(map[string]int),
-		warned:    make(map[string]time.Time),
 		closing:   make(chan struct{}),
 		drained:   make(chan struct{}),
 	}
@@ -62,12 +62,12 @@ type gate struct {
 	limits     Limits
 	listeners  []*Listener
 	handshakes keepalive.LRU[*conn] // those that have not sent CONNECT
+	warnings   throttle.Throttle
 
 	mu      sync.Mutex
 	conns   map[*conn]struct{}     // from accept to the end
 	clients map[*mqtt.Client]*conn // those that were admitted
 	ids     map[string]int         // how many of those have each client id
-	warned  map[string]time.Time   // when each message was last logged
 	closed  bool
 
 	closing             chan struct{} // closed is set
@@ -194,13 +194,7 @@ func (g *gate) expire(timeout time.Duration) {
 
 // warn logs a message, unless it has just been logged.
 func (g *gate) warn(message string, args ...any) {
-	g.mu.Lock()
-	due := time.Since(g.warned[message]) >= warnEvery
-	if due {
-		g.warned[message] = time.Now()
-	}
-	g.mu.Unlock()
-	if due {
+	if _, ok := g.warnings.Allow(message, warnEvery); ok {
 		g.server.Log.Warn(message, args...)
 	}
 }

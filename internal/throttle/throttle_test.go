@@ -1,0 +1,29 @@
+package throttle
+
+import (
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+)
+
+func TestEachKindIsAllowedOnceAPeriod(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var throttle Throttle
+		expect := func(kind string, period time.Duration, wantSkipped int, want bool) {
+			t.Helper()
+			skipped, ok := throttle.Allow(kind, period)
+			assert.Equal(t, want, ok)
+			assert.Equal(t, wantSkipped, skipped)
+		}
+		expect("a", time.Minute, 0, true)
+		expect("a", time.Minute, 0, false)
+		expect("b", time.Minute, 0, true)
+		time.Sleep(time.Minute - 1)
+		expect("a", time.Minute, 0, false)
+		time.Sleep(1)
+		expect("a", time.Minute, 2, true)
+		expect("a", 0, 0, true)
+	})
+}
