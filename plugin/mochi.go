@@ -1,8 +1,6 @@
 package plugin
 
 import (
-	"slices"
-
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -19,8 +17,8 @@ func (h *Hook) Provides(call byte) bool {
 
 func provides(opts *Options) uint64 {
 	var wanted uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSessionEstablished |
-		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped | 1<<mqtt.OnRetainPublished |
-		1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
+		1<<mqtt.OnPacketRead | 1<<mqtt.OnPacketEncode | 1<<mqtt.OnACLCheck | 1<<mqtt.OnQosPublish | 1<<mqtt.OnPublishDropped |
+		1<<mqtt.OnRetainPublished | 1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect | 1<<mqtt.OnClientExpired
 	if opts.Presence != nil {
 		wanted |= presenceCalls
 	}
@@ -68,10 +66,7 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	}
 	h.nap.expectExpiry(pk.Properties.MessageExpiryInterval)
 	switch pk.FixedHeader.Type {
-	case packets.Subscribe:
-		s.pushback.noLocal = slices.ContainsFunc(pk.Filters, func(sub packets.Subscription) bool { return sub.NoLocal })
-		fallthrough
-	case packets.Publish, packets.Pubrel, packets.Unsubscribe:
+	case packets.Publish, packets.Pubrel, packets.Subscribe, packets.Unsubscribe:
 		pk.PacketID = s.ids.inbound(cl, pk.PacketID, pk.FixedHeader.Type)
 	case packets.Puback, packets.Pubcomp, packets.Pubrec:
 		if pk.FixedHeader.Type != packets.Pubrec || pk.ReasonCode >= packets.ErrUnspecifiedError.Code {
@@ -87,6 +82,15 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	return pk, nil
 }
 
+// OnACLCheck allows nothing, which leaves the answer to the other hooks. It is
+// mochi's only call before it queues a message at QoS 0 for the subscriber cl.
+func (h *Hook) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
+	if !write {
+		awaitWriter(cl)
+	}
+	return false
+}
+
 // OnQosPublish runs on a publisher's goroutine, before mochi queues its message
 // for the subscriber cl.
 func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
@@ -95,29 +99,25 @@ func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) 
 		return
 	}
 	s.ids.latest.Store(uint32(pk.PacketID))
-	if pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup && !s.ended() {
-		s.pushback.queued.Add(1)
-		// Retained messages come from the client's own reader, and are paced below.
-		if !pk.FixedHeader.Retain || byte(s.activity.Load()) != packets.Subscribe {
-			s.pushBack(pk.Origin)
-		}
+	// Retained messages come from the client's own reader, and are paced below.
+	retained := pk.FixedHeader.Retain && byte(s.activity.Load()) == packets.Subscribe
+	if pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup && !retained && !s.ended() {
+		s.pushBack(pk.Origin)
 	}
 }
 
-// OnRetainPublished keeps a new subscription from overflowing mochi's queue.
-func (h *Hook) OnRetainPublished(cl *mqtt.Client, pk packets.Packet) {
-	if s := sessionOf(cl); s != nil && (!s.pushback.noLocal || pk.Origin != cl.ID) { // or it was skipped
-		s.paceRetained()
+// OnRetainPublished runs on the reader, and keeps a new subscription to the
+// client's pace. mochi would queue all that match at once, and drop the excess.
+func (h *Hook) OnRetainPublished(cl *mqtt.Client, _ packets.Packet) {
+	awaitWriter(cl)
+	if s := sessionOf(cl); s != nil && s.out.congested() {
+		s.activity.And(^uint32(handling)) // it is the device that is being waited for
+		s.out.waitForPeer()
 	}
 }
 
 // OnPublishDropped warns of a message that found mochi's queue full.
-func (h *Hook) OnPublishDropped(cl *mqtt.Client, pk packets.Packet) {
-	if s := sessionOf(cl); s != nil {
-		s.pushback.dequeued(pk.FixedHeader.Qos)
-	}
-	h.warnOfDrops(cl)
-}
+func (h *Hook) OnPublishDropped(cl *mqtt.Client, _ packets.Packet) { h.warnOfDrops(cl) }
 
 // OnPacketEncode runs before mochi takes the client's lock to write.
 func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet {
@@ -136,9 +136,7 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
 		if !pk.FixedHeader.Dup {
-			s.pushback.taken.Add(1)
-			s.pushback.dequeued(pk.FixedHeader.Qos)
-			s.out.wait()
+			s.takeMessage()
 		}
 	case packets.Puback, packets.Pubrec, packets.Pubcomp, packets.Suback, packets.Unsuback:
 		pk.PacketID = s.ids.outbound(&pk)
@@ -203,7 +201,17 @@ type tail struct{ mqtt.HookBase }
 
 func (*tail) ID() string { return "keepwatch-tail" }
 
-func (*tail) Provides(call byte) bool { return call == mqtt.OnWill || call == mqtt.OnDisconnect }
+func (*tail) Provides(call byte) bool {
+	return call == mqtt.OnQosPublish || call == mqtt.OnWill || call == mqtt.OnDisconnect
+}
+
+// OnQosPublish looks at mochi's queue again, since publishers may have piled up
+// in the other hooks.
+func (*tail) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
+	if pk.FixedHeader.Type == packets.Publish {
+		awaitWriter(cl)
+	}
+}
 
 // OnWill sees the will as the other hooks have left it.
 func (*tail) OnWill(cl *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {

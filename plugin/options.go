@@ -16,10 +16,11 @@ import (
 const Unlimited time.Duration = 0
 
 const (
-	mqttMultiplier      = 1.5 // [MQTT-3.1.2-22]
-	maxMultiplier       = 1000
-	maxKeepalive        = math.MaxUint16 * time.Second
-	defaultWriteTimeout = 20 * time.Second
+	mqttMultiplier       = 1.5 // [MQTT-3.1.2-22]
+	maxMultiplier        = 1000
+	maxKeepalive         = math.MaxUint16 * time.Second
+	defaultWriteTimeout  = 20 * time.Second
+	defaultPendingWrites = 1000
 )
 
 // Options configures a [Hook]. Only Server is required.
@@ -66,6 +67,12 @@ type Options struct {
 	// The default is 20 s.
 	WriteTimeout time.Duration
 
+	// MaxPendingWrites is how many messages at QoS 0 may wait for a client that
+	// reads slowly. They take memory only while they wait, unlike the server's
+	// MaximumClientWritesPending, which can then be as low as [SmallQueue]. The
+	// default is 1,000.
+	MaxPendingWrites int
+
 	// Presence, if set, tracks devices across their connections, and publishes
 	// their state under [PresenceTopic].
 	Presence *Presence
@@ -102,6 +109,8 @@ func (o Options) Validate() error {
 		return fmt.Errorf("the minimum keepalive, %v, is above the maximum, %v", o.MinKeepalive, o.MaxKeepalive)
 	case o.WriteTimeout < 0:
 		return errors.New("the write timeout is negative")
+	case o.MaxPendingWrites < 0:
+		return errors.New("the number of pending writes is negative")
 	case o.Retention < 0:
 		return errors.New("the retention is negative")
 	case o.Presence != nil && (o.Presence.FlapDrops < 0 || o.Presence.FlapWindow < 0):

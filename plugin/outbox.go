@@ -19,7 +19,8 @@ const (
 	// writeOverhead is charged against a socket's room for each write, to cover
 	// TLS and WebSocket framing and the kernel's bookkeeping.
 	writeOverhead = 256
-	// highWater is the backlog at which messages are left in mochi's queue.
+	// highWater is the backlog at which messages start to queue, so that replies
+	// can overtake them.
 	highWater = 64 << 10
 	// maxReplies bounds the backlog of a device that asks and never reads.
 	maxReplies = 1 << 20
@@ -51,7 +52,9 @@ type outbox struct {
 	withholders int        // see withholdAcks
 	acks        []byte     // that are being withheld
 	backlog     []byte
-	replies     int // bytes in backlog that are not PUBLISH packets
+	queue       [][]byte // messages that wait for the backlog to fall below highWater
+	unbounded   int      // how many of those are at QoS 0, and so not limited by mochi
+	replies     int      // bytes in backlog that are not PUBLISH packets
 	flushing    bool
 	abort       *time.Timer // runs from close until the connection is closed
 }
@@ -97,17 +100,29 @@ func (o *outbox) send(p []byte) {
 		o.direct.Store(false)
 		return
 	}
-	o.backlog = append(o.backlog, p...)
 	for packet := range split(p) {
-		if packetType(packet) != packets.Publish {
+		switch {
+		case packetType(packet) != packets.Publish:
+			o.backlog = append(o.backlog, packet...)
 			o.replies += len(packet)
+		case len(o.backlog) < highWater:
+			o.backlog = append(o.backlog, packet...)
+		default:
+			o.queue = append(o.queue, slices.Clone(packet))
+			if packetID(packet) == 0 {
+				o.unbounded++
+			}
 		}
 	}
-	if o.replies > maxReplies {
+	if o.replies > maxReplies || len(o.queue)-o.unbounded > o.maxUnsent() {
 		o.session.evict(storage.EndSlowConsumer)
 	}
 	o.startFlushing()
 }
+
+// maxUnsent bounds the messages above QoS 0 that wait. mochi bounds them too,
+// unless they expire or the client acknowledges what it has not been sent.
+func (o *outbox) maxUnsent() int { return 2 * int(o.session.hook.Opts.Capabilities.MaximumInflight) }
 
 // reserve reports whether n bytes can be written now, in order and at once.
 func (o *outbox) reserve(n int) bool {
@@ -127,9 +142,15 @@ func (o *outbox) reserve(n int) bool {
 // takes a tiny send buffer or a kernel that is short of memory.
 func (o *outbox) jammed() bool { return o.direct.Load() && o.session.sock.Room() == 0 }
 
-// wait blocks while the backlog is high. It is for whoever is about to write a
-// message, and does not hold the client's lock yet.
-func (o *outbox) wait() {
+// congested reports whether a message would have to queue.
+func (o *outbox) congested() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	return len(o.backlog) >= highWater
+}
+
+// waitForPeer blocks while the outbox is congested.
+func (o *outbox) waitForPeer() {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for len(o.backlog) >= highWater && !o.closed.Load() {
@@ -146,6 +167,8 @@ func (o *outbox) close(last []byte) {
 	abort := time.AfterFunc(linger, o.session.sock.Abort) // which also frees a jammed mutex
 	o.mu.Lock()
 	defer o.mu.Unlock()
+	o.queue, o.unbounded = nil, 0
+	o.session.intake.callNext()
 	o.madeRoom()
 	o.send(append(o.acks, last...))
 	if o.reserve(0) { // closing TLS writes too
@@ -185,12 +208,20 @@ func (o *outbox) flush() {
 	}
 }
 
-// take returns the backlog. When there is none, flushing is over.
+// take returns the backlog, and starts the next from the queue. When there is
+// none, flushing is over.
 func (o *outbox) take() (batch []byte, abort *time.Timer) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	batch, o.backlog, o.replies = o.backlog, nil, 0
 	o.flushing = batch != nil
+	for len(o.queue) > 0 && len(o.backlog) < highWater {
+		if packetID(o.queue[0]) == 0 {
+			o.unbounded--
+		}
+		o.backlog = append(o.backlog, o.queue[0]...)
+		o.queue[0], o.queue = nil, o.queue[1:]
+	}
 	o.madeRoom()
 	return batch, o.abort
 }

@@ -29,6 +29,7 @@ type session struct {
 	conn     conn // what mochi holds as the client's connection
 	sock     socket.Socket
 	out      outbox
+	intake   intake
 	pushback pushback
 	ids      packetIDs
 

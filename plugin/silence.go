@@ -38,9 +38,6 @@ func (s *session) heard(packetType byte) bool {
 func (s *session) listening() {
 	s.renew()
 	s.activity.And(^uint32(handling))
-	if s.pushback.retaining {
-		s.pushback.retaining = false
-	}
 	if s.subscribing != nil {
 		s.startSubscriptions()
 	}

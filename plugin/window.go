@@ -75,12 +75,10 @@ func (o *outbox) hold(packet []byte) bool {
 		if w == nil || len(w.held) == 0 && w.admit(packet) {
 			return false
 		}
-		// mochi bounds the messages in flight, unless they expire or the client
-		// acknowledges what it has not been sent. Nothing bounds those at QoS 0.
-		switch limit := int(o.session.hook.Opts.Capabilities.MaximumInflight); {
-		case packetID(packet) == 0 && len(w.held) >= limit/2:
+		switch limit := o.maxUnsent(); {
+		case packetID(packet) == 0 && len(w.held) >= limit/4:
 			return false // better out of order than lost
-		case len(w.held) >= 2*limit:
+		case len(w.held) >= limit:
 			o.session.evict(storage.EndSlowConsumer)
 		default:
 			w.held = append(w.held, slices.Clone(packet))
@@ -101,7 +99,7 @@ func (o *outbox) withholdAcks(change int) {
 	}
 }
 
-// waitForWindow is wait for a sender that mochi does not hold back. It gives a
+// waitForWindow is for a sender that mochi does not hold back. It gives a
 // client without a window one of the given size.
 func (o *outbox) waitForWindow(size int) {
 	o.mu.Lock()

@@ -69,7 +69,7 @@ func defaults() *Config {
 			MaxHandshakes:     listener.DefaultMaxHandshakes,
 			HandshakeTimeout:  listener.DefaultHandshakeTimeout,
 			WriteTimeout:      20 * time.Second,
-			MaxPendingWrites:  1000, // each costs every client 8 bytes, used or not
+			MaxPendingWrites:  1000,
 			MaxQueuedMessages: 8192,
 		},
 		HTTP: HTTP{Address: DefaultHTTP},
@@ -100,6 +100,7 @@ func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 		StrictMaxKeepalive: c.Keepalive.StrictMax,
 		ObserveOnly:        c.Keepalive.ObserveOnly,
 		WriteTimeout:       c.Limits.WriteTimeout,
+		MaxPendingWrites:   c.Limits.MaxPendingWrites,
 		Presence:           c.Presence.hook(acl),
 		Rules:              c.Rules.Hook(),
 		Locks:              c.Locks.Enabled,
