@@ -23,7 +23,9 @@ func (g *gate) close() {
 
 	g.mu.Lock()
 	g.closed = true
-	close(g.closing)
+	if g.sweep != nil {
+		g.sweep.Stop()
+	}
 	if len(g.conns) == 0 {
 		close(g.drained)
 	}

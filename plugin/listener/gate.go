@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net"
+	"runtime"
 	"sync"
 	"time"
 
@@ -44,7 +45,6 @@ func Attach(server *mqtt.Server, limits Limits, all ...*Listener) error {
 		conns:     make(map[*conn]struct{}),
 		clients:   make(map[*mqtt.Client]*conn),
 		ids:       make(map[string]int),
-		closing:   make(chan struct{}),
 		drained:   make(chan struct{}),
 	}
 	for _, l := range all {
@@ -68,11 +68,11 @@ type gate struct {
 	conns   map[*conn]struct{}     // from accept to the end
 	clients map[*mqtt.Client]*conn // those that were admitted
 	ids     map[string]int         // how many of those have each client id
+	sweep   *time.Timer            // nil unless one is due
 	closed  bool
 
-	closing             chan struct{} // closed is set
-	drained             chan struct{} // closed is set, and conns is empty
-	sweeping, closeOnce sync.Once
+	drained   chan struct{} // closed is set, and conns is empty
+	closeOnce sync.Once
 }
 
 // An entrance is a listener as mochi sees it.
@@ -90,7 +90,6 @@ func (e entrance) Close(listeners.CloseFn) { e.gate.closeOnce.Do(e.gate.close) }
 
 func (e entrance) Serve(establish listeners.EstablishFn) {
 	g := e.gate
-	g.sweeping.Do(func() { go g.sweep() })
 	for {
 		raw, err := e.socket.Accept()
 		switch {
@@ -123,6 +122,7 @@ func (e entrance) greet(c *conn, establish listeners.EstablishFn) {
 	id := e.ID()
 	serve := func() {
 		defer g.leave(c)
+		growStack()
 		_ = establish(id, c) // why the connection ended, which is routine
 	}
 	if e.config.TLS == nil && !e.config.WebSocket {
@@ -130,6 +130,15 @@ func (e entrance) greet(c *conn, establish listeners.EstablishFn) {
 	} else {
 		go serve() // leaving behind the stack that TLS and HTTP have grown
 	}
+}
+
+// growStack takes the stack at one go to the 16 KB that mochi needs for a
+// CONNECT. Left to mochi it doubles three times, with many frames to move.
+//
+//go:noinline
+func growStack() {
+	var frame [10 << 10]byte
+	runtime.KeepAlive(&frame)
 }
 
 // enter takes charge of a new socket. It returns nil if the gate has closed.
@@ -147,6 +156,7 @@ func (g *gate) enter(raw net.Conn) *conn {
 		oldest, _ = g.handshakes.EvictOldest()
 	}
 	c.waiting = g.handshakes.Add(c)
+	g.planSweep()
 	g.mu.Unlock()
 
 	if oldest != nil {
@@ -172,18 +182,18 @@ func (g *gate) leave(c *conn) {
 	}
 }
 
-// sweep times handshakes out, until the gate closes.
-func (g *gate) sweep() {
-	ticker := time.NewTicker(sweepEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-g.closing:
-			return
-		case <-ticker.C:
-			g.expire(g.limits.HandshakeTimeout)
-		}
+// planSweep has handshakes timed out, for as long as there are any. It needs g.mu.
+func (g *gate) planSweep() {
+	if g.sweep != nil || g.closed || g.handshakes.Len() == 0 {
+		return
 	}
+	g.sweep = time.AfterFunc(sweepEvery, func() {
+		g.expire(g.limits.HandshakeTimeout)
+		g.mu.Lock()
+		defer g.mu.Unlock()
+		g.sweep = nil
+		g.planSweep()
+	})
 }
 
 func (g *gate) expire(timeout time.Duration) {

@@ -32,6 +32,10 @@ func (h *hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
 	if cl.Net.Conn == net.Conn(c) {
 		cl.Net.Conn = c.Conn // mochi still reads from c, but hooks find their *tls.Conn
 	}
+	if pk.Connect.Keepalive == 0 { // nothing else would find it dead
+		sock := socket.Under(c.raw)
+		sock.SetProbing(true)
+	}
 	switch id := pk.Connect.ClientIdentifier; {
 	case len(id) > h.limits.MaxClientIDLength:
 		h.warn("refusing a client id that is too long", "remote", cl.Net.Remote, "length", len(id), "limit", h.limits.MaxClientIDLength)

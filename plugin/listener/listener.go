@@ -9,6 +9,7 @@ package listener
 
 import (
 	"cmp"
+	"context"
 	"crypto/tls"
 	"errors"
 	"fmt"
@@ -96,7 +97,8 @@ func Listen(c Config) (*Listener, error) {
 	if c.Unix {
 		l.socket, err = listenUnix(c.Address)
 	} else {
-		l.socket, err = net.Listen("tcp", c.Address)
+		// TCP's probes take four system calls, and few clients need them.
+		l.socket, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", c.Address)
 	}
 	if err != nil {
 		return nil, err

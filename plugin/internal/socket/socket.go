@@ -84,8 +84,11 @@ func (s *Socket) CloseRead() bool {
 
 // SetProbing turns TCP's own keepalive probes on or off.
 func (s *Socket) SetProbing(on bool) {
-	if tcp, ok := s.conn.(*net.TCPConn); ok {
-		_ = tcp.SetKeepAlive(on)
+	switch tcp, ok := s.conn.(*net.TCPConn); {
+	case ok && on:
+		_ = tcp.SetKeepAliveConfig(net.KeepAliveConfig{Enable: true}) // Go's 150 s, not the kernel's hours
+	case ok:
+		_ = tcp.SetKeepAlive(false)
 	}
 }
 
