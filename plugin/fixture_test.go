@@ -360,7 +360,8 @@ func keepSending(t *testing.T, c *client, every time.Duration, pk packets.Packet
 // "intruder", allows every topic that does not end in "denied", and can be made slow anywhere.
 type neighbour struct {
 	mqtt.HookBase
-	on func(call byte, cl *mqtt.Client, pk packets.Packet)
+	on       func(call byte, cl *mqtt.Client, pk packets.Packet)
+	abstains bool // from the ACL, which leaves it to later hooks
 }
 
 func (n *neighbour) Provides(call byte) bool {
@@ -372,7 +373,7 @@ func (n *neighbour) OnConnectAuthenticate(cl *mqtt.Client, _ packets.Packet) boo
 }
 
 func (n *neighbour) OnACLCheck(_ *mqtt.Client, topic string, _ bool) bool {
-	return !strings.HasSuffix(topic, "denied")
+	return !n.abstains && !strings.HasSuffix(topic, "denied")
 }
 
 func (n *neighbour) OnSessionEstablish(cl *mqtt.Client, pk packets.Packet) {

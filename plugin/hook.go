@@ -86,6 +86,8 @@ func (h *Hook) Init(config any) error {
 		return errors.New("plugin.Presence.ACL is not set: pass the server's auth hook")
 	case opts.Locks && opts.Store == nil:
 		return errors.New("plugin.Options.Locks needs a Store, or fencing tokens would start again with each run")
+	case !hasChannel:
+		return errors.New("this version of mochi has no ClientState.outbound: use the one in keepwatch's go.mod")
 	case h.wheel != nil:
 		return errors.New("this hook has already been added to a server: make a new one")
 	}

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"reflect"
 	"runtime"
 	"sync/atomic"
@@ -28,14 +27,14 @@ func SmallQueue() int32 {
 	return int32(max(128, 8*runtime.NumCPU()) - 1)
 }
 
-// mochiQueue is the channel's field. mochi has no call that tells its length,
+// mochiChannel is the channel's field. mochi has no call that tells its length,
 // and none for several ways in which a message can fail to reach it.
-var mochiQueue, _ = reflect.TypeFor[mqtt.ClientState]().FieldByName("outbound")
+var mochiChannel, hasChannel = reflect.TypeFor[mqtt.ClientState]().FieldByName("outbound")
 
-// crowded reports whether the channel is fuller than one part in so many.
-func crowded(cl *mqtt.Client, parts int) bool {
-	queue := reflect.ValueOf(&cl.State).Elem().Field(mochiQueue.Index[0])
-	return queue.Len() > queue.Cap()/parts
+// crowded reports whether the channel is over half full.
+func crowded(cl *mqtt.Client) bool {
+	channel := reflect.ValueOf(&cl.State).Elem().FieldByIndex(mochiChannel.Index)
+	return channel.Len() > channel.Cap()/2
 }
 
 // An intake is where one subscriber's publishers meet its writer.
@@ -51,7 +50,7 @@ type line struct {
 
 // awaitWriter runs on the goroutine of a publisher that has a message for cl.
 func awaitWriter(cl *mqtt.Client) {
-	if !crowded(cl, 2) {
+	if !crowded(cl) {
 		return
 	}
 	s := sessionOf(cl)
@@ -59,7 +58,7 @@ func awaitWriter(cl *mqtt.Client) {
 		return
 	}
 	in := &s.intake
-	mustWait := func() bool { return crowded(cl, 2) && !in.stalled.Load() && !s.out.closed.Load() }
+	mustWait := func() bool { return crowded(cl) && !in.stalled.Load() && !s.out.closed.Load() }
 	if in.line.Load() == nil {
 		in.line.CompareAndSwap(nil, &line{make(chan struct{}, 1), make(chan struct{}, 1)})
 	}
@@ -90,7 +89,7 @@ func (s *session) takeMessage() {
 	in, o := &s.intake, &s.out
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	for o.unbounded >= cmp.Or(s.hook.opts.MaxPendingWrites, defaultPendingWrites) && !o.closed.Load() {
+	for o.queue.full(s.hook.maxPending()) && !o.closed.Load() {
 		in.stalled.Store(true)
 		in.callNext()
 		o.waitForRoom()
@@ -98,7 +97,7 @@ func (s *session) takeMessage() {
 	if in.stalled.Load() {
 		in.stalled.Store(false)
 	}
-	if !crowded(s.client, 4) {
+	if !crowded(s.client) {
 		in.callNext()
 	}
 }

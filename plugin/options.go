@@ -16,11 +16,10 @@ import (
 const Unlimited time.Duration = 0
 
 const (
-	mqttMultiplier       = 1.5 // [MQTT-3.1.2-22]
-	maxMultiplier        = 1000
-	maxKeepalive         = math.MaxUint16 * time.Second
-	defaultWriteTimeout  = 20 * time.Second
-	defaultPendingWrites = 1000
+	mqttMultiplier      = 1.5 // [MQTT-3.1.2-22]
+	maxMultiplier       = 1000
+	maxKeepalive        = math.MaxUint16 * time.Second
+	defaultWriteTimeout = 20 * time.Second
 )
 
 // Options configures a [Hook]. Only Server is required.
@@ -67,10 +66,10 @@ type Options struct {
 	// The default is 20 s.
 	WriteTimeout time.Duration
 
-	// MaxPendingWrites is how many messages at QoS 0 may wait for a client that
-	// reads slowly. They take memory only while they wait, unlike the server's
+	// MaxPendingWrites is how many messages may wait for a client that reads
+	// slowly. They take memory only while they wait, unlike the server's
 	// MaximumClientWritesPending, which can then be as low as [SmallQueue]. The
-	// default is 1,000.
+	// default is 1,000, or that setting if it is higher.
 	MaxPendingWrites int
 
 	// Presence, if set, tracks devices across their connections, and publishes

@@ -52,9 +52,8 @@ type outbox struct {
 	withholders int        // see withholdAcks
 	acks        []byte     // that are being withheld
 	backlog     []byte
-	queue       [][]byte // messages that wait for the backlog to fall below highWater
-	unbounded   int      // how many of those are at QoS 0, and so not limited by mochi
-	replies     int      // bytes in backlog that are not PUBLISH packets
+	queue       queue // messages that wait for the backlog to fall below highWater
+	replies     int   // bytes in backlog that are not PUBLISH packets
 	flushing    bool
 	abort       *time.Timer // runs from close until the connection is closed
 }
@@ -108,21 +107,14 @@ func (o *outbox) send(p []byte) {
 		case len(o.backlog) < highWater:
 			o.backlog = append(o.backlog, packet...)
 		default:
-			o.queue = append(o.queue, slices.Clone(packet))
-			if packetID(packet) == 0 {
-				o.unbounded++
-			}
+			o.queue.push(packet)
 		}
 	}
-	if o.replies > maxReplies || len(o.queue)-o.unbounded > o.maxUnsent() {
+	if o.replies > maxReplies {
 		o.session.evict(storage.EndSlowConsumer)
 	}
 	o.startFlushing()
 }
-
-// maxUnsent bounds the messages above QoS 0 that wait. mochi bounds them too,
-// unless they expire or the client acknowledges what it has not been sent.
-func (o *outbox) maxUnsent() int { return 2 * int(o.session.hook.Opts.Capabilities.MaximumInflight) }
 
 // reserve reports whether n bytes can be written now, in order and at once.
 func (o *outbox) reserve(n int) bool {
@@ -167,7 +159,7 @@ func (o *outbox) close(last []byte) {
 	abort := time.AfterFunc(linger, o.session.sock.Abort) // which also frees a jammed mutex
 	o.mu.Lock()
 	defer o.mu.Unlock()
-	o.queue, o.unbounded = nil, 0
+	o.queue.messages = nil
 	o.session.intake.callNext()
 	o.madeRoom()
 	o.send(append(o.acks, last...))
@@ -215,12 +207,8 @@ func (o *outbox) take() (batch []byte, abort *time.Timer) {
 	defer o.mu.Unlock()
 	batch, o.backlog, o.replies = o.backlog, nil, 0
 	o.flushing = batch != nil
-	for len(o.queue) > 0 && len(o.backlog) < highWater {
-		if packetID(o.queue[0]) == 0 {
-			o.unbounded--
-		}
-		o.backlog = append(o.backlog, o.queue[0]...)
-		o.queue[0], o.queue = nil, o.queue[1:]
+	for len(o.queue.messages) > 0 && len(o.backlog) < highWater {
+		o.backlog = append(o.backlog, o.queue.pop()...)
 	}
 	o.madeRoom()
 	return batch, o.abort

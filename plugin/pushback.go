@@ -6,9 +6,10 @@ import (
 	"time"
 )
 
-// mochi acknowledges a publisher at once, and then drops the message if its
-// subscriber has too many in flight. So from half that many, the publishers are
-// slowed until the subscriber has caught up. One that cannot is let go.
+// mochi acknowledges a publisher at once, and drops what then overflows a
+// subscriber's queues, even at QoS 1. So when those queues are half full, the
+// publishers are slowed until the subscriber has caught up. One that cannot is
+// let go.
 //
 // The gentle way is to withhold a publisher's acknowledgements. It then stops by
 // itself, and its reader goes on reading, which matters if it is a subscriber
@@ -30,17 +31,19 @@ type pushback struct {
 	withheld map[*session]struct{} // the publishers that get no acknowledgements meanwhile
 }
 
-// behind reports whether the subscriber has over half the messages in flight
-// that mochi allows, or would with more.
+// behind reports whether the subscriber's queues are over half full, or would be
+// with more messages in them.
 func (s *session) behind(more int) bool {
-	limit := int(s.hook.Opts.Capabilities.MaximumInflight)
-	return s.client.State.Inflight.Len() > limit/2-min(more, limit/4)
+	over := func(n, limit int) bool { return n > limit/2-min(more, limit/4) }
+	return over(int(s.out.queue.assured.Load()), s.hook.maxPending()) ||
+		over(s.client.State.Inflight.Len(), int(s.hook.Opts.Capabilities.MaximumInflight))
 }
 
 // nearlyFull reports whether a publisher that is told to stop could still
-// overflow them.
-func (s *session) nearlyFull() bool {
-	return s.client.State.Inflight.Len() > int(s.hook.Opts.Capabilities.MaximumInflight)*3/4
+// overflow the subscriber's queues.
+func (s *session) nearlyFull() (queue, inflight bool) {
+	return int(s.out.queue.assured.Load()) > s.hook.maxPending()/2,
+		s.client.State.Inflight.Len() > int(s.hook.Opts.Capabilities.MaximumInflight)*3/4
 }
 
 // pushBack runs on the goroutine of a publisher that has a message for s.
@@ -69,25 +72,29 @@ func (s *session) pushBack(origin string) {
 	step := p.step
 	p.mu.Unlock()
 
-	// Catching up takes the subscriber's reader, which must not wait for itself.
-	if publisher == nil || publisher != s && s.nearlyFull() {
+	// The queue needs only the socket. The rest needs the subscriber's reader,
+	// which must not wait for itself.
+	if queue, inflight := s.nearlyFull(); queue || publisher == nil || inflight && publisher != s {
 		<-step
 	}
 }
 
-// watchCatchUp polls, since mochi has no call for every way in which a message
-// leaves flight.
+// watchCatchUp polls, since mochi has no call for every way in which its queues
+// shrink.
 func (s *session) watchCatchUp() {
 	p := &s.pushback
 	s.hook.wills.holds.Add(1)
 	defer s.hook.wills.holds.Add(-1)
 	for over := false; !over; {
 		start, acked := time.Now(), p.acked.Load()
+		crowded, _ := s.nearlyFull()
 		for progress := false; !over && !progress; {
 			time.Sleep(time.Millisecond)
-			progress = p.acked.Load()-acked >= catchUp
+			stillCrowded, _ := s.nearlyFull()
+			progress = p.acked.Load()-acked >= catchUp || crowded && !stillCrowded
 			p.lagging.Store(!progress && time.Since(start) >= catchUpWithin)
 			over = !s.behind(catchUp) || s.ended() || p.lagging.Load()
+			crowded = stillCrowded
 		}
 
 		p.mu.Lock()

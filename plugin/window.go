@@ -75,10 +75,12 @@ func (o *outbox) hold(packet []byte) bool {
 		if w == nil || len(w.held) == 0 && w.admit(packet) {
 			return false
 		}
-		switch limit := o.maxUnsent(); {
-		case packetID(packet) == 0 && len(w.held) >= limit/4:
+		// mochi bounds the messages in flight, unless they expire or the client
+		// acknowledges what it has not been sent. Nothing bounds those at QoS 0.
+		switch limit := int(o.session.hook.Opts.Capabilities.MaximumInflight); {
+		case packetID(packet) == 0 && len(w.held) >= limit/2:
 			return false // better out of order than lost
-		case len(w.held) >= limit:
+		case len(w.held) >= 2*limit:
 			o.session.evict(storage.EndSlowConsumer)
 		default:
 			w.held = append(w.held, slices.Clone(packet))

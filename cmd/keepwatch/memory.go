@@ -15,7 +15,7 @@ import (
 
 const (
 	// Garbage may grow to garbagePercent of what is live, or to minGarbage bytes.
-	garbagePercent = 50
+	garbagePercent = 33
 	minGarbage     = 16 << 20
 	// While devices pour in, what is allocated stays live, and collecting is futile.
 	growingPercent = 200

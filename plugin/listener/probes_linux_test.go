@@ -1,0 +1,29 @@
+package listener
+
+import (
+	"net"
+	"testing"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"golang.org/x/sys/unix"
+
+	"github.com/keepwatch/keepwatch/internal/mqtttest"
+)
+
+func TestOnlyAClientWithoutKeepaliveIsProbed(t *testing.T) {
+	probed := make(chan bool, 1)
+	b := start(t, setup{login: func(cl *mqtt.Client) bool {
+		raw, err := cl.Net.Conn.(*net.TCPConn).SyscallConn()
+		return err == nil && raw.Control(func(fd uintptr) {
+			on, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE)
+			probed <- on != 0
+		}) == nil
+	}})
+	for id, keepalive := range map[string]uint16{"none": 0, "some": 600} {
+		_, err := mqtttest.Connect(b.dial("tcp"), mqtttest.Hello{ID: id, Keepalive: keepalive})
+		require.NoError(t, err)
+		assert.Equal(t, keepalive == 0, <-probed, id)
+	}
+}
