@@ -2,11 +2,11 @@ package plugin
 
 import (
 	"reflect"
-	"runtime"
 	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
 )
 
 // mochi passes a message to its subscriber's writer through a channel, whose
@@ -14,31 +14,29 @@ import (
 // writer empties the channel into the outbox, whose queue grows on demand, and
 // publishers that get ahead of the writer wait for it. So the channel can be
 // small, and overflows only once the outbox is full.
+//
+// Seeing room in the channel is not enough, since any number of publishers can
+// be descheduled between that and their send. So each books a place, which is
+// freed when the writer takes the message, or mochi denies or drops it.
+
+// SmallQueue is enough MaximumClientWritesPending for a server on which this
+// hook comes before any that grants topics. It takes 1 KB a client, and mochi's
+// default 64 KB. See [Options.MaxPendingWrites].
+const SmallQueue = 127
 
 // writerPatience bounds the wait for a writer that is held up in some hook.
 const writerPatience = time.Second
 
-// SmallQueue returns the least MaximumClientWritesPending that loses no messages
-// on a server whose first hook is this one. mochi's default costs each client
-// 64 KB. See [Options.MaxPendingWrites].
-func SmallQueue() int32 {
-	// Half of it is for publishers that found room at the same moment. The one
-	// slot less makes way for the allocator's header.
-	return int32(max(128, 8*runtime.NumCPU()) - 1)
-}
-
-// mochiChannel is the channel's field. mochi has no call that tells its length,
-// and none for several ways in which a message can fail to reach it.
+// mochiChannel is looked at because no call of mochi's tells its length.
 var mochiChannel, hasChannel = reflect.TypeFor[mqtt.ClientState]().FieldByName("outbound")
 
-// crowded reports whether the channel is over half full.
-func crowded(cl *mqtt.Client) bool {
-	channel := reflect.ValueOf(&cl.State).Elem().FieldByIndex(mochiChannel.Index)
-	return channel.Len() > channel.Cap()/2
+func (s *session) channel() reflect.Value {
+	return reflect.ValueOf(&s.client.State).Elem().FieldByIndex(mochiChannel.Index)
 }
 
 // An intake is where one subscriber's publishers meet its writer.
 type intake struct {
+	booked  atomic.Int32         // places in the channel
 	stalled atomic.Bool          // the writer is not waited for
 	line    atomic.Pointer[line] // made by the first publisher that waits
 }
@@ -48,30 +46,57 @@ type line struct {
 	call chan struct{} // holds a token once the head should look again
 }
 
-// awaitWriter runs on the goroutine of a publisher that has a message for cl.
-func awaitWriter(cl *mqtt.Client) {
-	if !crowded(cl) {
-		return
+// bookable reports whether a place that is booked now is sure to be freed. mochi
+// asks about a SUBSCRIBE's filters as it does about messages, and tells no hook
+// of a message that is one too many in flight. The second half of the channel is
+// for those that pass unbooked meanwhile.
+func (s *session) bookable() bool {
+	return s.tailed && s.activity.Load() != handling|uint32(packets.Subscribe) &&
+		s.client.State.Inflight.Len() < int(s.hook.Opts.Capabilities.MaximumInflight)*7/8
+}
+
+// enter takes a place in the first half of the channel, if there is one.
+func (s *session) enter(book bool) bool {
+	channel := s.channel()
+	for {
+		booked := s.intake.booked.Load()
+		if max(int(booked), channel.Len()) > channel.Cap()/2 {
+			return false
+		}
+		if !book || s.intake.booked.CompareAndSwap(booked, booked+1) {
+			return true
+		}
 	}
-	s := sessionOf(cl)
-	if s == nil {
-		return
-	}
+}
+
+// awaitWriter runs on the goroutine of a publisher that has a message for s.
+func (s *session) awaitWriter(book bool) {
 	in := &s.intake
-	mustWait := func() bool { return crowded(cl) && !in.stalled.Load() && !s.out.closed.Load() }
+	if s.enter(book) {
+		return
+	}
 	if in.line.Load() == nil {
 		in.line.CompareAndSwap(nil, &line{make(chan struct{}, 1), make(chan struct{}, 1)})
 	}
 	l := in.line.Load()
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
-	for mustWait() {
+	for !s.enter(book) && !in.stalled.Load() && !s.out.closed.Load() {
 		select {
 		case <-l.call:
 		case <-time.After(writerPatience):
-			in.stalled.Store(true)
+			in.booked.Store(0) // their messages are not coming, or the writer is not
+			in.stalled.Store(s.channel().Len() > 0)
 		}
 	}
+}
+
+// free gives up a place, unless none was booked.
+func (in *intake) free() {
+	for n := in.booked.Load(); n > 0 && !in.booked.CompareAndSwap(n, n-1); {
+		n = in.booked.Load()
+	}
+	in.callNext()
 }
 
 func (in *intake) callNext() {
@@ -83,9 +108,9 @@ func (in *intake) callNext() {
 	}
 }
 
-// takeMessage runs on the writer, when it has taken a message from the channel
-// and does not hold the client's lock yet. It blocks while the outbox is full.
-func (s *session) takeMessage() {
+// awaitOutbox blocks while the outbox is full. It is for whoever is about to
+// write a message, and does not hold the client's lock yet.
+func (s *session) awaitOutbox() {
 	in, o := &s.intake, &s.out
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -94,10 +119,5 @@ func (s *session) takeMessage() {
 		in.callNext()
 		o.waitForRoom()
 	}
-	if in.stalled.Load() {
-		in.stalled.Store(false)
-	}
-	if !crowded(s.client) {
-		in.callNext()
-	}
+	in.stalled.Store(false)
 }

@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"slices"
 	"strconv"
 	"sync"
 	"testing"
@@ -14,25 +15,35 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-// A bystander decides nothing, and calls encoding for each message that is sent.
-type bystander struct {
+// A hanger holds up the first message that is written to any client.
+type hanger struct {
 	mqtt.HookBase
-	encoding func()
+	once sync.Once
 }
 
-func (b *bystander) Provides(call byte) bool { return call == mqtt.OnPacketEncode }
+func (*hanger) Provides(call byte) bool { return call == mqtt.OnPacketEncode }
 
-func (b *bystander) OnPacketEncode(_ *mqtt.Client, pk packets.Packet) packets.Packet {
+func (h *hanger) OnPacketEncode(_ *mqtt.Client, pk packets.Packet) packets.Packet {
 	if pk.FixedHeader.Type == packets.Publish {
-		b.encoding()
+		h.once.Do(func() { time.Sleep(10 * time.Second) })
 	}
 	return pk
+}
+
+// A slowACL allows what the others have denied, in a millisecond.
+type slowACL struct{ mqtt.HookBase }
+
+func (*slowACL) Provides(call byte) bool { return call == mqtt.OnACLCheck }
+
+func (*slowACL) OnACLCheck(*mqtt.Client, string, bool) bool {
+	time.Sleep(time.Millisecond)
+	return true
 }
 
 // smallQueue is a broker as serve sets it up, with the hook ahead of the ACL.
 func smallQueue(transport string, more ...mqtt.Hook) setup {
 	return setup{transport: transport, before: &neighbour{abstains: true}, prepare: func(server *mqtt.Server) {
-		server.Options.Capabilities.MaximumClientWritesPending = SmallQueue()
+		server.Options.Capabilities.MaximumClientWritesPending = SmallQueue
 		for _, hook := range more {
 			_ = server.AddHook(hook, nil)
 		}
@@ -75,7 +86,7 @@ func TestFullQueueDropsTheRestAndDelaysNeitherPublisherNorPing(t *testing.T) {
 		}
 		assert.Zero(t, time.Since(start))
 		kept := total - int(b.Stats().DroppedMessages)
-		assert.InDelta(t, 1000+SmallQueue(), kept, 50)
+		assert.InDelta(t, 1000+SmallQueue, kept, 50)
 
 		require.NoError(t, sub.Send(ping))
 		ahead := 0
@@ -122,14 +133,36 @@ func TestPublishersThatOutrunTheWriterLoseNothing(t *testing.T) {
 }
 
 func TestWriterThatHangsInAHookCostsOneSecond(t *testing.T) {
-	hang := &bystander{encoding: sync.OnceFunc(func() { time.Sleep(10 * time.Second) })}
-	inBubble(t, smallQueue("", hang), func(t *testing.T, b *broker) {
+	inBubble(t, smallQueue("", new(hanger)), func(t *testing.T, b *broker) {
 		b.subscriber("a", 0)
 		start := time.Now()
-		for n := range 2 * int(SmallQueue()) {
+		for n := range 2 * SmallQueue {
 			b.publish("a", n, 0)
 		}
 		assert.Equal(t, writerPatience, time.Since(start))
-		assert.EqualValues(t, SmallQueue()-1, b.Stats().DroppedMessages)
+		assert.EqualValues(t, SmallQueue-1, b.Stats().DroppedMessages)
+	})
+}
+
+func TestPublishersHeldUpJustBeforeTheirSendLoseNothing(t *testing.T) {
+	const publishers = 1000
+	inBubble(t, smallQueue("", new(slowACL)), func(t *testing.T, b *broker) {
+		sub := b.subscriber("+", 0)
+		for range publishers {
+			go b.publish("denied", 0, 0)
+		}
+		b.requireMessages(sub, "a", slices.Repeat([]string{"0"}, publishers)...)
+	})
+}
+
+func TestWhatNeverReachesTheWriterDelaysNobody(t *testing.T) {
+	inBubble(t, smallQueue(""), func(t *testing.T, b *broker) {
+		sub, start := b.subscriber("+", 0), time.Now()
+		for n := range 2 * SmallQueue {
+			require.NoError(t, sub.Subscribe(fmt.Sprint("more/", n), 0))
+			b.publish("denied", n, 0)
+		}
+		b.requireMessages(sub, "a")
+		assert.Zero(t, time.Since(start))
 	})
 }

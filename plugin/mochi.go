@@ -85,8 +85,11 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 // OnACLCheck allows nothing, which leaves the answer to the other hooks. It is
 // mochi's only call before it queues a message at QoS 0 for the subscriber cl.
 func (h *Hook) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
-	if !write {
-		awaitWriter(cl)
+	if write {
+		return false
+	}
+	if s := sessionOf(cl); s != nil {
+		s.awaitWriter(s.bookable())
 	}
 	return false
 }
@@ -99,9 +102,12 @@ func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) 
 		return
 	}
 	s.ids.latest.Store(uint32(pk.PacketID))
+	if pk.FixedHeader.Type != packets.Publish || pk.FixedHeader.Dup {
+		return
+	}
+	s.intake.free() // until the tail, since this hook and others may take long
 	// Retained messages come from the client's own reader, and are paced below.
-	retained := pk.FixedHeader.Retain && byte(s.activity.Load()) == packets.Subscribe
-	if pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup && !retained && !s.ended() {
+	if retained := pk.FixedHeader.Retain && byte(s.activity.Load()) == packets.Subscribe; !retained && !s.ended() {
 		s.pushBack(pk.Origin)
 	}
 }
@@ -109,15 +115,24 @@ func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) 
 // OnRetainPublished runs on the reader, and keeps a new subscription to the
 // client's pace. mochi would queue all that match at once, and drop the excess.
 func (h *Hook) OnRetainPublished(cl *mqtt.Client, _ packets.Packet) {
-	awaitWriter(cl)
-	if s := sessionOf(cl); s != nil && s.out.congested() {
+	s := sessionOf(cl)
+	if s == nil {
+		return
+	}
+	s.awaitWriter(false) // in case an earlier hook answers OnACLCheck
+	if s.out.congested() {
 		s.activity.And(^uint32(handling)) // it is the device that is being waited for
 		s.out.waitForPeer()
 	}
 }
 
 // OnPublishDropped warns of a message that found mochi's queue full.
-func (h *Hook) OnPublishDropped(cl *mqtt.Client, _ packets.Packet) { h.warnOfDrops(cl) }
+func (h *Hook) OnPublishDropped(cl *mqtt.Client, _ packets.Packet) {
+	if s := sessionOf(cl); s != nil {
+		s.intake.free()
+	}
+	h.warnOfDrops(cl)
+}
 
 // OnPacketEncode runs before mochi takes the client's lock to write.
 func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet {
@@ -136,7 +151,10 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
 		if !pk.FixedHeader.Dup {
-			s.takeMessage()
+			if pk.Created != 0 { // or it was written directly, as presence is
+				s.intake.free()
+			}
+			s.awaitOutbox()
 		}
 	case packets.Puback, packets.Pubrec, packets.Pubcomp, packets.Suback, packets.Unsuback:
 		pk.PacketID = s.ids.outbound(&pk)
@@ -202,14 +220,21 @@ type tail struct{ mqtt.HookBase }
 func (*tail) ID() string { return "keepwatch-tail" }
 
 func (*tail) Provides(call byte) bool {
-	return call == mqtt.OnQosPublish || call == mqtt.OnWill || call == mqtt.OnDisconnect
+	return call == mqtt.OnACLCheck || call == mqtt.OnQosPublish || call == mqtt.OnWill || call == mqtt.OnDisconnect
 }
 
-// OnQosPublish looks at mochi's queue again, since publishers may have piled up
-// in the other hooks.
+// OnACLCheck gets this far only if every other hook has denied the topic.
+func (*tail) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
+	if s := sessionOf(cl); s != nil && !write {
+		s.intake.free()
+	}
+	return false
+}
+
+// OnQosPublish is the last call before mochi queues a message above QoS 0.
 func (*tail) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
-	if pk.FixedHeader.Type == packets.Publish {
-		awaitWriter(cl)
+	if s := sessionOf(cl); s != nil && pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup {
+		s.awaitWriter(true)
 	}
 }
 

@@ -22,7 +22,7 @@ func TestEachKindIsAllowedOnceAPeriod(t *testing.T) {
 		expect("b", time.Minute, 0, true)
 		time.Sleep(time.Minute - 1)
 		expect("a", time.Minute, 0, false)
-		time.Sleep(1)
+		time.Sleep(time.Nanosecond)
 		expect("a", time.Minute, 2, true)
 		expect("a", 0, 0, true)
 	})
