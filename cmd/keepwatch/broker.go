@@ -78,7 +78,7 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 func newServer(cfg *config.Config, log logs) *mqtt.Server {
 	c := mqtt.NewDefaultServerCapabilities()
 	c.MaximumMessageExpiryInterval = 0 // or retained and queued messages vanish after a day
-	c.MaximumClientWritesPending = plugin.SmallQueue()
+	c.MaximumClientWritesPending = plugin.SmallQueue
 	c.MaximumInflight = uint16(cfg.Limits.MaxQueuedMessages)
 	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
 	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger, ClientNetReadBufferSize: readBufferSize})

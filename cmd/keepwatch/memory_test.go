@@ -13,7 +13,7 @@ func TestCollectorIsPacedByWhatIsLive(t *testing.T) {
 	}
 	assert.EqualValues(t, 400, steady(0))
 	assert.EqualValues(t, 100, steady(16))
-	assert.EqualValues(t, 50, steady(1000))
+	assert.EqualValues(t, garbagePercent, steady(1000))
 	assert.EqualValues(t, 200, gcPercent(memory{goroutines: 100}, memory{live: 1 << 30, goroutines: 200}))
 	assert.Positive(t, readMemory().held)
 }
