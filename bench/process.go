@@ -24,7 +24,7 @@ import (
 // The contenders.
 const (
 	stock       = "mochi"      // at its defaults
-	smallQueue  = "mochi-1000" // with the queue that serve has
+	smallQueue  = "mochi-1000" // with room for as many messages as serve has
 	hookAlone   = "mochi+hook" // at its defaults, with the hook and its audit
 	embeddedAll = "embedded"   // mochi-1000 with the hook, audit, presence and locks
 	serve       = "serve"      // the binary at its defaults
