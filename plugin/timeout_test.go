@@ -40,7 +40,7 @@ func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 		for i, timeout := range timeouts {
 			s := sessions[i+1]
 			assert.Equal(t, storage.Session{
-				ID: timeout.SessionID, ClientID: fmt.Sprint("v", i+3), Username: "ann", RemoteAddr: timeout.RemoteAddr,
+				ID: timeout.SessionID, Node: b.Node(), ClientID: fmt.Sprint("v", i+3), Username: "ann", RemoteAddr: timeout.RemoteAddr,
 				Listener: transport, Protocol: storage.Protocol(i + 3), Keepalive: time.Second, Timeout: 1500 * time.Millisecond,
 				ConnectedAt: s.ConnectedAt, LastSeenAt: timeout.LastSeenAt, EndedAt: timeout.TimedOutAt,
 				LastPacket: s.LastPacket, LongestGap: s.LongestGap, Duration: s.Duration, EndReason: storage.EndTimeout,

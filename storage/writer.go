@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"time"
+
+	"github.com/keepwatch/keepwatch/internal/throttle"
 )
 
 const (
@@ -46,8 +48,8 @@ type writer struct {
 
 	batches int64 // number of the batch in hand
 
-	failures   throttle
-	losses     throttle
+	complaints throttle.Throttle
+	complained bool // of a failure, and has not taken that back
 	loggedLost int64
 }
 
@@ -192,43 +194,27 @@ func (w *writer) report(err error, last bool) {
 	if err != nil {
 		err = fmt.Errorf("write to %s: %w", w.store.Name(), err)
 		w.writeErr.Store(&err)
-		if w.failures.allow() {
+		if w.mayComplain("failures") {
+			w.complained = true
 			w.log.Error("cannot write the audit; records wait in memory until it works again",
 				"err", err, "queued", h.Queued)
 		}
 	} else if h.Err != nil {
 		w.writeErr.Store(nil)
-		if w.failures.resolve() {
+		if w.complained {
+			w.complained = false
 			w.log.Info("writing the audit again", "queued", h.Queued)
 		}
 	}
-	if h.Lost > w.loggedLost && (last && err == nil || w.losses.allow()) {
+	if h.Lost > w.loggedLost && (last && err == nil || w.mayComplain("losses")) {
 		w.loggedLost = h.Lost
 		w.log.Error("audit records were lost because the queue was full", "lost", h.Lost)
 	}
 }
 
-// A throttle spaces out complaints about one kind of trouble.
-type throttle struct {
-	next       time.Time
-	unresolved bool
-}
-
-// allow reports whether it is time to complain again.
-func (t *throttle) allow() bool {
-	now := time.Now()
-	if now.Before(t.next) {
-		return false
-	}
-	t.next, t.unresolved = now.Add(complaintInterval), true
-	return true
-}
-
-// resolve reports whether there is a complaint to take back.
-func (t *throttle) resolve() bool {
-	was := t.unresolved
-	t.unresolved = false
-	return was
+func (w *writer) mayComplain(of string) bool {
+	_, ok := w.complaints.Allow(of, complaintInterval)
+	return ok
 }
 
 // sleep waits until d has passed or ctx is done.
