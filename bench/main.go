@@ -42,6 +42,7 @@ func suites() []suite {
 	return []suite{
 		{"touch", "resetting one of N timeouts, in random order", detectorNames(), touch},
 		{"fleet", fmt.Sprint(*devices, " MQTT 3.1.1 devices with wills, over TCP"), all, fleet(shape{n: *devices})},
+		{"turns", "5,000 devices each, in 30 short turns with stock mochi", []string{stock, hookAlone, serve}, turns},
 		{"lateness", "10,000 devices fall silent within a second", all, lateness},
 		{"small", "the fleet, at 1,000 devices", pair, fleet(shape{n: 1000})},
 		{"tls", "5,000 devices over TLS", pair, fleet(shape{n: 5000, scheme: "tls"})},

@@ -18,10 +18,14 @@ const (
 	garbagePercent = 33
 	minGarbage     = 16 << 20
 	// While devices pour in, what is allocated stays live, and collecting is futile.
-	growingPercent = 200
+	// And each collection halves the stacks that the next publish doubles, so traffic
+	// that lasts for longer than a burst gets as much room.
+	roomyPercent = 200
+	burstSeconds = 10
 
 	// quietAllocation, in bytes a second, is below what a burst allocates.
 	quietAllocation = 8 << 20
+	quietSeconds    = 2
 	// Each second earns allowance towards the time that returning memory takes,
 	// up to maxSaved.
 	allowance = 10 * time.Millisecond
@@ -42,11 +46,13 @@ func readMemory() memory {
 	return memory{allocated: at(0), live: at(1) + at(2), held: at(3) - at(4), goroutines: at(5)}
 }
 
-func gcPercent(before, now memory) uint64 {
-	if now.goroutines > before.goroutines*11/10 {
-		return growingPercent
+// gcPercent takes the seconds for which the broker has been busy.
+func gcPercent(before, now memory, busy int) uint64 {
+	least := uint64(garbagePercent)
+	if now.goroutines > before.goroutines*11/10 || busy > burstSeconds {
+		least = roomyPercent
 	}
-	return max(garbagePercent, 100*minGarbage/max(now.live, minGarbage/4))
+	return max(least, 100*minGarbage/max(now.live, minGarbage/4))
 }
 
 // tendMemory paces the collector, unless GOGC does, and gives back what a burst
@@ -55,22 +61,24 @@ func tendMemory(ctx context.Context) {
 	_, paced := os.LookupEnv("GOGC")
 	before := readMemory()
 	needed, percent := before.held, uint64(0)
-	for saved, quiet := maxSaved, 0; ; saved = min(saved+allowance, maxSaved) {
+	for saved, quiet, busy := maxSaved, 0, 0; ; saved = min(saved+allowance, maxSaved) {
 		select {
 		case <-ctx.Done():
 			return
 		case <-time.After(time.Second):
 		}
 		now := readMemory()
-		if want := gcPercent(before, now); want != percent && !paced {
+		if quiet++; now.allocated-before.allocated > quietAllocation {
+			quiet, busy = 0, busy+1
+		} else if quiet >= quietSeconds {
+			busy = 0
+		}
+		if want := gcPercent(before, now, busy); want != percent && !paced {
 			percent = want
 			debug.SetGCPercent(int(percent))
 		}
-		if quiet++; now.allocated-before.allocated > quietAllocation {
-			quiet = 0
-		}
 		before, needed = now, min(needed, now.held)
-		if quiet >= 2 && saved > 0 && now.held > needed+max(needed/5, 2*minGarbage) {
+		if quiet >= quietSeconds && saved > 0 && now.held > needed+max(needed/5, 2*minGarbage) {
 			start := time.Now()
 			runtime.GC() // shrinks the stacks; the next one frees what they were in
 			debug.FreeOSMemory()
