@@ -199,8 +199,8 @@ func (h *Hook) flush() error {
 	if h.audit == nil {
 		return nil
 	}
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
+	ctx, cancel := context.WithCancelCause(context.Background())
+	defer cancel(nil)
 	result := make(chan error, 1)
 	go func() { result <- h.audit.Stop(ctx) }()
 
@@ -214,7 +214,7 @@ func (h *Hook) flush() error {
 		case <-time.After(flushPatience):
 			before := queued
 			if queued = h.audit.Health().Queued; queued >= before {
-				cancel()
+				cancel(fmt.Errorf("no progress in %v", flushPatience))
 			}
 		}
 	}

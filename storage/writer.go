@@ -111,6 +111,9 @@ func (w *writer) persist(b *batch) bool {
 	}
 	for patience := settlePatience; w.abandoned.Err() == nil; {
 		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(tx, b, patience) })
+		if err != nil && ctx.Err() != nil {
+			return false // and Stop says why
+		}
 		w.report(err, b.last)
 		if err == nil {
 			return true

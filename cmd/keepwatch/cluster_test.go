@@ -212,6 +212,10 @@ func TestBrokersCarryOnWhileTheDatabaseIsAway(t *testing.T) {
 	c.b.join("last", 0)
 	atC.until("last", "online at b")
 	assert.Equal(t, []string{"online at a", "online at b"}, append(atC.story["one"], atC.story["two"]...))
+
+	c.b.link.Cut()
+	require.EqualError(t, c.b.up.Load().stop(syscall.SIGTERM), "exit status 1")
+	assert.Regexp(t, `\nkeepwatch: \d+ audit records were not written`, c.b.up.Load().stderr.String())
 }
 
 func TestLocksKeepTheirPromisesAcrossBrokers(t *testing.T) {
