@@ -1,6 +1,7 @@
 package storage_test
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"strings"
@@ -8,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -227,6 +229,26 @@ func TestABrokerThatWaitsForATableIsNotDead(t *testing.T) {
 	assert.Equal(t, "gw open", a.values(sessionEnds))
 	require.NoError(t, tx.Commit())
 	flush(t, stuck.Run)
+}
+
+func TestABrokerThatFrozeInTheMiddleOfAStatementIsSettled(t *testing.T) {
+	a := newShared(t)
+	frozen, peer := a.join("frozen"), a.join("peer")
+	frozen.connect("gw")
+	peer.await(t, "gw", storage.Online)
+	frozen.link.Cut()
+
+	// This locks its row, and never sends the message that would end the statement.
+	conn := must(pgconn.Connect(t.Context(), a.path+"&application_name=keepwatch"))
+	defer conn.Close(cancelled())
+	unfinished := conn.StartPipeline(context.WithoutCancel(t.Context()))
+	unfinished.SendQueryParams(`UPDATE broker_runs SET news = news WHERE node = 'frozen'`, nil, nil, nil, nil)
+	unfinished.SendFlushRequest()
+	require.NoError(t, unfinished.Flush())
+	must(must(unfinished.GetResults()).(*pgconn.ResultReader).Close())
+
+	assert.Equal(t, storage.EndBrokerCrash, peer.await(t, "gw", storage.Offline).Reason)
+	assert.Error(t, unfinished.Close())
 }
 
 func TestAStoppedBrokersSleepersAreAdoptedOnce(t *testing.T) {
