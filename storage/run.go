@@ -132,7 +132,7 @@ func (r *Run) Stop(ctx context.Context) error {
 			r.tidy(ctx)
 		} else {
 			h := r.Health()
-			r.stopErr = fmt.Errorf("%d audit records were not written to %s: %w", h.Queued, r.store.Name(), context.Cause(ctx))
+			r.stopErr = fmt.Errorf("%d audit records were not written to %s, nor the stop, which will count as a crash: %w", h.Queued, r.store.Name(), context.Cause(ctx))
 			if h.Err != nil {
 				r.stopErr = fmt.Errorf("%w; last failure: %w", r.stopErr, h.Err)
 			}
