@@ -14,16 +14,17 @@ const dropLogEvery = 10 * time.Second
 
 // discardIfTooLarge gives up on a message that is larger than its subscriber
 // accepts [MQTT-3.1.2-25]. mochi does not send it, but keeps it in flight for
-// ever, and tells nobody.
-func (s *session) discardIfTooLarge(pk packets.Packet) {
+// ever, and tells nobody. It reports whether the message was too large.
+func (s *session) discardIfTooLarge(pk packets.Packet) bool {
 	var encoded bytes.Buffer
 	if _ = pk.PublishEncode(&encoded); encoded.Len() <= int(pk.Mods.MaxSize) {
-		return
+		return false
 	}
 	if pk.FixedHeader.Qos > 0 && s.client.State.Inflight.Delete(pk.PacketID) {
 		atomic.AddInt64(&s.hook.opts.Server.Info.Inflight, -1)
 	}
 	s.hook.dropped(s.client)
+	return true
 }
 
 // dropped counts a message that the hook could not keep for a client.

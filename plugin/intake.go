@@ -44,6 +44,15 @@ type intake struct {
 type line struct {
 	turn chan struct{} // full while a publisher is at the head
 	call chan struct{} // holds a token once the head should look again
+
+	assured chan struct{} // full while a message above QoS 0 is let in
+}
+
+func (in *intake) theLine() *line {
+	if in.line.Load() == nil {
+		in.line.CompareAndSwap(nil, &line{make(chan struct{}, 1), make(chan struct{}, 1), make(chan struct{}, 1)})
+	}
+	return in.line.Load()
 }
 
 // bookable reports whether a place that is booked now is sure to be freed. mochi
@@ -75,10 +84,7 @@ func (s *session) awaitWriter(book bool) {
 	if s.enter(book) {
 		return
 	}
-	if in.line.Load() == nil {
-		in.line.CompareAndSwap(nil, &line{make(chan struct{}, 1), make(chan struct{}, 1)})
-	}
-	l := in.line.Load()
+	l := in.theLine()
 	l.turn <- struct{}{}
 	defer func() { <-l.turn }()
 	for !s.enter(book) && !in.stalled.Load() && !s.out.closed.Load() {

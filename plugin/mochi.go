@@ -1,6 +1,8 @@
 package plugin
 
 import (
+	"time"
+
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -65,6 +67,9 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 		return pk, packets.ErrRejectPacket // fails the read
 	}
 	h.nap.expectExpiry(pk.Properties.MessageExpiryInterval)
+	if pk.FixedHeader.Qos == 2 && cl.Properties.ProtocolVersion < 5 {
+		cl.State.Inflight.IncreaseReceiveQuota() // MQTT 3 is told of no Receive Maximum
+	}
 	switch pk.FixedHeader.Type {
 	case packets.Publish, packets.Pubrel, packets.Subscribe, packets.Unsubscribe:
 		pk.PacketID = s.ids.inbound(cl, pk.PacketID, pk.FixedHeader.Type)
@@ -89,6 +94,10 @@ func (h *Hook) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
 		return false
 	}
 	if s := sessionOf(cl); s != nil {
+		// Nothing may overtake CONNACK, or the messages that a session resumes with.
+		for waited := time.Duration(0); !s.accepted.Load() && !s.ended() && waited < writerPatience; waited += time.Millisecond {
+			time.Sleep(time.Millisecond)
+		}
 		s.awaitWriter(s.bookable())
 	}
 	return false
@@ -105,11 +114,19 @@ func (h *Hook) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) 
 	if pk.FixedHeader.Type != packets.Publish || pk.FixedHeader.Dup {
 		return
 	}
+	if cl.IsTakenOver() {
+		h.forward(cl, pk)
+		return
+	}
 	s.intake.free() // until the tail, since this hook and others may take long
 	// Retained messages come from the client's own reader, and are paced below.
-	if retained := pk.FixedHeader.Retain && byte(s.activity.Load()) == packets.Subscribe; !retained && !s.ended() {
+	if !s.answersSubscribe(pk) && !s.ended() {
 		s.pushBack(pk.Origin)
 	}
+}
+
+func (s *session) answersSubscribe(pk packets.Packet) bool {
+	return pk.FixedHeader.Retain && byte(s.activity.Load()) == packets.Subscribe
 }
 
 // OnRetainPublished runs on the reader, and keeps a new subscription to the
@@ -145,9 +162,7 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 	}
 	switch pk.FixedHeader.Type {
 	case packets.Publish:
-		if pk.Mods.MaxSize != 0 {
-			s.discardIfTooLarge(pk)
-		}
+		tooLarge := pk.Mods.MaxSize != 0 && s.discardIfTooLarge(pk)
 		// Only the client's own writer waits here. Duplicates come from its
 		// reader, when a session resumes, and mochi bounds their number.
 		if !pk.FixedHeader.Dup {
@@ -156,6 +171,11 @@ func (h *Hook) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet
 			}
 			s.awaitOutbox()
 		}
+		if tooLarge { // mochi would return without flushing what it has gathered
+			return packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingreq}}
+		}
+	case packets.Pubrel:
+		cl.State.Inflight.IncreaseReceiveQuota() // mochi charges the client for our message
 	case packets.Puback, packets.Pubrec, packets.Pubcomp, packets.Suback, packets.Unsuback:
 		pk.PacketID = s.ids.outbound(&pk)
 	case packets.Disconnect:
@@ -234,6 +254,14 @@ func (*tail) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
 // OnQosPublish is the last call before mochi queues a message above QoS 0.
 func (*tail) OnQosPublish(cl *mqtt.Client, pk packets.Packet, _ int64, _ int) {
 	if s := sessionOf(cl); s != nil && pk.FixedHeader.Type == packets.Publish && !pk.FixedHeader.Dup {
+		if !s.answersSubscribe(pk) {
+			turn := s.intake.theLine().assured // a step lets all its waiters go at once
+			turn <- struct{}{}
+			defer func() { <-turn }()
+			if int(s.out.queue.assured.Load()) > s.hook.maxPending()*3/4 && !s.ended() {
+				s.pushBack(pk.Origin)
+			}
+		}
 		s.awaitWriter(true)
 	}
 }

@@ -82,7 +82,7 @@ func (o *outbox) write(p []byte) {
 	defer o.mu.Unlock()
 	switch {
 	case o.closed.Load():
-	case o.window != nil || o.withholders > 0:
+	case o.window != nil || o.withholders > 0 || o.session.client.Properties.Props.MaximumPacketSize != 0:
 		o.sendOrHold(p)
 	default:
 		o.send(p)

@@ -24,13 +24,13 @@ type window struct {
 // takeWindow returns the client's window, or nil if it asked for none.
 func takeWindow(cl *mqtt.Client) *window {
 	props := &cl.Properties.Props
+	props.TopicAliasMaximum = 0 // a message may overtake the one that would define its alias
 	if props.ReceiveMaximum == 0 {
 		return nil
 	}
 	w := &window{size: int(props.ReceiveMaximum)}
 	props.ReceiveMaximum = 0
 	cl.State.Inflight.ResetSendQuota(0)
-	props.TopicAliasMaximum = 0 // a message may overtake the one that would define its alias
 	return w
 }
 
@@ -66,6 +66,8 @@ func (o *outbox) sendOrHold(p []byte) {
 // hold keeps a packet that must wait, and reports whether it did.
 func (o *outbox) hold(packet []byte) bool {
 	switch w := o.window; packetType(packet) {
+	case packets.Pingreq: // stands in for a message that was too large
+		return true
 	case packets.Puback, packets.Pubrec:
 		if o.withholders > 0 {
 			o.acks = append(o.acks, packet...)
