@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"bytes"
+	"cmp"
 	"sync/atomic"
 	"time"
 
@@ -13,7 +14,16 @@ import (
 // publisher that has already looked up the old one then stores its message there,
 // and it is lost, although it has been acknowledged.
 
-// forward runs on that publisher's goroutine, and passes the message on.
+// awaitResume holds a publisher while the subscriber's session begins or resumes.
+// Nothing may overtake CONNACK, or the messages that are resent after it.
+func (s *session) awaitResume() {
+	s = cmp.Or(s.heir.Load(), s)
+	for waited := time.Duration(0); !s.accepted.Load() && !s.ended() && waited < writerPatience; waited += time.Millisecond {
+		time.Sleep(time.Millisecond)
+	}
+}
+
+// forward runs on such a publisher's goroutine, and passes the message on.
 func (h *Hook) forward(old *mqtt.Client, pk packets.Packet) {
 	server := h.opts.Server
 	for start := time.Now(); time.Since(start) < writerPatience; time.Sleep(100 * time.Microsecond) {

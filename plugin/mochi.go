@@ -1,8 +1,6 @@
 package plugin
 
 import (
-	"time"
-
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
@@ -94,10 +92,7 @@ func (h *Hook) OnACLCheck(cl *mqtt.Client, _ string, write bool) bool {
 		return false
 	}
 	if s := sessionOf(cl); s != nil {
-		// Nothing may overtake CONNACK, or the messages that a session resumes with.
-		for waited := time.Duration(0); !s.accepted.Load() && !s.ended() && waited < writerPatience; waited += time.Millisecond {
-			time.Sleep(time.Millisecond)
-		}
+		s.awaitResume()
 		s.awaitWriter(s.bookable())
 	}
 	return false

@@ -45,6 +45,7 @@ type session struct {
 	nameless   bool                        // the broker made its client id up
 	goodbye    atomic.Pointer[[]byte]      // the last packet to send; non-nil once ended
 	will       atomic.Pointer[delayedWill] // waiting in mochi
+	heir       atomic.Pointer[session]     // that is taking up its messages
 
 	subscribing []wish        // to presence; the reader's own
 	unheard     time.Duration // from the device's last bytes to the lease's last renewal; the wheel's own

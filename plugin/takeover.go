@@ -45,6 +45,7 @@ func (s *session) takeTurn() {
 		sessionOf(old).settleWill(s.client.Properties.Clean)
 		if !s.client.Properties.Clean {
 			s.ids.resume(&sessionOf(old).ids)
+			sessionOf(old).heir.Store(s)
 		}
 	}
 
