@@ -43,7 +43,6 @@ type Run struct {
 	node    string
 	log     *slog.Logger
 	release func() error // of the claim
-	pace    pace
 	queue   *queue
 	peers   *peers // nil unless the store is shared
 

@@ -35,13 +35,14 @@ func (s *Store) StartRun(ctx context.Context, opts RunOptions) (*Run, error) {
 	}
 
 	r := &Run{
-		store: s, node: opts.Node, release: release, pace: filePace,
+		store: s, node: opts.Node, release: release,
 		log: cmp.Or(opts.Logger, slog.Default()).With("db", s.Name()),
 	}
+	pace := filePace
 	if s.Shared() {
-		r.pace, r.peers = sharedPace, newPeers(r)
+		pace, r.peers = sharedPace, newPeers(r)
 	}
-	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), r.pace)
+	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), pace)
 	if err := r.register(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("record the broker's start in %s: %w", s.Name(), err), release())
 	}

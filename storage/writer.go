@@ -95,7 +95,7 @@ func (w *writer) awaitWork() {
 	select {
 	case <-w.queue.wake:
 		sleep(w.stopping, linger-w.queue.health().Lag)
-	case <-time.After(w.pace.heartbeat):
+	case <-time.After(w.queue.heartbeat):
 	case <-w.stopping.Done():
 	}
 }

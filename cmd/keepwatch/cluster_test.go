@@ -7,7 +7,6 @@ import (
 	"encoding/json"
 	"io"
 	"net"
-	"net/http"
 	"os"
 	"strings"
 	"sync"
@@ -74,17 +73,7 @@ func (m *member) join(id string, keepalive uint16) *mqtttest.Client {
 	return m.up.Load().join(m.t, mqtttest.Hello{ID: id, Keepalive: keepalive})
 }
 
-// client reaches whichever run is up, since a dead one's port may become another test's.
-func (m *member) client() api.Client {
-	transport := &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
-		if s := m.up.Load(); s != nil {
-			return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(s.url(), "http://"))
-		}
-		return nil, syscall.ECONNREFUSED
-	}}
-	m.t.Cleanup(transport.CloseIdleConnections)
-	return api.Client{URL: "http://localhost", HTTP: &http.Client{Transport: transport}}
-}
+func (m *member) client() api.Client { return clientOf(m.t, &m.up) }
 
 // await waits until a query selects want, with commas between its rows.
 func (c *cluster) await(query, want string) {

@@ -53,19 +53,24 @@ func TestAPausedBrokerCostsNobodyALock(t *testing.T) {
 	assert.Equal(t, "expired", query(t, db, "select end_reason from lock_history where token = 1"))
 }
 
-func TestLocksKeepTheirPromisesAcrossKills(t *testing.T) {
-	t.Parallel()
-	db := tempDB(t)
-	// Each broker has a new port, and a dead one's may become another test's.
-	var up atomic.Pointer[server]
+// clientOf reaches whichever broker is up. Each has a new port, and a dead one's
+// may become another test's.
+func clientOf(t *testing.T, up *atomic.Pointer[server]) api.Client {
 	transport := &http.Transport{DialContext: func(ctx context.Context, network, _ string) (net.Conn, error) {
 		if s := up.Load(); s != nil {
 			return new(net.Dialer).DialContext(ctx, network, strings.TrimPrefix(s.url(), "http://"))
 		}
 		return nil, syscall.ECONNREFUSED
 	}}
-	defer transport.CloseIdleConnections()
-	c := api.Client{URL: "http://localhost", HTTP: &http.Client{Transport: transport}}
+	t.Cleanup(transport.CloseIdleConnections)
+	return api.Client{URL: "http://localhost", HTTP: &http.Client{Transport: transport}}
+}
+
+func TestLocksKeepTheirPromisesAcrossKills(t *testing.T) {
+	t.Parallel()
+	db := tempDB(t)
+	var up atomic.Pointer[server]
+	c := clientOf(t, &up)
 	up.Store(startServer(t, db))
 
 	var (
