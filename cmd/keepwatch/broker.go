@@ -78,7 +78,6 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 func newServer(cfg *config.Config, log logs) *mqtt.Server {
 	c := mqtt.NewDefaultServerCapabilities()
 	c.MaximumMessageExpiryInterval = 0 // or retained and queued messages vanish after a day
-	c.MaximumClientWritesPending = plugin.SmallQueue
 	c.MaximumInflight = uint16(cfg.Limits.MaxQueuedMessages)
 	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
 	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger, ClientNetReadBufferSize: readBufferSize})
@@ -103,7 +102,6 @@ func (b *broker) listen() error {
 func (b *broker) run(state *state) error {
 	opts := b.config.Hook(&b.auth)
 	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.event
-	opts.LazySweeps = b.config.Persistence == ""
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
 	}

@@ -51,7 +51,6 @@ func serve(cmd *cobra.Command) error {
 	}
 	b.printAddresses(cmd)
 
-	go tendMemory(cmd.Context())
 	// A reload may check many passwords, and shutdown does not wait for it.
 	go b.reloadOn(cmd.Context(), hangups, src)
 	return b.wait(cmd.Context())

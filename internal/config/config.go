@@ -100,7 +100,6 @@ func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 		StrictMaxKeepalive: c.Keepalive.StrictMax,
 		ObserveOnly:        c.Keepalive.ObserveOnly,
 		WriteTimeout:       c.Limits.WriteTimeout,
-		MaxPendingWrites:   c.Limits.MaxPendingWrites,
 		Presence:           c.Presence.hook(acl),
 		Rules:              c.Rules.Hook(),
 		Locks:              c.Locks.Enabled,

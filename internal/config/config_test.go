@@ -64,7 +64,7 @@ func TestSettingsReachTheHook(t *testing.T) {
   presence: {flap_drops: 3, flap_window: 1m},
   rules: [{client_id: a*, username: u, group: g, publish_every: 1s, topic: t/#, action: disconnect, wake_every: 2s, grace: 3s, max_silence: 4s}]}`))
 	assert.EqualExportedValues(t, plugin.Options{
-		Node: "n", Retention: 24 * time.Hour, WriteTimeout: 3 * time.Second, MaxPendingWrites: 1000, Locks: true,
+		Node: "n", Retention: 24 * time.Hour, WriteTimeout: 3 * time.Second, Locks: true,
 		Multiplier: 2, MinKeepalive: time.Second, MaxKeepalive: 2 * time.Second, StrictMaxKeepalive: true, ObserveOnly: true,
 		Presence: &plugin.Presence{FlapDrops: 3, FlapWindow: time.Minute},
 		Rules: []plugin.Rule{{
