@@ -97,7 +97,10 @@ func decide(rules []rule, user []byte, id, topic string, want access) (allowed, 
 		if first := r.filter[0].kind; topic[0] == '$' && first != literal && (r.access != deny || first >= oneLevel) {
 			continue
 		}
-		if r.filter.matches(topic, user, id) {
+		if !r.filter.matches(topic, user, id) {
+			continue
+		}
+		if r.access == deny || !r.filter.spansLevels(user, id) {
 			return r.access != deny, true
 		}
 	}

@@ -3,6 +3,7 @@ package auth
 import (
 	"errors"
 	"regexp"
+	"slices"
 	"strings"
 
 	"github.com/keepwatch/keepwatch/internal/topic"
@@ -83,6 +84,14 @@ func (f filter) matches(topic string, user []byte, id string) bool {
 		}
 	}
 	return topic == ""
+}
+
+// spansLevels reports whether %c or %u would stand for more than one level. Under
+// c/%c/#, the id b/c would then reach into the topics of b.
+func (f filter) spansLevels(user []byte, id string) bool {
+	return slices.ContainsFunc(f, func(p part) bool {
+		return p.kind == clientID && strings.Contains(id, "/") || p.kind == userName && slices.Contains(user, '/')
+	})
 }
 
 func hasWildcard(s string) bool {

@@ -3,11 +3,9 @@ package auth
 import (
 	"errors"
 	"fmt"
-	"maps"
 	"runtime"
 	"sync"
 	"sync/atomic"
-	"weak"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 )
@@ -27,13 +25,9 @@ type Hook struct {
 
 	server  *mqtt.Server
 	rules   atomic.Pointer[Rules]
-	hashing chan struct{} // holds a token for each password being checked
-	addTail func() error
-
-	mu sync.Mutex
-	// The keys are weak because mochi tells no hook when it lets go of a client
-	// that failed between authentication and CONNACK.
-	logins map[weak.Pointer[mqtt.Client]]*login
+	hashing chan struct{}      // holds a token for each password being checked
+	logins  clientTable[login] // of the clients that have a user name
+	stock   stock
 }
 
 // ID names the hook in mochi's log.
@@ -53,19 +47,17 @@ func (h *Hook) Init(config any) error {
 	h.server = opts.Server
 	h.rules.Store(opts.Rules)
 	h.hashing = make(chan struct{}, max(1, runtime.GOMAXPROCS(0)/2)) // the other half serves packets
-	h.logins = make(map[weak.Pointer[mqtt.Client]]*login)
-	h.addTail = sync.OnceValue(func() error { return h.server.AddHook(&tail{hook: h}, nil) })
+	h.stock.addTail = sync.OnceValue(func() error { return h.server.AddHook(&tail{hook: h}, nil) })
 	return nil
 }
 
 // Provides reports which of mochi's calls the hook wants. mochi asks before
-// each call, so without an ACL the hook sees no packets.
+// each call, so the hook sees packets only while it has a use for them.
 func (h *Hook) Provides(call byte) bool {
-	const always uint64 = 1<<mqtt.OnConnect | 1<<mqtt.OnConnectAuthenticate | 1<<mqtt.OnSessionEstablished |
-		1<<mqtt.OnACLCheck | 1<<mqtt.OnSubscribed | 1<<mqtt.OnWill | 1<<mqtt.OnWillSent | 1<<mqtt.OnDisconnect
+	const always uint64 = 1<<mqtt.OnConnect | 1<<mqtt.OnConnectAuthenticate | 1<<mqtt.OnSessionEstablish |
+		1<<mqtt.OnSessionEstablished | 1<<mqtt.OnACLCheck | 1<<mqtt.OnSubscribed | 1<<mqtt.OnWill | 1<<mqtt.OnDisconnect
 	if call == mqtt.OnPacketRead {
-		r := h.rules.Load()
-		return r != nil && r.acl != nil
+		return h.stock.seen.Load() && h.rules.Load().acl != nil
 	}
 	return always>>call&1 != 0
 }
@@ -81,23 +73,17 @@ type Revocation struct {
 // the caller to end, as with plugin.Hook.Kick. It takes one password check for
 // each client whose hash has changed.
 func (h *Hook) Reload(rules *Rules) []Revocation {
-	h.mu.Lock()
 	h.rules.Store(rules)
-	logins := maps.Clone(h.logins)
-	h.mu.Unlock()
-
-	for ref, l := range logins {
-		if cl := ref.Value(); cl != nil {
-			h.withdrawWill(cl, l)
-		}
-	}
+	h.withdrawWills()
 	refused := make(map[*mqtt.Client]error)
-	for ref, l := range logins {
-		// OnSessionEstablished checks those that have not got that far.
-		if cl := ref.Value(); cl != nil && l.established.Load() && !cl.Closed() {
-			if err := h.recheck(rules, cl, l); err != nil {
-				refused[cl] = err
-			}
+	// OnSessionEstablished checks those that the server has yet to list.
+	for _, cl := range h.server.Clients.GetAll() {
+		l := h.loginOf(cl)
+		if l == nil || cl.Net.Conn == nil || cl.Closed() {
+			continue
+		}
+		if err := h.recheck(rules, cl, l); err != nil {
+			refused[cl] = err
 		}
 	}
 	var revoked []Revocation
@@ -107,36 +93,4 @@ func (h *Hook) Reload(rules *Rules) []Revocation {
 		}
 	}
 	return revoked
-}
-
-func (h *Hook) remember(cl *mqtt.Client, l *login) {
-	ref := weak.Make(cl)
-	runtime.AddCleanup(cl, forgetting.run, forgetting{weak.Make(h), ref})
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.logins[ref] = l
-}
-
-// A forgetting must not keep the hook alive, or the hook's server would keep
-// the client alive, and neither would ever be freed.
-type forgetting struct {
-	hook   weak.Pointer[Hook]
-	client weak.Pointer[mqtt.Client]
-}
-
-func (f forgetting) run() {
-	if h := f.hook.Value(); h != nil {
-		h.mu.Lock()
-		defer h.mu.Unlock()
-		delete(h.logins, f.client)
-	}
-}
-
-// loginOf returns nil for a client that the hook has not admitted, such as one
-// restored from storage.
-func (h *Hook) loginOf(cl *mqtt.Client) *login {
-	ref := weak.Make(cl)
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	return h.logins[ref]
 }

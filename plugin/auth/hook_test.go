@@ -6,7 +6,6 @@ import (
 	"runtime"
 	"sync"
 	"testing"
-	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -99,13 +98,23 @@ func TestChecksRunBesideReloads(t *testing.T) {
 
 func TestLoginsAreForgotten(t *testing.T) {
 	b := start(t, Config{AllowAnonymous: true})
-	b.visit(as("", "a"), func(*mqtttest.Client) {})
-	require.Eventually(t, func() bool {
+	b.visit(as("", "a"), func(*mqtttest.Client) { require.Empty(t, b.auth.logins.all()) })
+	b.visit(as("ann", "b"), func(*mqtttest.Client) { require.Len(t, b.auth.logins.all(), 1) })
+	require.Empty(t, b.auth.logins.all())
+}
+
+func TestClientsThatVanishLeaveNothingBehind(t *testing.T) {
+	var table clientTable[login]
+	kept := new(mqtt.Client)
+	table.put(kept, anonymous)
+	for range 20 {
+		for range 10 {
+			table.put(new(mqtt.Client), anonymous)
+		}
 		runtime.GC()
-		b.auth.mu.Lock()
-		defer b.auth.mu.Unlock()
-		return len(b.auth.logins) == 0
-	}, mqtttest.Patience, 10*time.Millisecond)
+	}
+	require.Less(t, len(table.values), 50)
+	require.Same(t, anonymous, table.get(kept))
 }
 
 func TestClosedSocketsAreNotHashedFor(t *testing.T) {

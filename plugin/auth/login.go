@@ -12,6 +12,7 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
 )
 
@@ -30,18 +31,26 @@ type login struct {
 	user      string // "" if anonymous
 	certified bool   // the name is from a certificate
 	key       key    // of the password given with a name
-	chosenID  bool   // the server did not assign the id
 
-	verifier    atomic.Pointer[verifier] // that the password last matched
-	established atomic.Bool
-	ended       atomic.Bool
-	will        atomic.Pointer[string] // the topic of a will that is on its way
+	verifier atomic.Pointer[verifier] // that the password last matched
+}
+
+// anonymous is the login of every client without a user name.
+var anonymous = new(login)
+
+// loginOf returns nil for a user that the hook has not admitted, such as one
+// restored from storage, or who has left.
+func (h *Hook) loginOf(cl *mqtt.Client) *login {
+	if len(cl.Properties.Username) == 0 {
+		return anonymous
+	}
+	return h.logins.get(cl)
 }
 
 // OnConnect admits or refuses a client. OnConnectAuthenticate would be too
 // late: it cannot choose the reason code, and the keepalive already runs.
 func (h *Hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
-	if err := h.addTail(); err != nil {
+	if err := h.stock.addTail(); err != nil {
 		return err
 	}
 	l, err := h.admit(h.rules.Load(), cl, &pk.Connect)
@@ -52,7 +61,9 @@ func (h *Hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
 		return err
 	}
 	cl.Properties.Username = []byte(l.user)
-	h.remember(cl, l)
+	if l != anonymous {
+		h.logins.put(cl, l)
+	}
 	return nil
 }
 
@@ -61,45 +72,78 @@ func (h *Hook) OnConnectAuthenticate(cl *mqtt.Client, _ packets.Packet) bool {
 	return h.loginOf(cl) != nil
 }
 
+// OnSessionEstablish keeps a client from another user's MQTT session, and from
+// the queued messages that it may not read.
+func (h *Hook) OnSessionEstablish(cl *mqtt.Client, _ packets.Packet) {
+	conn, r := link.Of(cl), h.rules.Load()
+	switch {
+	case conn == nil:
+		h.stock.seen.Store(true) // the tail does it
+	case r.acl != nil || r.ids != nil:
+		conn.Restrict(func(topic string) bool { return h.rules.Load().mayRead(cl, topic) })
+	}
+}
+
 // OnSessionEstablished catches a client that a reload overtook as it connected.
 func (h *Hook) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
 	if l := h.loginOf(cl); l != nil {
-		l.established.Store(true)
 		if h.recheck(h.rules.Load(), cl, l) != nil {
 			_ = h.server.DisconnectClient(cl, packets.ErrNotAuthorized)
 		}
 	}
 }
 
-func (h *Hook) admit(r *Rules, cl *mqtt.Client, hello *packets.ConnectParams) (*login, error) {
-	l := &login{chosenID: hello.ClientIdentifier != ""}
-	if r.certificateNames {
-		l.user = certificateName(cl.Net.Conn)
-		l.certified = l.user != ""
+// OnDisconnect forgets the client's login.
+func (h *Hook) OnDisconnect(cl *mqtt.Client, _ error, _ bool) {
+	if len(cl.Properties.Username) > 0 {
+		h.logins.delete(cl)
 	}
-	// Where only certificates prove names, a bare name counts for nothing.
-	if !l.certified && len(hello.Username) > 0 && (r.passwords != nil || r.trustsNames()) {
-		l.user, l.key = string(hello.Username), newKey(hello.Password)
-		if r.passwords != nil {
-			h.inTurn(func() {
-				if !isClosed(cl.Net.Conn) { // or a shutdown would wait for the whole queue
-					l.verifier.Store(r.passwords.check(l.user, hello.Password, l.key))
-				}
-			})
-			if l.verifier.Load() == nil {
-				return nil, errPassword
-			}
-		}
+}
+
+func (h *Hook) admit(r *Rules, cl *mqtt.Client, hello *packets.ConnectParams) (*login, error) {
+	l, err := h.identify(r, cl, hello)
+	if err != nil {
+		return nil, err
 	}
 	if err := h.recheck(r, cl, l); err != nil {
 		return nil, err
 	}
-	// An id that the server assigned to a user fits no pattern, but is theirs.
-	if holder, ok := h.server.Clients.Get(cl.ID); ok && r.ids != nil && l.user == "" && len(holder.Properties.Username) > 0 {
-		return nil, errClientID
+	// An id that the server assigned to a user fits no pattern, but is theirs. If
+	// the server does not list them, OnSessionEstablish guards their session.
+	if r.ids != nil && l == anonymous {
+		holder, ok := h.server.Clients.Get(cl.ID)
+		if ok && len(holder.Properties.Username) > 0 {
+			return nil, errClientID
+		}
 	}
 	if hello.WillFlag && (hello.WillTopic == "" || hasWildcard(hello.WillTopic)) {
 		return nil, errWillTopic
+	}
+	return l, nil
+}
+
+// identify finds out who a client is, by its certificate or its password.
+func (h *Hook) identify(r *Rules, cl *mqtt.Client, hello *packets.ConnectParams) (*login, error) {
+	if r.certificateNames {
+		if name := certificateName(cl.Net.Conn); name != "" {
+			return &login{user: name, certified: true}, nil
+		}
+	}
+	// Where only certificates prove names, a bare name counts for nothing.
+	if len(hello.Username) == 0 || r.passwords == nil && !r.trustsNames() {
+		return anonymous, nil
+	}
+	l := &login{user: string(hello.Username), key: newKey(hello.Password)}
+	if r.passwords == nil {
+		return l, nil
+	}
+	h.inTurn(func() {
+		if !cl.Closed() && !isClosed(cl.Net.Conn) { // or a shutdown would wait for the whole queue
+			l.verifier.Store(r.passwords.check(l.user, hello.Password, l.key))
+		}
+	})
+	if l.verifier.Load() == nil {
+		return nil, errPassword
 	}
 	return l, nil
 }
@@ -121,7 +165,7 @@ func (h *Hook) recheck(r *Rules, cl *mqtt.Client, l *login) error {
 	case !h.stillMatches(l, r.passwords.byUser[l.user]):
 		return errNewPassword
 	}
-	if l.chosenID && !r.mayUseID(l.user, cl.ID) {
+	if cl.Properties.Props.AssignedClientID == "" && !r.mayUseID(l.user, cl.ID) {
 		return errClientID
 	}
 	return nil

@@ -81,9 +81,10 @@ func TestLoginsAgreeWithMosquitto(t *testing.T) {
 }
 
 // The users and ids overlap with the levels of topics, so that patterns match.
+// None holds a slash, on which the versions of Mosquitto differ.
 var (
-	someUsers   = []string{"", "a", "b c", "a/b", "a+"}
-	someClients = [][2]string{{"", "a"}, {"", "b+"}, {"a", "b"}, {"a", "a/b"}, {"a", "#"}, {"b c", "b c"}, {"a/b", "c"}, {"a+", "d"}}
+	someUsers   = []string{"", "a", "b c", "c", "a+"}
+	someClients = [][2]string{{"", "a"}, {"", "b+"}, {"a", "b"}, {"a", "ab"}, {"a", "#"}, {"b c", "b c"}, {"c", "c"}, {"a+", "d"}}
 )
 
 func pick(r *rand.Rand, from ...string) string { return from[r.IntN(len(from))] }

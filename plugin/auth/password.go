@@ -107,32 +107,48 @@ func (v *verifier) is(sum [sha512.Size]byte) bool {
 // password cannot be read back (RFC 2104, section 4). It is all that PBKDF2
 // needs, so a connection that keeps its key can be checked against a new salt.
 // crypto/pbkdf2 would need the password itself.
-type key struct{ inner, outer []byte }
+type key struct{ inner, outer [sha512.Size]byte }
+
+// A savedHash is SHA-512 after one block, as crypto/sha512 marshals it. Only its
+// state depends on that block, so a key keeps no more.
+type savedHash []byte
+
+func saveAfter(block []byte) savedHash {
+	h := sha512.New()
+	h.Write(block)
+	saved, _ := h.(encoding.BinaryMarshaler).MarshalBinary() // cannot fail
+	return saved
+}
+
+func (s savedHash) state() *[sha512.Size]byte {
+	const header = 4 // which names the algorithm
+	return (*[sha512.Size]byte)(s[header:])
+}
+
+var blankHash = saveAfter(make([]byte, sha512.BlockSize))
 
 func newKey(password []byte) key {
 	if len(password) > sha512.BlockSize {
 		sum := sha512.Sum512(password)
 		password = sum[:]
 	}
-	state := func(pad byte) []byte {
+	state := func(pad byte) [sha512.Size]byte {
 		block := bytes.Repeat([]byte{pad}, sha512.BlockSize)
 		subtle.XORBytes(block, block, password)
-		h := sha512.New()
-		h.Write(block)
-		saved, _ := h.(encoding.BinaryMarshaler).MarshalBinary() // cannot fail
-		return saved
+		return *saveAfter(block).state()
 	}
 	return key{state(0x36), state(0x5c)}
 }
 
 // derive returns the first block of PBKDF2 (RFC 8018, section 5.2).
 func (k key) derive(salt string, iterations int) (sum [sha512.Size]byte) {
-	h := sha512.New()
+	h, saved := sha512.New(), slices.Clone(blankHash)
 	restorer := h.(encoding.BinaryUnmarshaler)
 	u := append([]byte(salt), 0, 0, 0, 1)
 	for range iterations {
-		for _, state := range [...][]byte{k.inner, k.outer} {
-			_ = restorer.UnmarshalBinary(state) // its own output
+		for _, state := range [...]*[sha512.Size]byte{&k.inner, &k.outer} {
+			*saved.state() = *state
+			_ = restorer.UnmarshalBinary(saved) // its own format
 			h.Write(u)
 			u = h.Sum(u[:0])
 		}

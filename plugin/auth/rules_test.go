@@ -81,7 +81,7 @@ func TestKeyDerivesPBKDF2(t *testing.T) {
 func TestKeyHoldsNoPlaintext(t *testing.T) {
 	k := newKey([]byte("AAAAAAAA"))
 	for _, pad := range []byte{0, 0x36, 0x5c} {
-		require.NotContains(t, string(k.inner)+string(k.outer), strings.Repeat(string(rune('A'^pad)), 8))
+		require.NotContains(t, string(k.inner[:])+string(k.outer[:]), strings.Repeat(string(rune('A'^pad)), 8))
 	}
 }
 
@@ -107,4 +107,36 @@ func TestAnIDCannotOpenADollarTree(t *testing.T) {
 	cl := &mqtt.Client{ID: "$keepwatch"}
 	require.False(t, rules.mayRead(cl, "$keepwatch/devices/a"))
 	require.True(t, rules.mayRead(cl, "$x/$keepwatch"))
+}
+
+// Mosquitto does this from 2.1 on.
+func TestASlashInANameReachesNobodyElse(t *testing.T) {
+	rules := load(t, Config{AllowAnonymous: true, ACLFile: file(t, `
+pattern c/%c/#
+pattern u/%u/#
+pattern open/#
+pattern deny open/%c
+pattern c/b/c/shared
+user a/b
+topic own
+`)})
+	for _, c := range []struct {
+		user, id, topic string
+		want            bool
+	}{
+		{"a", "b", "c/b/c/x", true},
+		{"a", "b/c", "c/b/c/x", false},
+		{"a", "b/", "c/b/", false},
+		{"a", "b/c", "u/a/x", true},
+		{"a", "b/c", "c/b/c/shared", true},
+		{"a", "b/c", "open/x", true},
+		{"a", "b/c", "open/b/c", false},
+		{"a/b", "b", "u/a/b/x", false},
+		{"a/b", "b", "c/b/x", true},
+		{"a/b", "b", "own", true},
+	} {
+		cl := &mqtt.Client{ID: c.id, Properties: mqtt.ClientProperties{Username: []byte(c.user)}}
+		require.Equal(t, c.want, rules.mayRead(cl, c.topic), "%+v", c)
+		require.Equal(t, c.want, rules.mayWrite(cl, c.topic), "%+v", c)
+	}
 }

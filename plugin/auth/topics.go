@@ -1,8 +1,6 @@
 package auth
 
 import (
-	"sync/atomic"
-
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 )
@@ -32,36 +30,21 @@ func (h *Hook) OnSubscribed(cl *mqtt.Client, pk packets.Packet, codes []byte) {
 		if !refused || !mqtt.IsValidFilter(sub.Filter, false) {
 			continue
 		}
-		if h.server.Topics.Subscribe(cl.ID, sub) {
-			atomic.AddInt64(&h.server.Info.Subscriptions, 1)
-		}
-		cl.State.Subscriptions.Add(sub.Filter, sub)
 		codes[i] = min(sub.Qos, h.Opts.Capabilities.MaximumQos) // SUBACK shares the slice
+		if isStock(cl) {
+			h.subscribe(cl, sub)
+		}
 	}
 }
 
-// OnPacketRead prepares a PUBLISH for mochi's ACL check.
-func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
-	if pk.FixedHeader.Type != packets.Publish {
-		return pk, nil
+// OnWill empties a will that the rules now in force forbid. A hook cannot
+// cancel a will, but an empty topic matches no subscription.
+func (h *Hook) OnWill(cl *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
+	if !h.rules.Load().mayWrite(cl, will.TopicName) {
+		return mqtt.Will{}, nil
 	}
-	// mochi looks up an alias only after the check.
-	if pk.Properties.TopicAliasFlag && pk.Properties.TopicAlias > 0 {
-		pk.TopicName = cl.State.TopicAliases.Inbound.Set(pk.Properties.TopicAlias, pk.TopicName)
+	if will.WillDelayInterval > 0 && isStock(cl) {
+		h.stock.wills.put(cl, &delayedWill{topic: will.TopicName})
 	}
-	// On a denial, mochi disconnects an MQTT 3 client, which then resends the
-	// message for ever; to a $SYS topic it does not answer at all. Mosquitto
-	// acknowledges and drops. mochi drops quietly at QoS 0.
-	topic := pk.TopicName
-	if pk.FixedHeader.Qos == 0 || topic == "" || cl.Properties.ProtocolVersion == 5 && topic[0] != '$' ||
-		h.OnACLCheck(cl, topic, true) || hasWildcard(topic) {
-		return pk, nil
-	}
-	ack := packets.Packet{PacketID: pk.PacketID, ReasonCode: packets.ErrNotAuthorized.Code}
-	if ack.FixedHeader.Type = packets.Puback; pk.FixedHeader.Qos == 2 {
-		ack.FixedHeader.Type = packets.Pubrec
-	}
-	_ = cl.WritePacket(ack) // the next read fails too
-	pk.FixedHeader.Qos, pk.PacketID = 0, 0
-	return pk, nil
+	return will, nil
 }
