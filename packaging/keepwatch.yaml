@@ -32,6 +32,7 @@ listeners:
   #    key_file: server.key
   #    client_ca_file: clients.crt # without it, none is asked for
   #    client_certificate: required # or optional
+  #    cipher_suites: [default, AES128-SHA256] # only if old firmware needs it
 
   #- type: ws
   #  address: 127.0.0.1:8080
@@ -95,8 +96,25 @@ limits:
   max_handshakes: 20000 # sockets that have yet to send CONNECT
   handshake_timeout: 10s
   write_timeout: 20s # for a client that has stopped reading
-  max_pending_writes: 1000 # messages waiting for one client's socket
-  max_queued_messages: 8192 # unacknowledged by one client, online or not
+  max_subscriptions: 100000 # of one client
+  max_topic_levels: 200
+
+  # What one MQTT session, online or not, has yet to be sent or to acknowledge,
+  # and what all of them have together.
+  max_queued_messages: 100000
+  max_queued_bytes: 256MiB
+  max_total_queued_bytes: 1GiB
+
+  # Publishers are slowed once this many messages wait for a connected client.
+  # The default, and the most, is half of max_queued_messages.
+  #max_pending_writes: 1000
+
+  max_retained_messages: 1000000
+  max_retained_bytes: 512MiB
+
+  # Delete a persistent session that is unused for this long. The default is never.
+  #max_session_expiry: 30d
+  max_sessions: 1000000
 
 # The dashboard, the API, /healthz and /metrics. Beyond loopback it needs a token.
 http:

@@ -49,7 +49,7 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{config: cfg, log: log, server: newServer(cfg, log), reloadOK: newReloadGauge()}
+	b := &broker{config: cfg, log: log, server: newServer(log), reloadOK: newReloadGauge()}
 	b.trust.server, b.trust.kick = b.server, b.hook.Kick
 	b.trust.configs.Store(&state.tls)
 	b.web.apply(state)
@@ -75,10 +75,9 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 	return b, nil
 }
 
-func newServer(cfg *config.Config, log logs) *mqtt.Server {
+func newServer(log logs) *mqtt.Server {
 	c := mqtt.NewDefaultServerCapabilities()
 	c.MaximumMessageExpiryInterval = 0 // or retained and queued messages vanish after a day
-	c.MaximumInflight = uint16(cfg.Limits.MaxQueuedMessages)
 	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
 	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger, ClientNetReadBufferSize: readBufferSize})
 }

@@ -74,9 +74,9 @@ func (l *Listener) validate() (string, error) {
 		return "path", errors.New("want type: unix with it")
 	case !unix && checkAddress(l.Address) != nil:
 		return "address", checkAddress(l.Address)
-	case l.Secure() && l.TLS == TLS{}:
+	case l.Secure() && !l.TLS.given():
 		return "tls", errors.New("want cert_file and key_file")
-	case !l.Secure() && l.TLS != TLS{}:
+	case !l.Secure() && l.TLS.given():
 		return "tls", errors.New("want type: tls or wss with it")
 	case unix && len(l.Origins) == 0:
 		return "path", l.Socket().Validate()

@@ -20,7 +20,6 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/plugin"
-	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -62,18 +61,9 @@ func defaults() *Config {
 		Keepalive: Keepalive{Multiplier: 1.5},
 		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute},
 		Locks:     Locks{Enabled: true},
-		Limits: Limits{
-			MaxPacketSize:     listener.DefaultMaxPacketSize,
-			MaxConnections:    listener.DefaultMaxConnections,
-			MaxClientIDLength: listener.DefaultMaxClientIDLength,
-			MaxHandshakes:     listener.DefaultMaxHandshakes,
-			HandshakeTimeout:  listener.DefaultHandshakeTimeout,
-			WriteTimeout:      20 * time.Second,
-			MaxPendingWrites:  1000,
-			MaxQueuedMessages: 8192,
-		},
-		HTTP: HTTP{Address: DefaultHTTP},
-		Log:  Log{Level: "warn", Format: "text"},
+		Limits:    defaultLimits(),
+		HTTP:      HTTP{Address: DefaultHTTP},
+		Log:       Log{Level: "warn", Format: "text"},
 	}
 }
 
@@ -131,39 +121,6 @@ func (k Keepalive) validate() (string, error) {
 // Locks says whether the broker grants locks.
 type Locks struct {
 	Enabled bool `key:"enabled"`
-}
-
-// Limits bound what clients can cost.
-type Limits struct {
-	MaxPacketSize     Size          `key:"max_packet_size"`
-	MaxConnections    int           `key:"max_connections" range:"1"`
-	MaxClientIDLength int           `key:"max_client_id_length" range:"1 65535"`
-	MaxHandshakes     int           `key:"max_handshakes" range:"1"`
-	HandshakeTimeout  time.Duration `key:"handshake_timeout"`
-	WriteTimeout      time.Duration `key:"write_timeout"`
-	MaxPendingWrites  int           `key:"max_pending_writes" range:"16 1048576"`
-	MaxQueuedMessages int           `key:"max_queued_messages" range:"16 65535"`
-}
-
-// Listener returns the limits that the listeners enforce.
-func (l Limits) Listener() listener.Limits {
-	return listener.Limits{
-		MaxPacketSize:     int(l.MaxPacketSize),
-		MaxConnections:    l.MaxConnections,
-		MaxClientIDLength: l.MaxClientIDLength,
-		MaxHandshakes:     l.MaxHandshakes,
-		HandshakeTimeout:  l.HandshakeTimeout,
-	}
-}
-
-func (l Limits) validate() (string, error) {
-	switch {
-	case l.HandshakeTimeout == 0:
-		return "handshake_timeout", errZero
-	case l.WriteTimeout == 0:
-		return "write_timeout", errZero
-	}
-	return "max_packet_size", l.Listener().Validate()
 }
 
 // Log says what is logged, and how.

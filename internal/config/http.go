@@ -21,10 +21,15 @@ type HTTP struct {
 
 func (h HTTP) tokenless() bool { return len(h.Tokens) == 0 && h.AdminToken == "" }
 
-func (h HTTP) validate() (string, error) { return "address", checkAddress(h.Address) }
+func (h HTTP) validate() (string, error) {
+	if len(h.TLS.CipherSuites) > 0 {
+		return "tls.cipher_suites", errors.New("only MQTT listeners take it")
+	}
+	return "address", checkAddress(h.Address)
+}
 
 // Secure reports whether the listener speaks TLS.
-func (h HTTP) Secure() bool { return h.TLS != TLS{} }
+func (h HTTP) Secure() bool { return h.TLS.given() }
 
 // Local reports whether only this machine can reach the listener.
 func (h HTTP) Local() bool { return isLoopback(h.Address) }

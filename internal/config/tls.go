@@ -6,6 +6,8 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"reflect"
+	"slices"
 )
 
 // TLS names the certificates of a server, and whom it trusts.
@@ -14,11 +16,15 @@ type TLS struct {
 	KeyFile           Path   `key:"key_file"`
 	ClientCAFile      Path   `key:"client_ca_file"`
 	ClientCertificate string `key:"client_certificate" oneof:"required optional"`
+	// CipherSuites, unless empty, take the place of Go's for TLS 1.2.
+	CipherSuites []CipherSuites `key:"cipher_suites"`
 }
+
+func (t TLS) given() bool { return !reflect.ValueOf(t).IsZero() }
 
 func (t TLS) validate() (string, error) {
 	switch {
-	case t != TLS{} && (t.CertFile == "" || t.KeyFile == ""):
+	case t.given() && (t.CertFile == "" || t.KeyFile == ""):
 		return "", errors.New("want both cert_file and key_file")
 	case t.ClientCertificate != "" && t.ClientCAFile == "":
 		return "client_certificate", errors.New("want client_ca_file with it")
@@ -37,7 +43,7 @@ func (t TLS) Load() (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("want a PEM certificate in %s and its unencrypted key in %s: %w", t.CertFile, t.KeyFile, err)
 	}
-	config := &tls.Config{Certificates: []tls.Certificate{pair}}
+	config := &tls.Config{Certificates: []tls.Certificate{pair}, CipherSuites: slices.Concat(t.CipherSuites...)}
 	if t.ClientCAFile == "" {
 		return config, nil
 	}

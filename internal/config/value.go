@@ -23,20 +23,20 @@ type Path string
 type Size int
 
 var (
-	sizePattern = regexp.MustCompile(`^(\d{1,10}) ?([a-z]*)$`)
-	sizeUnits   = map[string]int64{"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "kib": 1 << 10, "mib": 1 << 20}
+	sizePattern = regexp.MustCompile(`^(\d{1,18}) ?([a-z]*)$`)
+	sizeUnits   = map[string]int64{"": 1, "b": 1, "kb": 1e3, "mb": 1e6, "gb": 1e9, "kib": 1 << 10, "mib": 1 << 20, "gib": 1 << 30}
 )
 
 // UnmarshalText reads a size with an optional unit, such as 256KiB.
 func (s *Size) UnmarshalText(text []byte) error {
 	if m := sizePattern.FindStringSubmatch(strings.ToLower(string(text))); m != nil {
 		n, _ := strconv.ParseInt(m[1], 10, 64)
-		if n *= sizeUnits[m[2]]; n > 0 && n <= math.MaxInt32 {
-			*s = Size(n)
+		if unit := sizeUnits[m[2]]; n > 0 && unit > 0 && n <= math.MaxInt/unit {
+			*s = Size(n * unit)
 			return nil
 		}
 	}
-	return errors.New("want a size such as 65536, 256KiB or 1MiB")
+	return errors.New("want a size such as 65536, 256KiB, 1MiB or 2GiB")
 }
 
 // isScalar reports whether a setting of type t is written as one value.
