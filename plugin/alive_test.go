@@ -18,6 +18,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
+
 func needLinux(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells the hook what a socket is doing")
@@ -54,20 +55,21 @@ func TestSlowUploadIsLifeWhileItLasts(t *testing.T) {
 }
 
 func TestWebsocketControlFramesAreNotLife(t *testing.T) {
-	t.Parallel()
-	b := newBroker(t, setup{transport: "wss"})
-	frames := map[string]int{"ping": websocket.PingMessage, "pong": websocket.PongMessage}
-	for id, frame := range frames {
-		c := b.connect(hello{ID: id, Keepalive: 1})
-		go func() {
-			for c.Conn.(*mqtttest.Websocket).Frames.WriteControl(frame, nil, time.Time{}) == nil {
-				time.Sleep(700 * time.Millisecond)
-			}
-		}()
-	}
-	for id := range frames {
-		assert.Equal(t, storage.EndTimeout, b.ended(id).EndReason)
-	}
+	onBothInParallel(t, func(t *testing.T) {
+		b := newBroker(t, setup{transport: "wss"})
+		frames := map[string]int{"ping": websocket.PingMessage, "pong": websocket.PongMessage}
+		for id, frame := range frames {
+			c := b.connect(hello{ID: id, Keepalive: 1})
+			go func() {
+				for c.Conn.(*mqtttest.Websocket).Frames.WriteControl(frame, nil, time.Time{}) == nil {
+					time.Sleep(700 * time.Millisecond)
+				}
+			}()
+		}
+		for id := range frames {
+			assert.Equal(t, storage.EndTimeout, b.ended(id).EndReason)
+		}
+	})
 }
 
 func TestKeepaliveSetByALaterHookIsHonoured(t *testing.T) {

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"math"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -16,6 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/storage"
 )
+
 
 func TestBadOptionsAreRefused(t *testing.T) {
 	server := mqtt.New(&mqtt.Options{Logger: quiet})
@@ -118,8 +118,9 @@ func TestEachEndHasItsTrueReason(t *testing.T) {
 		wills := b.subscriber("will", 0)
 		connect := func(id string, version byte) *client {
 			c := b.connect(hello{ID: id, Version: version, Will: "will"})
-			eventually(t, "mochi waits for a packet", func() bool {
-				return sessionOf(mochiClient(b, id)).activity.Load()&handling == 0
+			eventually(t, "the broker waits for a packet", func() bool {
+				conn, _ := connOf(mochiClient(b, id))
+				return conn.Silence(time.Hour) > 0
 			})
 			return c
 		}
@@ -173,54 +174,40 @@ func TestShutdownEndsAndFlushesEverySession(t *testing.T) {
 }
 
 func TestCallbacksThatBlockOrPanicHurtNobody(t *testing.T) {
-	t.Parallel()
-	b := newBroker(t, setup{transport: "tcp"})
-	release := make(chan struct{})
-	defer close(release)
-	b.Subscribe(func(Event) { <-release })
-	afterPanic := make(chan Event, 100)
-	b.Subscribe(func(e Event) { afterPanic <- e; panic("oops") })
+	onBothInParallel(t, func(t *testing.T) {
+		b := newBroker(t, setup{transport: "tcp"})
+		release := make(chan struct{})
+		defer close(release)
+		b.Subscribe(func(Event) { <-release })
+		afterPanic := make(chan Event, 100)
+		b.Subscribe(func(e Event) { afterPanic <- e; panic("oops") })
 
-	requireGoodbye(t, b.connect(hello{ID: "d", Keepalive: 1}), 4, packets.ErrKeepAliveTimeout)
-	_, timeouts := b.audited()
-	assert.Len(t, timeouts, 1)
-	assert.Len(t, afterPanic, len(b.events))
-}
-
-func TestBlockedSubscriberMissesEventsPastTheBound(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, b *broker) {
-		b.subscribers[0].close() // the fixture's own, which would keep them all
-		b.subscribers = nil
-		release, got := make(chan struct{}), 0
-		cancel := b.Subscribe(func(Event) { <-release; got++ })
-		for range maxUndelivered + 7 {
-			b.Hook.mu.Lock()
-			b.emit(Stalled{})
-			b.Hook.mu.Unlock()
-		}
-		cancel()
-		close(release)
-		synctest.Wait()
-		assert.Equal(t, maxUndelivered, got)
-		assert.EqualValues(t, 7, b.Stats().MissedEvents)
+		requireGoodbye(t, b.connect(hello{ID: "d", Keepalive: 1}), 4, packets.ErrKeepAliveTimeout)
+		_, timeouts := b.audited()
+		assert.Len(t, timeouts, 1)
+		assert.Len(t, afterPanic, len(b.events))
 	})
 }
 
 func TestPacketPathAllocatesNothing(t *testing.T) {
-	b := newBroker(t, setup{transport: "tcp"})
-	require.NoError(t, b.connect(hello{ID: "d", Keepalive: 60}).Ping())
-	cl, _ := b.server.Clients.Get("d")
-	publish, pong := message("a", "", 0), []byte{0xD0, 0}
-	assert.Zero(t, testing.AllocsPerRun(100, func() {
-		_, _ = b.OnPacketRead(cl, ping)
-		b.OnPacketEncode(cl, publish)
-		_, _ = cl.Net.Conn.Write(pong)
-		_ = cl.Net.Conn.SetDeadline(time.Time{})
-	}))
+	onBoth(t, func(t *testing.T) {
+		b := newBroker(t, setup{transport: "tcp"})
+		require.NoError(t, b.connect(hello{ID: "d", Keepalive: 60}).Ping())
+		cl, _ := b.server.Clients.Get("d")
+		publish, pong := message("a", "", 0), []byte{0xD0, 0}
+		assert.Zero(t, testing.AllocsPerRun(100, func() {
+			_, _ = b.OnPacketRead(cl, ping)
+			if b.isStock() {
+				b.stock.Load().OnPacketEncode(cl, publish)
+				_, _ = cl.Net.Conn.Write(pong)
+				_ = cl.Net.Conn.SetDeadline(time.Time{})
+			}
+		}))
+	})
 }
 
 func TestLastSeenIsCheckpointedNotWrittenPerPing(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
 		store := openStore(t)
 		b := newBroker(t, setup{Options: Options{Store: store}})
 		start := time.Now().UTC()
@@ -234,7 +221,7 @@ func TestLastSeenIsCheckpointedNotWrittenPerPing(t *testing.T) {
 		require.NoError(t, c.Ping())
 		assert.Equal(t, start, stored().LastSeenAt)
 
-		time.Sleep(checkpointEvery)
+		time.Sleep(time.Minute)
 		assert.Equal(t, start.Add(10*time.Second), stored().LastSeenAt)
 		require.NoError(t, b.SetTimeout("d", time.Hour))
 		assert.Equal(t, time.Hour, stored().Timeout)

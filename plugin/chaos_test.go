@@ -11,12 +11,12 @@ import (
 	"testing"
 	"time"
 
-	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/storage"
 )
+
 
 var chaosSeed = flag.Uint64("chaos.seed", 1, "seed of the chaos test's scripts")
 
@@ -58,88 +58,81 @@ var lives = []life{
 // TestChaos runs a fleet of scripted devices for a few seconds, or for as long
 // as KEEPWATCH_SOAK says, and holds the audit against the scripts.
 func TestChaos(t *testing.T) {
-	needLinux(t)
-	length, err := time.ParseDuration(cmp.Or(os.Getenv("KEEPWATCH_SOAK"), "5s"))
-	require.NoError(t, err)
+	onBoth(t, func(t *testing.T) {
+		needLinux(t)
+		length, err := time.ParseDuration(cmp.Or(os.Getenv("KEEPWATCH_SOAK"), "5s"))
+		require.NoError(t, err)
 
-	var urls []string
-	b := newBroker(t, setup{transport: "tcp", Options: Options{WriteTimeout: 5 * time.Second}, after: dawdler(),
-		prepare: func(server *mqtt.Server) {
-			for _, transport := range []string{"tls", "ws"} {
-				url, err := listen(server, transport, nil)
-				require.NoError(t, err)
-				urls = append(urls, url)
+		b := newBroker(t, setup{transport: "tcp tls ws", Options: Options{WriteTimeout: 5 * time.Second}, after: dawdler()})
+		wills := b.subscriber("will", 1)
+		published := make(chan map[string]int)
+		go func() {
+			count := map[string]int{}
+			for pk, err := wills.Receive(); err == nil && string(pk.Payload) != "no more"; pk, err = wills.Receive() {
+				count[string(pk.Payload)]++
 			}
-		}})
-	urls = append(urls, b.url)
-	wills := b.subscriber("will", 1)
-	published := make(chan map[string]int)
-	go func() {
-		count := map[string]int{}
-		for pk, err := wills.Receive(); err == nil && string(pk.Payload) != "no more"; pk, err = wills.Receive() {
-			count[string(pk.Payload)]++
-		}
-		published <- count
-	}()
+			published <- count
+		}()
 
-	const devices = 150
-	scripts := make([][]storage.EndReason, devices)
-	end := time.Now().Add(length)
-	var fleet sync.WaitGroup
-	for n := range devices {
-		fleet.Go(func() {
-			id, random := fmt.Sprint("device ", n), rand.New(rand.NewPCG(*chaosSeed, uint64(n)))
-			choices := lives[:len(lives)-3]
-			if n < 4 {
-				choices = lives[len(lives)-3:]
-			}
-			var previous net.Conn = new(net.TCPConn)
-			for last := false; !last; {
-				l := choices[random.IntN(len(choices))]
-				if last = time.Now().After(end); last {
-					l = lives[3]
+		const devices = 150
+		scripts := make([][]storage.EndReason, devices)
+		end := time.Now().Add(length)
+		var fleet sync.WaitGroup
+		for n := range devices {
+			fleet.Go(func() {
+				id, random := fmt.Sprint("device ", n), rand.New(rand.NewPCG(*chaosSeed, uint64(n)))
+				choices := lives[:len(lives)-3]
+				if n < 4 {
+					choices = lives[len(lives)-3:]
 				}
-				c := b.connectOn(dial(t, urls[random.IntN(len(urls))]),
-					hello{ID: id, Version: byte(3 + random.IntN(3)), Keepalive: l.keepalive, Will: "will", WillQoS: 1})
-				_ = previous.SetDeadline(time.Now())
-				_ = previous.Close()
-				previous = c
+				var previous net.Conn = new(net.TCPConn)
+				for last := false; !last; {
+					l := choices[random.IntN(len(choices))]
+					if last = time.Now().After(end); last {
+						l = lives[3]
+					}
+					c := b.connectOn(dial(t, b.urls[random.IntN(len(b.urls))]),
+						hello{ID: id, Version: byte(3 + random.IntN(3)), Keepalive: l.keepalive, Will: "will", WillQoS: 1})
+					_ = previous.SetDeadline(time.Now())
+					_ = previous.Close()
+					previous = c
 
-				require.NoError(t, c.Ping())
-				l.act(b, c, id, random)
-				scripts[n] = append(scripts[n], l.reason)
-				if l.reason == storage.EndTimeout || l.reason == storage.EndSlowConsumer {
-					eventually(t, id+" is dropped", func() bool { _, err := b.Session(id); return err != nil })
+					require.NoError(t, c.Ping())
+					l.act(b, c, id, random)
+					scripts[n] = append(scripts[n], l.reason)
+					if l.reason == storage.EndTimeout || l.reason == storage.EndSlowConsumer {
+						eventually(t, id+" is dropped", func() bool { _, err := b.Session(id); return err != nil })
+					}
 				}
-			}
-		})
-	}
-	fleet.Wait()
-	eventually(t, "the fleet has left", func() bool { return b.connected() == 1 })
-	require.NoError(t, b.server.Publish("will", []byte("no more"), false, 0))
-	gotWills := <-published
+			})
+		}
+		fleet.Wait()
+		eventually(t, "the fleet has left", func() bool { return b.connected() == 1 })
+		require.NoError(t, b.server.Publish("will", []byte("no more"), false, 0))
+		gotWills := <-published
 
-	b.requireOneStory()
-	sessions, timeouts := b.audited()
-	timedOut := map[int64]int{}
-	for _, timeout := range timeouts {
-		require.GreaterOrEqual(t, timeout.Silence, timeout.Limit)
-		timedOut[timeout.SessionID]++
-	}
-	got, wantWills, wantTimedOut := map[string][]storage.EndReason{}, map[string]int{}, map[int64]int{}
-	for _, s := range sessions[1:] {
-		got[s.ClientID] = append(got[s.ClientID], s.EndReason)
-		if s.EndReason != storage.EndDisconnect {
-			wantWills[s.ClientID]++
+		b.requireOneStory()
+		sessions, timeouts := b.audited()
+		timedOut := map[int64]int{}
+		for _, timeout := range timeouts {
+			require.GreaterOrEqual(t, timeout.Silence, timeout.Limit)
+			timedOut[timeout.SessionID]++
 		}
-		if s.EndReason == storage.EndTimeout {
-			wantTimedOut[s.ID] = 1
+		got, wantWills, wantTimedOut := map[string][]storage.EndReason{}, map[string]int{}, map[int64]int{}
+		for _, s := range sessions[1:] {
+			got[s.ClientID] = append(got[s.ClientID], s.EndReason)
+			if s.EndReason != storage.EndDisconnect {
+				wantWills[s.ClientID]++
+			}
+			if s.EndReason == storage.EndTimeout {
+				wantTimedOut[s.ID] = 1
+			}
 		}
-	}
-	for n, script := range scripts {
-		require.Equal(t, script, got[fmt.Sprint("device ", n)], "device %d", n)
-	}
-	require.Equal(t, wantTimedOut, timedOut)
-	require.Equal(t, wantWills, gotWills)
-	t.Logf("%d sessions, %d timeouts", len(sessions), len(timeouts))
+		for n, script := range scripts {
+			require.Equal(t, script, got[fmt.Sprint("device ", n)], "device %d", n)
+		}
+		require.Equal(t, wantTimedOut, timedOut)
+		require.Equal(t, wantWills, gotWills)
+		t.Logf("%d sessions, %d timeouts", len(sessions), len(timeouts))
+	})
 }

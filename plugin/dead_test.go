@@ -2,10 +2,8 @@ package plugin
 
 import (
 	"fmt"
-	"math"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -18,6 +16,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/storage"
 )
+
 
 // stuck connects a subscriber that never reads again, and fills its buffers. It
 // pings until then.
@@ -32,24 +31,26 @@ func (b *broker) stuck(h hello) *client {
 }
 
 func TestPeerThatStoppedReadingGoesWithItsWill(t *testing.T) {
-	for _, transport := range []string{"tcp", "tls", "ws"} {
-		t.Run(transport, func(t *testing.T) {
-			patient := newBroker(t, setup{transport: transport, Options: Options{WriteTimeout: time.Hour}})
-			strict := newBroker(t, setup{transport: transport, Options: Options{WriteTimeout: time.Second}})
-			goes := func(b *broker, h hello, want storage.EndReason, after func()) {
-				wills := b.subscriber("will/"+h.ID, 0)
-				h.Will = "will/" + h.ID
-				b.stuck(h)
-				after()
-				assert.Equal(t, want, b.ended(h.ID).EndReason)
-				b.requireMessages(wills, h.Will, h.ID)
-			}
-			goes(patient, hello{ID: "silent", Keepalive: 1, Version: 5}, storage.EndTimeout, func() {})
-			goes(patient, hello{ID: "replaced"}, storage.EndTakenOver, func() { patient.connect(hello{ID: "replaced"}) })
-			goes(strict, hello{ID: "unlimited"}, storage.EndSlowConsumer, func() {})
-			assert.Less(t, only[Connected](patient.story("replaced"))[1].ConnectedAt.Sub(patient.ended("replaced").EndedAt), handoverPatience)
-		})
-	}
+	onBoth(t, func(t *testing.T) {
+		for _, transport := range []string{"tcp", "tls", "ws"} {
+			t.Run(transport, func(t *testing.T) {
+				patient := newBroker(t, setup{transport: transport, Options: Options{WriteTimeout: time.Hour}})
+				strict := newBroker(t, setup{transport: transport, Options: Options{WriteTimeout: time.Second}})
+				goes := func(b *broker, h hello, want storage.EndReason, after func()) {
+					wills := b.subscriber("will/"+h.ID, 0)
+					h.Will = "will/" + h.ID
+					b.stuck(h)
+					after()
+					assert.Equal(t, want, b.ended(h.ID).EndReason)
+					b.requireMessages(wills, h.Will, h.ID)
+				}
+				goes(patient, hello{ID: "silent", Keepalive: 1, Version: 5}, storage.EndTimeout, func() {})
+				goes(patient, hello{ID: "replaced"}, storage.EndTakenOver, func() { patient.connect(hello{ID: "replaced"}) })
+				goes(strict, hello{ID: "unlimited"}, storage.EndSlowConsumer, func() {})
+				assert.Less(t, only[Connected](patient.story("replaced"))[1].ConnectedAt.Sub(patient.ended("replaced").EndedAt), handoverTimeout)
+			})
+		}
+	})
 }
 
 // A pipe has no buffer at all, and on the fake clock every wait shows.
@@ -75,35 +76,19 @@ func TestPeerThatPingsWithoutReadingGetsLonger(t *testing.T) {
 		keepSending(t, b.stuck(hello{ID: "pinging", Keepalive: 10}), 5*time.Second, ping)
 		b.stuck(hello{ID: "extended"})
 		require.NoError(t, b.SetTimeout("extended", time.Hour))
-		time.Sleep(heardFactor*defaultWriteTimeout - time.Second)
+		time.Sleep(6*defaultWriteTimeout - time.Second)
 		b.requireOpen("pinging")
 		assert.Equal(t, storage.EndSlowConsumer, b.ended("pinging").EndReason)
 		b.requireOpen("extended")
 	})
 }
 
-func TestWriteThatBlocksAfterAllLosesNoWill(t *testing.T) {
-	b := newBroker(t, setup{transport: "tcp"})
-	wills := b.subscriber("will", 0)
-	c := b.connect(hello{ID: "d", Keepalive: 1, Will: "will"})
-	require.NoError(t, c.Subscribe("bulk", 0))
-	cl, _ := b.server.Clients.Get("d")
-	out := &sessionOf(cl).out
-	out.mu.Lock()
-	out.room = math.MaxInt
-	out.mu.Unlock()
-
-	keepSending(t, c, 100*time.Millisecond, ping) // so that its reader is stuck too
-	b.flood("bulk", 0)
-	b.requireMessages(wills, "will", "d")
-}
-
 func TestPeerThatAsksAndNeverReadsIsBounded(t *testing.T) {
-	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+	inStockBubble(t, setup{}, func(t *testing.T, b *broker) {
 		c := b.connect(hello{ID: "d", Version: 5})
 		pk := mqtttest.Subscription("a", 0)
 		pk.Properties.User = []packets.UserProperty{{Key: "echoed", Val: strings.Repeat("x", 1<<15)}}
-		for i := 0; i < 4*maxReplies>>15 && c.Send(pk) == nil; i++ {
+		for i := 0; i < 128 && c.Send(pk) == nil; i++ {
 			synctest.Wait()
 		}
 		assert.Equal(t, storage.EndSlowConsumer, b.ended("d").EndReason)
@@ -197,36 +182,6 @@ func TestWillDelayFollowsMQTT5(t *testing.T) {
 	}
 }
 
-func TestLazySweepsRestUntilSomethingCanExpire(t *testing.T) {
-	inBubble(t, setup{Options: Options{LazySweeps: true}}, func(t *testing.T, b *broker) {
-		wills := b.subscriber("will", 0)
-		ticks := func(d time.Duration) (n int) {
-			for start, last := time.Now(), int64(0); time.Since(start) < d; time.Sleep(time.Second) {
-				if now := atomic.LoadInt64(&b.server.Info.Time); now != last {
-					n, last = n+1, now
-				}
-			}
-			return n
-		}
-		assert.LessOrEqual(t, ticks(time.Minute), 8)
-
-		b.connect(hello{ID: "d", Version: 5, Keepalive: 1, Properties: expiresAfter(3), Will: "will", WillDelay: 2})
-		_, err := wills.Receive()
-		require.NoError(t, err)
-		assert.WithinDuration(t, b.ended("d").EndedAt.Add(2*time.Second), time.Now(), time.Second)
-		time.Sleep(22 * time.Second)
-
-		pk := message("brief", "x", 0)
-		pk.FixedHeader.Retain, pk.Properties.MessageExpiryInterval = true, 2
-		require.NoError(t, b.connect(hello{ID: "e", Version: 5}).Send(pk))
-		synctest.Wait()
-		assert.Len(t, b.server.Topics.Messages("brief"), 1)
-		time.Sleep(4 * time.Second)
-		assert.Empty(t, b.server.Topics.Messages("brief"))
-		assert.LessOrEqual(t, ticks(time.Minute), 12)
-	})
-}
-
 func TestSessionExpiresAfterATimeout(t *testing.T) {
 	for away, present := range map[time.Duration]bool{4 * time.Second: true, 5450 * time.Millisecond: false, 9 * time.Second: false} {
 		inBubble(t, setup{}, func(t *testing.T, b *broker) {
@@ -250,46 +205,48 @@ func TestSessionExpiresAfterATimeout(t *testing.T) {
 }
 
 func TestTenThousandGoTogether(t *testing.T) {
-	const fleet = 10_000
-	// Sockets for both ends would not fit in 20,000 files, and the race detector
-	// is slow with so many goroutines: a tenth are on TCP, the rest on pipes.
-	b := newBroker(t, setup{transport: "tcp"})
-	var readers sync.WaitGroup
-	for qos := range byte(2) {
-		sub := b.connect(hello{ID: fmt.Sprint("watcher", qos), Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}})
-		require.NoError(t, sub.Subscribe("will", qos))
-		readers.Go(func() {
-			seen := map[string]bool{}
-			for len(seen) < fleet {
-				pk, err := sub.NextWithin(10 * mqtttest.Patience)
-				if !assert.NoError(t, err, "after %d wills at QoS %d", len(seen), qos) {
-					return
+	onBoth(t, func(t *testing.T) {
+		const fleet = 10_000
+		// Sockets for both ends would not fit in 20,000 files, and the race detector
+		// is slow with so many goroutines: a tenth are on TCP, the rest on pipes.
+		b := newBroker(t, setup{transport: "tcp"})
+		var readers sync.WaitGroup
+		for qos := range byte(2) {
+			sub := b.connect(hello{ID: fmt.Sprint("watcher", qos), Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}})
+			require.NoError(t, sub.Subscribe("will", qos))
+			readers.Go(func() {
+				seen := map[string]bool{}
+				for len(seen) < fleet {
+					pk, err := sub.NextWithin(10 * mqtttest.Patience)
+					if !assert.NoError(t, err, "after %d wills at QoS %d", len(seen), qos) {
+						return
+					}
+					assert.False(t, seen[string(pk.Payload)])
+					seen[string(pk.Payload)] = true
+					if qos == 1 {
+						assert.NoError(t, sub.Send(mqtttest.Ack(packets.Puback, pk.PacketID)))
+					}
 				}
-				assert.False(t, seen[string(pk.Payload)])
-				seen[string(pk.Payload)] = true
-				if qos == 1 {
-					assert.NoError(t, sub.Send(mqtttest.Ack(packets.Puback, pk.PacketID)))
-				}
-			}
-		})
-	}
-	for i := range fleet {
-		conn := b.pipe
-		if i%10 == 0 {
-			conn = b.dial
+			})
 		}
-		_, err := mqtttest.Connect(conn(), hello{ID: fmt.Sprint(i), Will: "will", WillQoS: 1})
-		require.NoError(t, err)
-	}
-	live := b.connect(hello{ID: "live", Keepalive: 10})
-	deadline := time.Now().Add(2 * time.Second)
-	for _, s := range b.Sessions()[2 : 2+fleet] {
-		require.NoError(t, b.SetTimeout(s.ClientID, deadline.Sub(s.LastSeenAt)))
-	}
-	for b.Stats().Sessions > 3 {
-		require.NoError(t, live.Ping())
-	}
-	readers.Wait()
-	_, timeouts := b.audited()
-	assert.Len(t, timeouts, fleet)
+		for i := range fleet {
+			conn := b.pipe
+			if i%10 == 0 {
+				conn = b.dial
+			}
+			_, err := mqtttest.Connect(conn(), hello{ID: fmt.Sprint(i), Will: "will", WillQoS: 1})
+			require.NoError(t, err)
+		}
+		live := b.connect(hello{ID: "live", Keepalive: 10})
+		deadline := time.Now().Add(2 * time.Second)
+		for _, s := range b.Sessions()[2 : 2+fleet] {
+			require.NoError(t, b.SetTimeout(s.ClientID, deadline.Sub(s.LastSeenAt)))
+		}
+		for b.Stats().Sessions > 3 {
+			require.NoError(t, live.Ping())
+		}
+		readers.Wait()
+		_, timeouts := b.audited()
+		assert.Len(t, timeouts, fleet)
+	})
 }

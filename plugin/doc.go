@@ -10,9 +10,11 @@
 // Add it before other hooks, so that it hears a packet before they spend time
 // on it. It grants no access: the server still needs an auth hook.
 //
-// The hook turns mochi's own keepalive off and takes its place. To do that it
-// replaces each accepted client's Net.Conn; [Transport] returns the original.
+// Start with [Options]. [Hook.Subscribe] delivers each [Event]. [Hook.Sessions] and
+// [Hook.Devices] say who is there, and [Hook.Kick] ends a session. The methods whose
+// names begin with On are for mochi to call.
 //
-// Use [Hook.Kick] to end a session. mochi's DisconnectClient is recorded too,
-// but it loses the will if it lands while a packet is being handled.
+// The hook works on any listener. Prefer those of package listener, which are exact
+// and small; mochi's own have faults that a hook cannot mend. On both, a client's
+// Net.Conn is a wrapper, and [Transport] returns the connection inside.
 package plugin

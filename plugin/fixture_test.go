@@ -3,10 +3,8 @@ package plugin
 import (
 	"cmp"
 	"flag"
-	"fmt"
 	"iter"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"os"
 	"path/filepath"
@@ -15,11 +13,9 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/require"
 
@@ -29,9 +25,10 @@ import (
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
+
 func TestMain(m *testing.M) {
 	if db := os.Getenv(childEnv); db != "" {
-		childBroker(db)
+		childBroker(db, os.Args[1])
 	}
 	// The parallel tests wait for keepalives, and hardly use a processor.
 	_ = flag.Set("test.parallel", "24")
@@ -50,10 +47,17 @@ var (
 	ping    = bare(packets.Pingreq)
 )
 
+// The hook's documented times.
+const (
+	defaultWriteTimeout = 20 * time.Second
+	handoverTimeout     = 5 * time.Second
+	linger              = 200 * time.Millisecond
+)
+
 // setup describes a broker under test.
 type setup struct {
 	Options
-	transport string // tcp, tls, ws, wss or unix; the default is in-memory pipes
+	transport string // any of tcp, tls, ws, wss and unix; the default is in-memory pipes
 	before    *neighbour
 	after     *neighbour
 	prepare   func(*mqtt.Server) // runs once the hooks above are added
@@ -62,10 +66,14 @@ type setup struct {
 // A broker is a real mochi with the hook, and on real sockets a real SQLite.
 type broker struct {
 	*Hook
-	t      *testing.T
-	server *mqtt.Server
-	url    string
-	close  func()
+	t           *testing.T
+	server      *mqtt.Server
+	kind        kind
+	urls        []string // one for each transport
+	url         string   // the first
+	dialPipe    func() net.Conn
+	close       func()
+	unsubscribe func() // stops the record of events below
 
 	mu     sync.Mutex
 	events []Event
@@ -75,21 +83,23 @@ type broker struct {
 
 func newBroker(t *testing.T, s setup) *broker {
 	t.Helper()
-	b := &broker{Hook: new(Hook), t: t, byID: map[string][]Event{}}
+	b := &broker{Hook: new(Hook), t: t, kind: kindOf(t), byID: map[string][]Event{}}
 	b.server = mqtt.New(&mqtt.Options{Logger: quiet, InlineClient: true})
-	s.Server, s.OnEvent = b.server, b.note
-	if s.transport != "" {
-		if s.Store == nil {
-			s.Store = openStore(t)
-		}
-		var err error
-		b.url, err = listen(b.server, s.transport, t.TempDir)
-		require.NoError(t, err)
+	s.Server = b.server
+	if s.transport != "" && s.Store == nil {
+		s.Store = openStore(t)
 	}
 
 	require.NoError(t, b.server.AddHook(cmp.Or(s.before, new(neighbour)), nil))
 	require.NoError(t, b.server.AddHook(b.Hook, &s.Options))
+	b.unsubscribe = b.Subscribe(b.note)
 	require.NoError(t, b.server.AddHook(cmp.Or(s.after, new(neighbour)), nil))
+	var err error
+	b.urls, b.dialPipe, err = b.kind.listen(b.server, strings.Fields(s.transport), t.TempDir)
+	require.NoError(t, err)
+	if s.transport != "" {
+		b.url = b.urls[0]
+	}
 	if s.prepare != nil {
 		s.prepare(b.server)
 	}
@@ -117,53 +127,6 @@ func openStore(t testing.TB) *storage.Store {
 	return store
 }
 
-var lastPort atomic.Int32
-
-// listen adds one of mochi's own listeners, and returns its address.
-func listen(server *mqtt.Server, transport string, tempDir func() string) (string, error) {
-	config := listeners.Config{ID: transport, Address: "127.0.0.1:0"}
-	if transport == "tls" || transport == "wss" {
-		config.TLSConfig = mqtttest.ServerTLS().Clone()
-	}
-	var l listeners.Listener
-	switch transport {
-	case "unix":
-		config.Address = filepath.Join(tempDir(), "s")
-		l = listeners.NewUnixSock(config)
-	case "ws", "wss":
-		// This listener does not tell which port it got. One from below the
-		// ephemeral range stays free between the look and the use.
-		lastPort.CompareAndSwap(0, 10000+rand.Int32N(20000))
-		for free := false; !free; {
-			config.Address = fmt.Sprint("127.0.0.1:", lastPort.Add(1))
-			if probe, err := net.Listen("tcp", config.Address); err == nil {
-				free = probe.Close() == nil
-			}
-		}
-		l = listeners.NewWebsocket(config)
-	default:
-		l = listeners.NewTCP(config)
-	}
-	err := server.AddListener(l)
-	return transport + "://" + l.Address(), err
-}
-
-// onEach runs a test on each transport, in parallel with other such tests.
-func onEach(t *testing.T, test func(t *testing.T, transport string), extra ...string) {
-	t.Parallel()
-	for _, transport := range append([]string{"tcp", "tls", "ws"}, extra...) {
-		t.Run(transport, func(t *testing.T) {
-			t.Parallel()
-			test(t, transport)
-		})
-	}
-}
-
-// inBubble runs a test against a broker on pipes and a fake clock.
-func inBubble(t *testing.T, s setup, test func(t *testing.T, b *broker)) {
-	synctest.Test(t, func(t *testing.T) { test(t, newBroker(t, s)) })
-}
-
 func eventually(t *testing.T, what string, ok func() bool) {
 	t.Helper()
 	deadline := time.Now().Add(mqtttest.Patience)
@@ -189,9 +152,7 @@ func (b *broker) dial() net.Conn {
 }
 
 func (b *broker) pipe() net.Conn {
-	near, far := net.Pipe()
-	go func() { _ = b.server.EstablishConnection("pipe", far) }()
-	return b.track(near)
+	return b.track(b.dialPipe())
 }
 
 func (b *broker) track(conn net.Conn) net.Conn {

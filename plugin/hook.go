@@ -4,71 +4,49 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
-	"github.com/keepwatch/keepwatch/internal/throttle"
-	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
+	"github.com/keepwatch/keepwatch/plugin/internal/feed"
+	"github.com/keepwatch/keepwatch/plugin/internal/lease"
+	"github.com/keepwatch/keepwatch/plugin/internal/presence"
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/internal/stock"
+	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
 const (
-	// checkpointEvery is how often last-seen times are written to the audit.
-	checkpointEvery = time.Minute
-	// flushPatience is how long Stop waits for an audit that writes nothing.
-	flushPatience = 2 * time.Second
-	// callbackPatience is how long Stop waits for event callbacks.
-	callbackPatience = time.Second
+	// flushTimeout is how long Stop waits for an audit that writes nothing.
+	flushTimeout = 2 * time.Second
+	// callbackTimeout is how long Stop waits for event callbacks.
+	callbackTimeout = time.Second
 )
 
 // Hook is the mochi hook. Add a new one to a server with [Options]; once that
 // has succeeded, its methods are safe for concurrent use.
 type Hook struct {
 	mqtt.HookBase
+	opts Options
 
-	opts     Options
-	wheel    *keepalive.Wheel[watched]
-	audit    *storage.Run  // nil without a store
-	node     string        // "" without a store
-	shared   bool          // other brokers use the store too
-	locks    *lock.Manager // nil unless Options.Locks is set
-	provides uint64        // a bit for each of mochi's calls
-	nap      nap
-	wills    pacer
-	started  time.Time
-	rules    atomic.Pointer[ruleBook]
-	presence *presence // nil if it is off
-	warnings throttle.Throttle
-	tailed   atomic.Bool // the tail has been added to the server
+	line    *timeline.Timeline
+	leases  *lease.Table
+	audit   *storage.Run    // nil without a store
+	devices *presence.Table // nil without presence
+	feeds   *feed.Clients   // nil without presence
+	locks   *lock.Manager   // nil unless Options.Locks is set
 
-	// mu puts events in one order. Nothing blocks while holding it, and no
-	// packet takes it.
-	mu          sync.Mutex
-	sessions    map[string]*session // the newest connection of each client id
-	openCount   int
-	lastID      int64
-	calendar    calendar
-	subscribers []*subscriber
-	missed      int64 // events that found a subscriber's queue full
-	stopped     bool
+	// stock is nil until a client has come by one of mochi's own listeners.
+	stock        atomic.Pointer[stock.Adapter]
+	installStock sync.Once
 
-	quit       chan struct{}
-	background sync.WaitGroup
-	stop       func() error
-}
-
-// watched is anything on the wheel. Its methods run on the wheel's goroutine,
-// so they must not block.
-type watched interface {
-	// recheck returns the true silence, given the time since the last touch.
-	recheck(silence time.Duration) time.Duration
-	expire(limit time.Duration)
+	settingRules sync.Mutex // taken before the timeline's
+	stopping     atomic.Bool
+	stop         func() error
 }
 
 // ID names the hook in mochi's log.
@@ -86,61 +64,62 @@ func (h *Hook) Init(config any) error {
 		return errors.New("plugin.Presence.ACL is not set: pass the server's auth hook")
 	case opts.Locks && opts.Store == nil:
 		return errors.New("plugin.Options.Locks needs a Store, or fencing tokens would start again with each run")
-	case !hasChannel:
-		return errors.New("this version of mochi has no ClientState.outbound: use the one in keepwatch's go.mod")
-	case h.wheel != nil:
+	case h.line != nil:
 		return errors.New("this hook has already been added to a server: make a new one")
 	}
 	err := opts.Validate()
 	if err != nil {
 		return err
 	}
+	h.opts = *opts
+
 	if opts.Store != nil {
-		h.audit, err = opts.Store.StartRun(context.Background(),
-			storage.RunOptions{Node: opts.Node, Retention: opts.Retention, Logger: h.Log})
+		h.audit, err = opts.Store.StartRun(context.Background(), storage.RunOptions{Node: opts.Node, Retention: opts.Retention, Logger: h.Log})
 		if err != nil {
 			return err
 		}
 	}
-
-	h.opts, h.started = *opts, time.Now()
-	h.provides = provides(opts)
-	h.rules.Store(newRuleBook(opts.Rules))
-	h.sessions = make(map[string]*session)
-	h.calendar.wall = time.Now
-	if h.audit != nil {
-		h.calendar.wall, h.node, h.shared = h.audit.Now, h.audit.Node(), opts.Store.Shared()
+	ctx, cancel := context.WithCancel(context.Background())
+	var background sync.WaitGroup
+	h.line = timeline.New(h.audit, h.Log)
+	h.stop = sync.OnceValue(func() error {
+		cancel()
+		background.Wait()
+		return h.shutDown()
+	})
+	err = h.start(ctx, &background)
+	if err != nil {
+		return errors.Join(err, h.Stop())
 	}
-	h.wills.turn = make(chan struct{}, 1)
-	h.nap.wake = make(chan struct{}, 1)
-	h.quit = make(chan struct{})
-	h.stop = sync.OnceValue(h.shutDown)
+	return nil
+}
+
+// start builds the hook's parts. Its goroutines run until ctx is done.
+func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
+	opts, book := &h.opts, rules.NewBook(h.opts.Rules)
 	if opts.OnEvent != nil {
 		h.Subscribe(opts.OnEvent)
 	}
-	h.wheel = keepalive.NewWheel(keepalive.Options[watched]{
-		Recheck: watched.recheck,
-		OnStall: h.stalled,
-		OnExpire: func(batch []keepalive.Expiry[watched]) {
-			for _, x := range batch {
-				x.Value.expire(x.Timeout)
-			}
-		},
-	})
+	if p := opts.Presence; p != nil {
+		devices, err := presence.Load(ctx, h.line, presence.Config{
+			Rules: book, Audit: h.audit, Shared: opts.shared(),
+			FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow, ObserveOnly: opts.ObserveOnly,
+		})
+		if err != nil {
+			return err
+		}
+		h.devices = devices
+		h.feeds = &feed.Clients{Set: feed.NewSet(h.line, devices, opts.shared()), Server: opts.Server, ACL: p.ACL}
+	}
+	h.leases = lease.NewTable(h.line, lease.Config{Terms: opts.terms(), Rules: book, Devices: h.devices, Audit: h.audit, Shared: opts.shared()})
 	if h.audit != nil {
-		h.background.Go(h.checkpoints)
+		background.Go(func() { h.leases.WriteCheckpoints(ctx) })
 	}
-	if opts.Presence != nil {
-		err = h.startPresence(*opts.Presence)
+	if opts.shared() {
+		h.audit.Follow(h.applyPeerChanges)
 	}
-	if h.shared {
-		h.audit.Follow(h.hear)
-	}
-	if opts.Locks && err == nil {
-		err = h.startLocks() // last, since the locks that are held start to run out
-	}
-	if err != nil {
-		return errors.Join(err, h.Stop())
+	if opts.Locks {
+		return h.startLocks() // last, since the locks that are held start to run out
 	}
 	return nil
 }
@@ -151,6 +130,13 @@ func (h *Hook) startLocks() error {
 		h.locks, err = lock.NewManager(context.Background(), store)
 	}
 	return err
+}
+
+func (h *Hook) applyPeerChanges(changes storage.News) {
+	h.leases.ApplyPeerChanges(changes)
+	if h.devices != nil {
+		h.devices.ApplyPeerChanges(changes)
+	}
 }
 
 // Stop ends the sessions that remain, delivers their events and flushes the
@@ -164,31 +150,26 @@ func (h *Hook) Stop() error {
 }
 
 func (h *Hook) shutDown() error {
+	h.stopping.Store(true)
 	if h.locks != nil {
 		h.locks.Close()
 	}
-	h.wheel.Close()
-	close(h.quit)
-	h.background.Wait()
+	h.line.Wheel.Close()
 
-	h.mu.Lock()
-	h.presence.stopHolding()
-	for _, newest := range h.sessions {
-		newest.evictLocked(storage.EndShutdown)
+	h.line.Lock()
+	if h.leases != nil { // or Init has failed
+		h.leases.ShutDownLocked()
 	}
-	h.stopped = true
-	subscribers := h.subscribers
-	h.subscribers = nil
-	h.mu.Unlock()
+	subscribers := h.line.Events.Close()
+	h.line.Unlock()
 
-	impatient, cancel := context.WithTimeout(context.Background(), callbackPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), callbackTimeout)
 	defer cancel()
 	err := h.flush()
 	for _, sub := range subscribers {
-		sub.close()
 		select {
-		case <-sub.done:
-		case <-impatient.Done():
+		case <-sub.Done():
+		case <-ctx.Done():
 		}
 	}
 	return err
@@ -204,88 +185,18 @@ func (h *Hook) flush() error {
 	result := make(chan error, 1)
 	go func() { result <- h.audit.Stop(ctx) }()
 
-	for queued := h.audit.Health().Queued; ; {
+	for {
+		queued := h.audit.Health().Queued
 		select {
 		case err := <-result:
 			if err != nil {
 				h.Log.Error("the audit was not flushed", "error", err)
 			}
 			return err
-		case <-time.After(flushPatience):
-			before := queued
-			if queued = h.audit.Health().Queued; queued >= before {
-				cancel(fmt.Errorf("no progress in %v", flushPatience))
+		case <-time.After(flushTimeout):
+			if h.audit.Health().Queued >= queued {
+				cancel(fmt.Errorf("no progress in %v", flushTimeout))
 			}
-		}
-	}
-}
-
-// emit passes e to the audit and the subscribers. It needs h.mu.
-func (h *Hook) emit(e Event) {
-	if h.audit != nil && !h.stopped {
-		e.record(h.audit)
-	}
-	h.tell(e)
-}
-
-// tell passes e to the subscribers alone. It needs h.mu.
-func (h *Hook) tell(e Event) {
-	for _, sub := range h.subscribers {
-		if !sub.put(e) {
-			h.missed++
-		}
-	}
-}
-
-// nextID returns the id of a session that begins now. It needs h.mu.
-func (h *Hook) nextID() int64 {
-	if h.audit != nil {
-		return h.audit.NextSessionID()
-	}
-	h.lastID++
-	return h.lastID
-}
-
-func (h *Hook) stalled(d time.Duration) {
-	// A log can block, and this is the wheel's goroutine.
-	go h.Log.Warn("the broker did not run for a while; timeouts are held back", "duration", d.Round(time.Millisecond))
-	h.mu.Lock()
-	defer h.mu.Unlock()
-	h.emit(Stalled{storage.Stall{EndedAt: h.calendar.date(h.calendar.now()), Duration: d}})
-}
-
-// eachOpen calls f for every open session, holding h.mu for one at a time.
-func (h *Hook) eachOpen(f func(*session)) {
-	h.mu.Lock()
-	h.calendar.now()
-	all := slices.AppendSeq(make([]*session, 0, len(h.sessions)), maps.Values(h.sessions))
-	h.mu.Unlock()
-
-	for _, s := range all {
-		h.mu.Lock()
-		if s.open() {
-			f(s)
-		}
-		h.mu.Unlock()
-	}
-}
-
-// checkpoints writes the last-seen times that have changed, until Stop. A shared
-// store is spared them, so that its load does not grow with the pings of a fleet.
-func (h *Hook) checkpoints() {
-	ticker := time.NewTicker(checkpointEvery)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-h.quit:
-			return
-		case <-ticker.C:
-			h.eachOpen(func(s *session) {
-				now := s.describe()
-				if !h.shared && now.LastSeenAt.After(s.record.LastSeenAt) || !now.ConnectedAt.Equal(s.record.ConnectedAt) {
-					s.checkpoint(now)
-				}
-			})
 		}
 	}
 }

@@ -1,7 +1,6 @@
 package plugin
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -9,17 +8,17 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/lease"
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
 // Unlimited is the timeout of a session that no silence ends.
-const Unlimited time.Duration = 0
+const Unlimited time.Duration = lease.Unlimited
 
 const (
-	mqttMultiplier      = 1.5 // [MQTT-3.1.2-22]
-	maxMultiplier       = 1000
-	maxKeepalive        = math.MaxUint16 * time.Second
-	defaultWriteTimeout = 20 * time.Second
+	maxMultiplier = 1000
+	maxKeepalive  = math.MaxUint16 * time.Second
 )
 
 // Options configures a [Hook]. Only Server is required.
@@ -50,9 +49,9 @@ type Options struct {
 	StrictMaxKeepalive         bool
 
 	// Policy returns the timeout of a new session, or Unlimited. s.Timeout
-	// holds the one that the options above give. Policy runs on the client's
-	// own goroutine, before CONNACK; if it panics or returns a negative
-	// timeout, s.Timeout stands.
+	// holds the one that the options above give. Policy runs before CONNACK,
+	// for several clients at once; if it panics or returns a negative timeout,
+	// s.Timeout stands.
 	Policy func(s storage.Session) time.Duration
 
 	// ObserveOnly is for trying the options above on a real fleet. Devices are
@@ -66,12 +65,6 @@ type Options struct {
 	// The default is 20 s.
 	WriteTimeout time.Duration
 
-	// MaxPendingWrites is how many messages may wait for a client that reads
-	// slowly. They take memory only while they wait, unlike the server's
-	// MaximumClientWritesPending, which can then be as low as [SmallQueue]. The
-	// default is 1,000, or that setting if it is higher.
-	MaxPendingWrites int
-
 	// Presence, if set, tracks devices across their connections, and publishes
 	// their state under [PresenceTopic].
 	Presence *Presence
@@ -82,15 +75,39 @@ type Options struct {
 	// Locks starts a lock manager that keeps its grants in Store; see [Hook.Locks].
 	Locks bool
 
-	// LazySweeps spares an idle server most of its work: while no MQTT 5 session,
-	// will or message is waiting to expire, mochi looks for such things, and
-	// updates $SYS, every 10 s instead of every second. Leave it off if a storage
-	// hook restores state, or the server's own limits on expiry must be exact.
-	LazySweeps bool
-
 	// OnEvent, if set, is passed to [Hook.Subscribe] before the first event.
 	OnEvent func(Event)
 }
+
+// Presence configures the tracking of devices across their connections.
+type Presence struct {
+	// ACL decides who may read each device's topic. Pass the server's auth
+	// hook; mochi offers no way to ask it. It is required.
+	ACL ACL
+
+	// FlapDrops drops within FlapWindow flag a device as flapping, and a window
+	// without any clears the flag. The defaults are 5 and 5 minutes.
+	FlapDrops  int
+	FlapWindow time.Duration
+}
+
+// ACL is the part of a mochi hook that grants access to topics.
+type ACL interface {
+	OnACLCheck(cl *mqtt.Client, topic string, write bool) bool
+}
+
+// A Rule says what is expected of some devices. It matches by the patterns ClientID
+// and Username, in which * is any run of characters, and sets any of:
+//
+//	Group         the devices' site or gateway
+//	Ignore        leaves the clients out of presence
+//	PublishEvery  how often they publish, to Topic if that is set; Disconnect drops those that do not
+//	WakeEvery     how long they sleep after DISCONNECT
+//	Grace         how much longer than those two they may take; by default half as long again
+//	MaxSilence    a cap on their timeout, also at keepalive 0
+//
+// Where several rules match a device, each setting comes from the first that has it.
+type Rule = rules.Rule
 
 // Validate reports the first option that is out of range. It does not need
 // Server or an ACL, so a program can check its settings before it starts anything.
@@ -108,52 +125,20 @@ func (o Options) Validate() error {
 		return fmt.Errorf("the minimum keepalive, %v, is above the maximum, %v", o.MinKeepalive, o.MaxKeepalive)
 	case o.WriteTimeout < 0:
 		return errors.New("the write timeout is negative")
-	case o.MaxPendingWrites < 0:
-		return errors.New("the number of pending writes is negative")
 	case o.Retention < 0:
 		return errors.New("the retention is negative")
 	case o.Presence != nil && (o.Presence.FlapDrops < 0 || o.Presence.FlapWindow < 0):
 		return errors.New("the number of drops or the window for flapping is negative")
 	}
-	return validateRules(o.Rules, o.Presence != nil)
+	return rules.Validate(o.Rules, o.Presence != nil)
 }
 
-// terms are what a session is held to.
-type terms struct {
-	keepalive time.Duration // in force
-	tell      bool          // it is not the one asked for, and the client must be told
-	timeout   time.Duration // before Policy has its say
-}
-
-// terms answers a client that asks for a keepalive.
-func (o *Options) terms(asked time.Duration, protocol storage.Protocol, maxSilence time.Duration) terms {
-	// An observer tells nobody, so it must not count on them to ping sooner.
-	canTell := protocol >= storage.MQTT5 && !o.ObserveOnly
-	mayCap := canTell || o.StrictMaxKeepalive && protocol < storage.MQTT5
-
-	granted := asked
-	switch {
-	case o.MaxKeepalive != 0 && mayCap && (asked == 0 || asked > o.MaxKeepalive):
-		granted = o.MaxKeepalive
-	case asked != 0 && asked < o.MinKeepalive:
-		granted = o.MinKeepalive
+func (o *Options) terms() lease.Terms {
+	return lease.Terms{
+		Multiplier: o.Multiplier, MinKeepalive: o.MinKeepalive, MaxKeepalive: o.MaxKeepalive,
+		StrictMaxKeepalive: o.StrictMaxKeepalive, Policy: o.Policy, ObserveOnly: o.ObserveOnly, WriteTimeout: o.WriteTimeout,
 	}
-
-	t := terms{keepalive: asked, timeout: o.timeout(granted)}
-	if fits := min(maxSilence/o.timeout(time.Second), math.MaxUint16) * time.Second; maxSilence != 0 && (granted == 0 || granted > fits) {
-		granted = max(fits, time.Second)
-	}
-	if canTell && granted != asked {
-		t.keepalive, t.tell = granted, true
-	}
-	return t
 }
 
-func (o *Options) timeout(keepalive time.Duration) time.Duration {
-	return scale(keepalive, cmp.Or(o.Multiplier, mqttMultiplier))
-}
-
-// scale multiplies a keepalive, to the millisecond.
-func scale(keepalive time.Duration, by float64) time.Duration {
-	return time.Duration(math.Round(float64(keepalive.Milliseconds())*by)) * time.Millisecond
-}
+// shared reports whether other brokers use the store too.
+func (o *Options) shared() bool { return o.Store != nil && o.Store.Shared() }

@@ -21,6 +21,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
+
 // A pausable is a broker in a process of its own.
 type pausable struct {
 	t       *testing.T
@@ -31,7 +32,7 @@ type pausable struct {
 
 func newPausable(t *testing.T) *pausable {
 	db := filepath.Join(t.TempDir(), "keepwatch.db")
-	cmd := exec.Command(os.Args[0])
+	cmd := exec.Command(os.Args[0], kindOf(t).name)
 	cmd.Env, cmd.Stderr = append(os.Environ(), childEnv+"="+db), os.Stderr
 	_, err := cmd.StdinPipe() // the child exits when this closes
 	require.NoError(t, err)
@@ -71,43 +72,46 @@ func (p *pausable) timedOut() (ids []string) {
 }
 
 func TestPausedBrokerDropsOnlyTheSilent(t *testing.T) {
-	p := newPausable(t)
-	for i := range 200 {
-		keepSending(t, p.connect(i, hello{ID: fmt.Sprint(i), Keepalive: 2}), time.Second, ping)
-	}
-	// A frozen machine receives nothing, and what was sent comes some time after.
-	retransmitted := p.connect(0, hello{ID: "retransmitted", Keepalive: 2})
-	silent := p.connect(0, hello{ID: "silent", Keepalive: 2, Version: 5})
-	p.pause(7 * time.Second)
-	time.Sleep(time.Second)
-	keepSending(t, retransmitted, time.Second, ping)
-
-	requireGoodbye(t, silent, 5, packets.ErrKeepAliveTimeout)
-	eventually(t, "the timeout is written", func() bool { return p.timedOut() != nil })
-	assert.Equal(t, []string{"silent"}, p.timedOut())
-	assert.Len(t, rows(t, p.store.Sessions(t.Context(), storage.SessionQuery{OpenOnly: true})), 201)
-	var longest time.Duration
-	incidents, err := p.store.Incidents(t.Context(), storage.IncidentQuery{})
-	require.NoError(t, err)
-	for _, inc := range incidents {
-		if inc.Kind == storage.IncidentStall {
-			longest = max(longest, inc.EndedAt.Sub(inc.At))
+	onBoth(t, func(t *testing.T) {
+		p := newPausable(t)
+		for i := range 200 {
+			keepSending(t, p.connect(i, hello{ID: fmt.Sprint(i), Keepalive: 2}), time.Second, ping)
 		}
-	}
-	assert.Greater(t, longest, 6900*time.Millisecond)
+		// A frozen machine receives nothing, and what was sent comes some time after.
+		retransmitted := p.connect(0, hello{ID: "retransmitted", Keepalive: 2})
+		silent := p.connect(0, hello{ID: "silent", Keepalive: 2, Version: 5})
+		p.pause(7 * time.Second)
+		time.Sleep(time.Second)
+		keepSending(t, retransmitted, time.Second, ping)
+
+		requireGoodbye(t, silent, 5, packets.ErrKeepAliveTimeout)
+		eventually(t, "the timeout is written", func() bool { return p.timedOut() != nil })
+		assert.Equal(t, []string{"silent"}, p.timedOut())
+		assert.Len(t, rows(t, p.store.Sessions(t.Context(), storage.SessionQuery{OpenOnly: true})), 201)
+		var longest time.Duration
+		incidents, err := p.store.Incidents(t.Context(), storage.IncidentQuery{})
+		require.NoError(t, err)
+		for _, inc := range incidents {
+			if inc.Kind == storage.IncidentStall {
+				longest = max(longest, inc.EndedAt.Sub(inc.At))
+			}
+		}
+		assert.Greater(t, longest, 6900*time.Millisecond)
+	})
 }
 
 func TestBrokerThatKeepsStallingStillFindsTheDead(t *testing.T) {
-	t.Parallel()
-	p := newPausable(t)
-	for i := range 3 {
-		keepSending(t, p.connect(i, hello{ID: fmt.Sprint(i), Keepalive: 1}), 300*time.Millisecond, ping)
-	}
-	p.connect(0, hello{ID: "dead", Keepalive: 1})
-	for range 5 {
-		p.pause(2 * time.Second)
-		time.Sleep(400 * time.Millisecond)
-	}
-	require.NoError(t, p.process.Signal(syscall.SIGSTOP))
-	assert.Equal(t, []string{"dead"}, p.timedOut())
+	onBothInParallel(t, func(t *testing.T) {
+		p := newPausable(t)
+		for i := range 3 {
+			keepSending(t, p.connect(i, hello{ID: fmt.Sprint(i), Keepalive: 1}), 300*time.Millisecond, ping)
+		}
+		p.connect(0, hello{ID: "dead", Keepalive: 1})
+		for range 5 {
+			p.pause(2 * time.Second)
+			time.Sleep(400 * time.Millisecond)
+		}
+		require.NoError(t, p.process.Signal(syscall.SIGSTOP))
+		assert.Equal(t, []string{"dead"}, p.timedOut())
+	})
 }

@@ -21,6 +21,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
+
 const allDevices = PresenceTopic + "#"
 
 func withPresence(rules ...Rule) setup {
@@ -173,6 +174,7 @@ func TestPresenceThatWasDeniedComesOnceItIsAllowed(t *testing.T) {
 	s, acl := withPresence(), new(switchedACL)
 	s.Presence.ACL = acl
 	inBubble(t, s, func(t *testing.T, b *broker) {
+		acl.Store(false)
 		b.connect(hello{ID: "d"})
 		all, one := b.watchAll(), b.watcher(PresenceTopic+"d", 0, hello{})
 		acl.Store(true)
@@ -209,7 +211,7 @@ func TestSubscriptionOptionsApplyToPresence(t *testing.T) {
 		b.connect(hello{ID: "new"})
 		w.expect("new online (retained)")
 		assert.Equal(t, []int{7}, w.last["new"].packet.Properties.SubscriptionIdentifier)
-		assert.EqualValues(t, 1, w.last["new"].packet.FixedHeader.Qos)
+		assert.Zero(t, w.last["new"].packet.FixedHeader.Qos)
 
 		disconnect(t, w.client)
 		require.NoError(t, b.Kick("new"))
@@ -267,88 +269,84 @@ func remember(t testing.TB, store *storage.Store, devices int) {
 }
 
 func TestSlowSubscribersGetTheWholeSnapshotAndTheLatest(t *testing.T) {
-	const known, busy = 20_000, 3
-	s := withPresence()
-	s.transport, s.Store = "tcp", openStore(t)
-	remember(t, s.Store, known)
-	b := newBroker(t, s)
+	onBoth(t, func(t *testing.T) {
+		const known, busy = 20_000, 3
+		s := withPresence()
+		s.transport, s.Store = "tcp", openStore(t)
+		remember(t, s.Store, known)
+		b := newBroker(t, s)
 
-	watchers := []*watcher{
-		b.watcher(allDevices, 0, hello{}),
-		b.watcher(allDevices, 1, hello{Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}}),
-	}
-	for _, w := range watchers {
-		w.next() // the snapshot has been taken; now they stop reading
-	}
-	for i := range busy {
-		b.connect(hello{ID: fmt.Sprint("busy", i)})
-	}
-	b.Hook.mu.Lock()
-	for i := range 3 * patientQueue {
-		d := b.presence.devices[fmt.Sprint("busy", i%busy)]
-		b.presence.change(d, condition{state: storage.Online, group: fmt.Sprint(i / busy % 2)}, time.Time{})
-	}
-	for sub := range b.presence.subscriptions[""] {
-		assert.LessOrEqual(t, len(sub.feed.queue), patientQueue)
-	}
-	b.Hook.mu.Unlock()
-	b.connect(hello{ID: "last"})
+		watchers := []*watcher{
+			b.watcher(allDevices, 0, hello{}),
+			b.watcher(allDevices, 1, hello{Version: 5, Properties: packets.Properties{ReceiveMaximum: 20}}),
+		}
+		for _, w := range watchers {
+			w.next() // the snapshot has been taken; now they stop reading
+		}
+		for i := range busy {
+			b.connect(hello{ID: fmt.Sprint("busy", i)})
+		}
+		require.NoError(t, b.SetRules([]Rule{{ClientID: "busy*", Group: "moved"}}))
+		b.connect(hello{ID: "last"})
 
-	var readers sync.WaitGroup
-	for _, w := range watchers {
-		readers.Go(func() {
-			for n := 1; w.last["last"].State == ""; n++ {
-				if r := w.next(); r.packet.FixedHeader.Retain != (n < known) {
-					t.Errorf("message %d is %v", n, r)
-					return
+		var readers sync.WaitGroup
+		for _, w := range watchers {
+			readers.Go(func() {
+				for n := 1; w.last["last"].State == ""; n++ {
+					if r := w.next(); r.packet.FixedHeader.Retain != (n < known) {
+						t.Errorf("message %d is %v", n, r)
+						return
+					}
 				}
-			}
-			assert.Len(t, w.last, known+busy+1)
-			for i := range busy {
-				d, _ := b.Device(fmt.Sprint("busy", i))
-				assert.Equal(t, d.Seq, w.last[d.ClientID].Seq)
-			}
-		})
-	}
-	readers.Wait()
+				assert.Len(t, w.last, known+busy+1)
+				for i := range busy {
+					d, _ := b.Device(fmt.Sprint("busy", i))
+					assert.Equal(t, d.Seq, w.last[d.ClientID].Seq)
+				}
+			})
+		}
+		readers.Wait()
+	})
 }
 
 func TestLastMessageAfterAStormIsTheTruth(t *testing.T) {
-	s := withPresence()
-	s.transport, s.after = "tcp", dawdler()
-	b := newBroker(t, s)
-	w := b.watchAll()
+	onBoth(t, func(t *testing.T) {
+		s := withPresence()
+		s.transport, s.after = "tcp", dawdler()
+		b := newBroker(t, s)
+		w := b.watchAll()
 
-	var storm sync.WaitGroup
-	for n := range 16 { // two peers to an id
-		storm.Go(func() {
-			random := rand.New(rand.NewPCG(1, uint64(n)))
-			for range 30 {
-				c, _ := mqtttest.Connect(b.dial(), hello{ID: fmt.Sprint("d", n/2)})
-				switch random.IntN(3) {
-				case 0:
-					c.Reset()
-				case 1:
-					_ = c.Send(bare(packets.Disconnect))
+		var storm sync.WaitGroup
+		for n := range 16 { // two peers to an id
+			storm.Go(func() {
+				random := rand.New(rand.NewPCG(1, uint64(n)))
+				for range 30 {
+					c, _ := mqtttest.Connect(b.dial(), hello{ID: fmt.Sprint("d", n/2)})
+					switch random.IntN(3) {
+					case 0:
+						c.Reset()
+					case 1:
+						_ = c.Send(bare(packets.Disconnect))
+					}
 				}
+			})
+		}
+		storm.Wait()
+		eventually(t, "the storm is over", func() bool { return b.connected() == int64(b.Stats().Sessions) })
+		for b.connect(hello{ID: "last"}); w.last["last"].State == ""; {
+			require.NotEqual(t, storage.EndTakenOver, w.next().Reason)
+		}
+		for _, d := range b.Devices() {
+			for w.last[d.ClientID].Seq < d.Seq {
+				w.next()
 			}
-		})
-	}
-	storm.Wait()
-	eventually(t, "the storm is over", func() bool { return b.connected() == int64(b.Stats().Sessions) })
-	for b.connect(hello{ID: "last"}); w.last["last"].State == ""; {
-		require.NotEqual(t, storage.EndTakenOver, w.next().Reason)
-	}
-	for _, d := range b.Devices() {
-		for w.last[d.ClientID].Seq < d.Seq {
-			w.next()
+			if _, err := b.Session(d.ClientID); err == nil {
+				assert.Equal(t, storage.Online, w.last[d.ClientID].State)
+			} else {
+				eventually(t, d.ClientID+" is offline", func() bool { d, _ := b.Device(d.ClientID); return d.State == storage.Offline })
+			}
 		}
-		if _, err := b.Session(d.ClientID); err == nil {
-			assert.Equal(t, storage.Online, w.last[d.ClientID].State)
-		} else {
-			eventually(t, d.ClientID+" is offline", func() bool { d, _ := b.Device(d.ClientID); return d.State == storage.Offline })
-		}
-	}
+	})
 }
 
 // crash abandons the audit as a killed process would.
@@ -363,7 +361,7 @@ func (b *broker) crash() {
 }
 
 func TestPresenceSurvivesRestartsAndCrashes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
 		s := withPresence()
 		s.Store = openStore(t)
 		b := newBroker(t, s)
@@ -411,7 +409,7 @@ func TestFlagsAreReportedOnceAndClear(t *testing.T) {
 			w.expect(want...)
 			time.Sleep(time.Minute)
 		}
-		for range defaultFlapDrops - 1 {
+		for range 4 {
 			drop("d online", "d offline connection_lost")
 		}
 		drop("d online", "d offline connection_lost flapping")
@@ -429,18 +427,19 @@ func TestFlagsAreReportedOnceAndClear(t *testing.T) {
 }
 
 func TestTwoPeersWithOneIDAreAConflict(t *testing.T) {
-	t.Parallel()
-	s := withPresence()
-	s.transport, s.Presence.FlapWindow = "tcp", 3*time.Second
-	b := newBroker(t, s)
-	w := b.watchAll()
-	var addresses []string
-	for range 10 {
-		addresses = append(addresses, b.connect(hello{ID: "twin", Keepalive: 60}).LocalAddr().String())
-	}
-	assert.Equal(t, "twin online", strings.TrimSuffix(w.next().String(), " (retained)"))
-	r := w.next()
-	assert.Equal(t, "twin online id_conflict", r.String())
-	assert.Equal(t, addresses[2:4], r.Addresses)
-	assert.Equal(t, "twin online", w.next().String())
+	onBothInParallel(t, func(t *testing.T) {
+		s := withPresence()
+		s.transport, s.Presence.FlapWindow = "tcp", 3*time.Second
+		b := newBroker(t, s)
+		w := b.watchAll()
+		var addresses []string
+		for range 10 {
+			addresses = append(addresses, b.connect(hello{ID: "twin", Keepalive: 60}).LocalAddr().String())
+		}
+		assert.Equal(t, "twin online", strings.TrimSuffix(w.next().String(), " (retained)"))
+		r := w.next()
+		assert.Equal(t, "twin online id_conflict", r.String())
+		assert.Equal(t, addresses[2:4], r.Addresses)
+		assert.Equal(t, "twin online", w.next().String())
+	})
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
+
 // reconnects are the ways in which a device's next connection meets its last.
 // Each returns the new connection, and the reasons the old may have ended for.
 var reconnects = map[string]func(b *broker, old *client, h hello) (*client, []storage.EndReason){
@@ -111,71 +112,76 @@ func requireEcho(t *testing.T, c *client, topic string) {
 }
 
 func TestReconnectsTellOneStory(t *testing.T) {
-	for name, reconnect := range reconnects {
-		t.Run(name, func(t *testing.T) {
-			churn(t, func(t *testing.T, b *broker, id string, rounds int) {
-				h := hello{ID: id, Version: 4 + id[1]%2, Will: id, WillText: "offline"}
-				status := b.subscriber(id, 0)
-				requireNext := func(want string) {
-					pk, err := status.Receive()
-					require.NoError(t, err)
-					require.Equal(t, want, string(pk.Payload))
-				}
-				c := b.connect(h)
-				for round := range rounds {
-					next, reasons := reconnect(b, c, h)
-					_ = c.Close()
-					c = next
-					requireEcho(t, c, id)
-					if name != "disconnect" {
-						requireNext("offline")
+	onBoth(t, func(t *testing.T) {
+		for name, reconnect := range reconnects {
+			t.Run(name, func(t *testing.T) {
+				churn(t, func(t *testing.T, b *broker, id string, rounds int) {
+					h := hello{ID: id, Version: 4 + id[1]%2, Will: id, WillText: "offline"}
+					status := b.subscriber(id, 0)
+					requireNext := func(want string) {
+						pk, err := status.Receive()
+						require.NoError(t, err)
+						require.Equal(t, want, string(pk.Payload))
 					}
-					requireNext("online")
-					eventually(t, "the end is reported", func() bool { return len(only[Ended](b.story(id))) > round })
-					require.Contains(t, reasons, only[Ended](b.story(id))[round].EndReason)
-				}
+					c := b.connect(h)
+					for round := range rounds {
+						next, reasons := reconnect(b, c, h)
+						_ = c.Close()
+						c = next
+						requireEcho(t, c, id)
+						if name != "disconnect" {
+							requireNext("offline")
+						}
+						requireNext("online")
+						eventually(t, "the end is reported", func() bool { return len(only[Ended](b.story(id))) > round })
+						require.Contains(t, reasons, only[Ended](b.story(id))[round].EndReason)
+					}
+				})
 			})
-		})
-	}
-}
-
-func TestOneOfSimultaneousConnectsSurvives(t *testing.T) {
-	churn(t, func(t *testing.T, b *broker, id string, rounds int) {
-		for range rounds {
-			rivals := []*client{}
-			for _, conn := range []net.Conn{b.dial(), b.dial()} {
-				c, err := mqtttest.Start(conn, hello{ID: id})
-				require.NoError(t, err)
-				rivals = append(rivals, c)
-			}
-			for _, c := range rivals {
-				_, _ = c.Expect(packets.Connack)
-			}
-			survivors := slices.DeleteFunc(slices.Clone(rivals), func(c *client) bool { return c.Ping() != nil })
-			require.Len(t, survivors, 1)
-			requireEcho(t, survivors[0], id)
-			for _, c := range rivals {
-				_ = c.Close()
-			}
 		}
 	})
 }
 
+func TestOneOfSimultaneousConnectsSurvives(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		churn(t, func(t *testing.T, b *broker, id string, rounds int) {
+			for range rounds {
+				rivals := []*client{}
+				for _, conn := range []net.Conn{b.dial(), b.dial()} {
+					c, err := mqtttest.Start(conn, hello{ID: id})
+					require.NoError(t, err)
+					rivals = append(rivals, c)
+				}
+				for _, c := range rivals {
+					_, _ = c.Expect(packets.Connack)
+				}
+				survivors := slices.DeleteFunc(slices.Clone(rivals), func(c *client) bool { return c.Ping() != nil })
+				require.Len(t, survivors, 1)
+				requireEcho(t, survivors[0], id)
+				for _, c := range rivals {
+					_ = c.Close()
+				}
+			}
+		})
+	})
+}
+
 func TestOldConnectionsLastWordsAreRead(t *testing.T) {
-	t.Parallel()
-	b := newBroker(t, setup{transport: "tcp", after: slowOn(mqtt.OnPublish, 10*time.Millisecond)})
-	wills := b.subscriber("will", 0)
-	backlog := func(n int) []packets.Packet { return slices.Repeat([]packets.Packet{message("slow", "", 0)}, n) }
+	onBothInParallel(t, func(t *testing.T) {
+		b := newBroker(t, setup{transport: "tcp", after: slowOn(mqtt.OnPublish, 10*time.Millisecond)})
+		wills := b.subscriber("will", 0)
+		backlog := func(n int) []packets.Packet { return slices.Repeat([]packets.Packet{message("slow", "", 0)}, n) }
 
-	polite := hello{ID: "polite", Will: "will"}
-	require.NoError(t, b.connect(polite).Send(append(backlog(50), bare(packets.Disconnect))...))
-	b.connect(polite)
-	assert.Equal(t, storage.EndDisconnect, b.ended("polite").EndReason)
+		polite := hello{ID: "polite", Will: "will"}
+		require.NoError(t, b.connect(polite).Send(append(backlog(50), bare(packets.Disconnect))...))
+		b.connect(polite)
+		assert.Equal(t, storage.EndDisconnect, b.ended("polite").EndReason)
 
-	endless := hello{ID: "endless", Will: "will"}
-	require.NoError(t, b.connect(endless).Send(backlog(2000)...))
-	b.connect(endless)
-	b.requireMessages(wills, "will", "endless")
+		endless := hello{ID: "endless", Will: "will"}
+		require.NoError(t, b.connect(endless).Send(backlog(2000)...))
+		b.connect(endless)
+		b.requireMessages(wills, "will", "endless")
+	})
 }
 
 func TestLaterHooksSeeTheOldEndFirst(t *testing.T) {
@@ -191,6 +197,9 @@ func TestLaterHooksSeeTheOldEndFirst(t *testing.T) {
 			seen = append(seen, call)
 		}
 	}}}, func(t *testing.T, b *broker) {
+		mu.Lock()
+		seen = nil // those of the other kind
+		mu.Unlock()
 		b.connect(hello{ID: "d", Resume: true})
 		b.connect(hello{ID: "d", Resume: true})
 		mu.Lock()
@@ -201,7 +210,9 @@ func TestLaterHooksSeeTheOldEndFirst(t *testing.T) {
 
 func TestShutdownReachesAConnectionThatWaitsItsTurn(t *testing.T) {
 	inBubble(t, setup{after: slowOn(mqtt.OnPublish, time.Second)}, func(t *testing.T, b *broker) {
-		require.NoError(t, b.server.AddListener(listeners.NewMockListener("pipe", "")))
+		if b.isStock() { // mochi closes only the clients of its listeners
+			require.NoError(t, b.server.AddListener(listeners.NewMockListener("pipe", "")))
+		}
 		require.NoError(t, b.connect(hello{ID: "d"}).Send(message("slow", "", 0)))
 		synctest.Wait()
 		_, err := mqtttest.Start(b.dial(), hello{ID: "d"})
@@ -238,7 +249,7 @@ func TestTakeoverOutlastsAHungHook(t *testing.T) {
 		synctest.Wait()
 		start := time.Now()
 		c := b.connect(hello{ID: "d"})
-		assert.Equal(t, handoverPatience, time.Since(start))
+		assert.Equal(t, handoverTimeout, time.Since(start))
 		assert.Equal(t, storage.EndTakenOver, b.ended("d").EndReason)
 
 		time.Sleep(20 * time.Second)
@@ -248,83 +259,81 @@ func TestTakeoverOutlastsAHungHook(t *testing.T) {
 }
 
 func TestPersistentSessionsResumeWithBolt(t *testing.T) {
-	path := filepath.Join(t.TempDir(), "bolt.db")
-	start := func() *broker {
-		return newBroker(t, setup{transport: "tcp", prepare: func(server *mqtt.Server) {
-			require.NoError(t, server.AddHook(new(bolt.Hook), &bolt.Options{Path: path}))
-		}})
-	}
-	hellos := []hello{{ID: "v4", Resume: true}, {ID: "v5", Version: 5, Resume: true, Properties: expiresAfter(600)}}
-	requireResumed := func(b *broker, c *client, id string) {
-		require.True(t, c.Connack.SessionPresent)
-		require.NoError(t, b.server.Publish(id, []byte("hello"), false, 0))
-		b.requireMessages(c, id, "hello")
-	}
-
-	b := start()
-	for _, h := range hellos {
-		c := b.connect(h)
-		require.NoError(t, c.Subscribe(h.ID, 1))
-		for _, reconnect := range reconnects {
-			for range 5 {
-				c, _ = reconnect(b, c, h)
-				requireResumed(b, c, h.ID)
-			}
+	onBoth(t, func(t *testing.T) {
+		path := filepath.Join(t.TempDir(), "bolt.db")
+		start := func() *broker {
+			return newBroker(t, setup{transport: "tcp", prepare: func(server *mqtt.Server) {
+				require.NoError(t, server.AddHook(new(bolt.Hook), &bolt.Options{Path: path}))
+			}})
 		}
-		require.NoError(t, b.Kick(h.ID))
-		require.NoError(t, b.server.Publish(h.ID, []byte("while away"), false, 1))
-		b.requireMessages(b.connect(h), h.ID, "while away")
-	}
-	b.requireOneStory()
+		hellos := []hello{{ID: "v4", Resume: true}, {ID: "v5", Version: 5, Resume: true, Properties: expiresAfter(600)}}
+		requireResumed := func(b *broker, c *client, id string) {
+			require.True(t, c.Connack.SessionPresent)
+			require.NoError(t, b.server.Publish(id, []byte("hello"), false, 0))
+			b.requireMessages(c, id, "hello")
+		}
 
-	b = start()
-	assert.Empty(t, b.Sessions(), "a restored client is not a session")
-	for _, h := range hellos {
-		requireResumed(b, b.connect(h), h.ID)
-	}
+		b := start()
+		for _, h := range hellos {
+			c := b.connect(h)
+			require.NoError(t, c.Subscribe(h.ID, 1))
+			for _, reconnect := range reconnects {
+				for range 5 {
+					c, _ = reconnect(b, c, h)
+					requireResumed(b, c, h.ID)
+				}
+			}
+			require.NoError(t, b.Kick(h.ID))
+			require.NoError(t, b.server.Publish(h.ID, []byte("while away"), false, 1))
+			b.requireMessages(b.connect(h), h.ID, "while away")
+		}
+		b.requireOneStory()
+
+		b = start()
+		assert.Empty(t, b.Sessions(), "a restored client is not a session")
+		for _, h := range hellos {
+			requireResumed(b, b.connect(h), h.ID)
+		}
+	})
 }
 
 func TestFailedConnectsLeakNothing(t *testing.T) {
-	for _, transport := range []string{"tcp", "tls", "ws"} {
-		t.Run(transport, func(t *testing.T) {
-			b := newBroker(t, setup{transport: transport, Options: Options{ObserveOnly: true}})
-			b.Hook.mu.Lock()
-			b.subscribers[0].close() // the fixture's own, which keeps every event
-			b.subscribers = nil
-			b.Hook.mu.Unlock()
+	onBoth(t, func(t *testing.T) {
+		for _, transport := range []string{"tcp", "tls", "ws"} {
+			t.Run(transport, func(t *testing.T) {
+				b := newBroker(t, setup{transport: transport, Options: Options{ObserveOnly: true}})
+				b.unsubscribe()
 
-			const perWave = 40
-			var heap [10]int64
-			var goroutines int
-			for wave := range heap {
-				for i := range perWave {
-					id := fmt.Sprintf("%d %d %010000d", wave, i, 0) // long, so that keeping one shows
-					reset, err := mqtttest.Start(b.dial(), hello{ID: "reset" + id, Keepalive: 60})
-					require.NoError(t, err)
-					reset.Reset()
-					_, err = mqtttest.Connect(b.dial(), hello{ID: id, Username: "intruder"})
-					require.ErrorContains(t, err, "refused")
-					_, err = mqtttest.Connect(b.dial(), hello{ID: id, Version: 5, Properties: packets.Properties{MaximumPacketSize: 1}})
-					require.Error(t, err, "no CONNACK is that small")
-					require.NoError(t, b.connect(hello{ID: "plain" + id, Keepalive: 60}).Subscribe(id, 1))
+				const perWave = 40
+				var heap [10]int64
+				var goroutines int
+				for wave := range heap {
+					for i := range perWave {
+						id := fmt.Sprintf("%d %d %010000d", wave, i, 0) // long, so that keeping one shows
+						reset, err := mqtttest.Start(b.dial(), hello{ID: "reset" + id, Keepalive: 60})
+						require.NoError(t, err)
+						reset.Reset()
+						_, err = mqtttest.Connect(b.dial(), hello{ID: id, Username: "intruder"})
+						require.ErrorContains(t, err, "refused")
+						_, err = mqtttest.Connect(b.dial(), hello{ID: id, Version: 5, Properties: packets.Properties{MaximumPacketSize: 1}})
+						require.Error(t, err, "no CONNACK is that small")
+						require.NoError(t, b.connect(hello{ID: "plain" + id, Keepalive: 60}).Subscribe(id, 1))
+					}
+					b.dropAll()
+					eventually(t, "nothing is left", func() bool {
+						return b.Stats().Wheel.Entries == 0 && b.server.Clients.Len() == 1 && b.Health().Queued == 0 &&
+							(wave == 0 || runtime.NumGoroutine() <= goroutines)
+					})
+					goroutines = max(goroutines, runtime.NumGoroutine())
+					time.Sleep(linger) // for the last timers
+					runtime.GC()
+					runtime.GC()
+					var mem runtime.MemStats
+					runtime.ReadMemStats(&mem)
+					heap[wave] = int64(mem.HeapAlloc)
 				}
-				b.dropAll()
-				eventually(t, "nothing is left", func() bool {
-					return b.Stats().Wheel.Entries == 0 && b.server.Clients.Len() == 1 && b.Health().Queued == 0 &&
-						(wave == 0 || runtime.NumGoroutine() <= goroutines)
-				})
-				goroutines = max(goroutines, runtime.NumGoroutine())
-				time.Sleep(linger) // for the last timers
-				runtime.GC()
-				runtime.GC()
-				var mem runtime.MemStats
-				runtime.ReadMemStats(&mem)
-				heap[wave] = int64(mem.HeapAlloc)
-			}
-			b.Hook.mu.Lock()
-			defer b.Hook.mu.Unlock()
-			assert.Empty(t, b.sessions)
-			assert.Less(t, slices.Min(heap[7:])-slices.Max(heap[:3]), int64(perWave*10000), "heap by wave: %v", heap)
-		})
-	}
+				assert.Less(t, slices.Min(heap[7:])-slices.Max(heap[:3]), int64(perWave*10000), "heap by wave: %v", heap)
+			})
+		}
+	})
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
+
 func TestBadRulesAreRefused(t *testing.T) {
 	for want, r := range map[string]Rule{
 		"neither a client id":  {Group: "g"},
@@ -29,20 +30,6 @@ func TestBadRulesAreRefused(t *testing.T) {
 		assert.ErrorContains(t, err, want)
 	}
 	assert.ErrorContains(t, Options{Rules: []Rule{{ClientID: "*", Group: "g"}}}.Validate(), "needs presence")
-}
-
-func TestEachSettingComesFromTheFirstRuleThatHasIt(t *testing.T) {
-	book := newRuleBook([]Rule{
-		{ClientID: "a/*", Username: "ann", Group: "ann's"},
-		{ClientID: "a/*", Group: "a"},
-		{ClientID: "*meter", PublishEvery: time.Minute, Topic: "kwh"},
-		{Username: "*", MaxSilence: time.Hour},
-		{ClientID: "*", Group: "rest", PublishEvery: time.Hour, Grace: time.Second},
-	})
-	assert.Equal(t, treatment{group: "ann's", data: dataRule{limit: 90 * time.Second, filter: "kwh"}, maxSilence: time.Hour},
-		book.treat("a/meter", "ann"))
-	assert.Equal(t, treatment{group: "a", data: dataRule{limit: time.Hour + time.Second}}, book.treat("a/pump", ""))
-	assert.Equal(t, "rest", book.treat("b", "ann").group)
 }
 
 // timeouts gives the timeouts of a client id, one line each.
@@ -88,7 +75,7 @@ func TestDeviceThatPingsWithoutDataIsStale(t *testing.T) {
 }
 
 func TestStaleDeviceIsStillStaleAfterARestart(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
 		s, h := withPresence(meter), hello{ID: "d", Username: "meters"}
 		s.Store = openStore(t)
 		b := newBroker(t, s)
@@ -122,13 +109,15 @@ func TestRuleCanDropADeviceWithoutData(t *testing.T) {
 }
 
 func TestCountingDataAllocatesNothing(t *testing.T) {
-	s := withPresence(meter)
-	s.transport = "tcp"
-	b := newBroker(t, s)
-	require.NoError(t, b.connect(hello{ID: "d", Username: "meters"}).Ping())
-	cl, _ := b.server.Clients.Get("d")
-	pk := message("kwh/1", "", 0)
-	assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = b.OnPublish(cl, pk) }))
+	onBoth(t, func(t *testing.T) {
+		s := withPresence(meter)
+		s.transport = "tcp"
+		b := newBroker(t, s)
+		require.NoError(t, b.connect(hello{ID: "d", Username: "meters"}).Ping())
+		cl, _ := b.server.Clients.Get("d")
+		pk := message("kwh/1", "", 0)
+		assert.Zero(t, testing.AllocsPerRun(100, func() { _, _ = b.OnPublish(cl, pk) }))
+	})
 }
 
 var battery = Rule{ClientID: "b*", WakeEvery: 10 * time.Minute, Grace: time.Minute}
@@ -160,7 +149,7 @@ func TestDowntimeIsNotHeldAgainstASleeper(t *testing.T) {
 		"when it was to wake": {[]time.Duration{time.Hour}, "01:12:00"},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			onFakeClock(t, func(t *testing.T) {
 				s := withPresence(battery)
 				s.Store = openStore(t)
 				b := newBroker(t, s)

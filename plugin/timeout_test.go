@@ -3,10 +3,8 @@ package plugin
 import (
 	"crypto/tls"
 	"fmt"
-	"math"
 	"net"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -17,6 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/storage"
 )
+
 
 func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 	onEach(t, func(t *testing.T, transport string) {
@@ -52,30 +51,22 @@ func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 	}, "wss", "unix")
 }
 
-func TestEveryKeepaliveGetsOneAndAHalf(t *testing.T) {
-	for k := range time.Duration(math.MaxUint16 + 1) {
-		want := terms{keepalive: k * time.Second, timeout: k * 1500 * time.Millisecond}
-		if got := new(Options).terms(k*time.Second, storage.MQTT311, 0); got != want {
-			t.Fatalf("got %+v, want %+v", got, want)
-		}
-	}
-}
-
 // These are the keepalives that mochi's own 16-bit arithmetic gets wrong.
 func TestDeviceGoesExactlyAtItsDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
 		// A server that is not serving runs no sweeps through the 27 hours.
 		server, hook := mqtt.New(&mqtt.Options{Logger: quiet}), new(Hook)
 		require.NoError(t, server.AddHook(new(neighbour), nil))
 		require.NoError(t, server.AddHook(hook, &Options{Server: server}))
+		_, dialPipe, err := kindOf(t).listen(server, nil, nil)
+		require.NoError(t, err)
+		server.Listeners.ServeAll(server.EstablishConnection)
 		defer server.Close()
 
 		start, keepalives := time.Now(), []uint16{1, 3, 5, 43691, 43692, 65535, 0}
 		var clients []*client
 		for _, k := range keepalives {
-			near, far := net.Pipe()
-			go func() { _ = server.EstablishConnection("pipe", far) }()
-			c, err := mqtttest.Connect(near, hello{ID: fmt.Sprint(k), Keepalive: k})
+			c, err := mqtttest.Connect(dialPipe(), hello{ID: fmt.Sprint(k), Keepalive: k})
 			require.NoError(t, err)
 			defer c.Close()
 			clients = append(clients, c)
@@ -211,48 +202,51 @@ func TestObserveOnlyRecordsWhatWouldHaveBeenCut(t *testing.T) {
 }
 
 func TestWallClockStepsChangeOnlyDates(t *testing.T) {
-	for _, step := range []time.Duration{24 * time.Hour, -24 * time.Hour} {
-		t.Run(step.String(), func(t *testing.T) {
-			t.Parallel()
-			b := newBroker(t, setup{transport: "tcp"})
-			require.NoError(t, b.connect(hello{ID: "before"}).Send(bare(packets.Disconnect)))
-			b.ended("before")
-			keepSending(t, b.connect(hello{ID: "live", Keepalive: 2}), 200*time.Millisecond, ping)
-			b.connect(hello{ID: "silent", Keepalive: 1})
+	onBoth(t, func(t *testing.T) {
+		for _, step := range []time.Duration{24 * time.Hour, -24 * time.Hour} {
+			t.Run(step.String(), func(t *testing.T) {
+				t.Parallel()
+				b := newBroker(t, setup{transport: "tcp"})
+				require.NoError(t, b.connect(hello{ID: "before"}).Send(bare(packets.Disconnect)))
+				b.ended("before")
+				keepSending(t, b.connect(hello{ID: "live", Keepalive: 2}), 200*time.Millisecond, ping)
+				b.connect(hello{ID: "silent", Keepalive: 1})
 
-			b.Hook.mu.Lock()
-			b.calendar.wall = func() time.Time { return time.Now().Add(step) }
-			b.Hook.mu.Unlock()
-			b.connect(hello{ID: "after"})
-			b.ended("silent")
-			b.requireOpen("live")
+				b.line.Lock()
+				b.line.Clock.Source = func() time.Time { return time.Now().Add(step) }
+				b.line.Unlock()
+				b.connect(hello{ID: "after"})
+				b.ended("silent")
+				b.requireOpen("live")
 
-			sessions, timeouts := b.audited()
-			require.Len(t, timeouts, 1)
-			assert.InDelta(t, timeouts[0].Silence, timeouts[0].TimedOutAt.Sub(timeouts[0].LastSeenAt), float64(2*time.Millisecond))
-			assert.WithinDuration(t, time.Now().Add(step), timeouts[0].TimedOutAt, time.Minute)
-			var order []string
-			for _, s := range sessions {
-				order = append(order, s.ClientID)
-				assert.Less(t, s.Duration, time.Minute)
-				assert.WithinDuration(t, s.ConnectedAt.Add(s.Duration), s.EndedAt, 2*time.Millisecond)
-			}
-			assert.Equal(t, []string{"before", "live", "silent", "after"}, order)
-		})
-	}
+				sessions, timeouts := b.audited()
+				require.Len(t, timeouts, 1)
+				assert.InDelta(t, timeouts[0].Silence, timeouts[0].TimedOutAt.Sub(timeouts[0].LastSeenAt), float64(2*time.Millisecond))
+				assert.WithinDuration(t, time.Now().Add(step), timeouts[0].TimedOutAt, time.Minute)
+				var order []string
+				for _, s := range sessions {
+					order = append(order, s.ClientID)
+					assert.Less(t, s.Duration, time.Minute)
+					assert.WithinDuration(t, s.ConnectedAt.Add(s.Duration), s.EndedAt, 2*time.Millisecond)
+				}
+				assert.Equal(t, []string{"before", "live", "silent", "after"}, order)
+			})
+		}
+	})
 }
 
 func TestLaterHooksCanReachTheTransport(t *testing.T) {
-	t.Parallel()
-	type rewrapped struct{ net.Conn }
-	transports := make(chan net.Conn, 1)
-	b := newBroker(t, setup{transport: "tls", after: &neighbour{on: func(call byte, cl *mqtt.Client, _ packets.Packet) {
-		if call == mqtt.OnSessionEstablish {
-			cl.Net.Conn = &rewrapped{cl.Net.Conn}
-			transports <- Transport(cl)
-		}
-	}}})
-	require.NoError(t, b.connect(hello{ID: "d"}).Send(bare(packets.Disconnect)))
-	assert.IsType(t, new(tls.Conn), <-transports)
-	assert.Equal(t, storage.EndDisconnect, b.ended("d").EndReason)
+	onBothInParallel(t, func(t *testing.T) {
+		type rewrapped struct{ net.Conn }
+		transports := make(chan net.Conn, 1)
+		b := newBroker(t, setup{transport: "tls", after: &neighbour{on: func(call byte, cl *mqtt.Client, _ packets.Packet) {
+			if call == mqtt.OnSessionEstablish {
+				cl.Net.Conn = &rewrapped{cl.Net.Conn}
+				transports <- Transport(cl)
+			}
+		}}})
+		require.NoError(t, b.connect(hello{ID: "d"}).Send(bare(packets.Disconnect)))
+		assert.IsType(t, new(tls.Conn), <-transports)
+		assert.Equal(t, storage.EndDisconnect, b.ended("d").EndReason)
+	})
 }

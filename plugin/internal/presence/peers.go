@@ -1,0 +1,158 @@
+package presence
+
+import (
+	"time"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// On a shared store, every broker knows every device. A device belongs to the broker
+// that has its latest session, and session ids say which that is. This file takes in
+// what the other brokers report.
+
+// An owner says which broker answers for a device.
+type owner uint8
+
+const (
+	elsewhere owner = iota // another does, or none if there is nothing to wait for
+	here                   // its latest session was here
+	adopted                // this one: it sleeps, and the broker that had it is gone
+)
+
+// ApplyPeerChanges takes in one round of changes. It holds the mutex for one at a time.
+func (t *Table) ApplyPeerChanges(changes storage.News) {
+	for _, n := range changes.Notices {
+		if n.Kind == storage.NoticeForget {
+			t.whileRunning(func() { t.applyForget(n) })
+		}
+	}
+	if changes.Rewound {
+		t.each(func(d *device) {
+			if d.owner != elsewhere {
+				t.republish(d)
+			}
+		})
+	}
+	for _, known := range changes.Devices {
+		t.whileRunning(func() { t.applyPeerChange(known) })
+	}
+	if changes.CutOff {
+		t.whileRunning(t.pending.releaseAll)
+	} else {
+		t.whileRunning(t.pending.advance)
+	}
+}
+
+// whileRunning calls f with the mutex held, unless the hook has stopped.
+func (t *Table) whileRunning(f func()) {
+	t.line.Lock()
+	defer t.line.Unlock()
+	if !t.line.Events.Closed() {
+		f()
+	}
+}
+
+func (t *Table) applyForget(n storage.Notice) {
+	d := t.devices[n.ClientID]
+	if d == nil || d.sessionID > n.SessionID {
+		return
+	}
+	t.pending.release(d)
+	switch {
+	case d.owner == elsewhere:
+		t.line.Events.Notify(t.remove(d))
+	case t.condition(d).State.Connected():
+		t.republish(d) // that broker believed this one dead
+	default:
+		t.line.Events.Emit(t.remove(d)) // since a late write of this broker may have brought it back
+	}
+}
+
+func (t *Table) applyPeerChange(known storage.KnownDevice) {
+	t.seq = max(t.seq, known.Seq)
+	d := t.devices[known.ClientID]
+	switch {
+	case d == nil:
+		d = t.add(blankStatus(known.ClientID))
+	case known.SessionID < d.sessionID:
+		return
+	case known.SessionID == d.sessionID && d.owner == here && known.State != storage.Overdue:
+		t.republish(d)
+		return
+	case d.owner == here:
+		t.handOver(d)
+	case t.condition(d).State.Connected() && known.State == storage.Offline &&
+		isDrop(known.Reason) && known.Reason != storage.EndBrokerCrash:
+		t.countDrop(d)
+	}
+
+	// Brokers that have heard the same give the same seq.
+	old, st := t.status(d), statusOf(known.Device)
+	changed := st.condition != old.condition || st.Seq > old.Seq && st.Since != old.Since
+	if changed {
+		st.Seq = max(st.Seq, old.Seq+1)
+		t.replace(d, st)
+	}
+	t.restore(d, known)
+	if changed {
+		t.line.Events.Notify(t.changed(d))
+	}
+	if d.owner == adopted {
+		t.applyRules(d)
+	}
+}
+
+// restore gives d, which has its status, the rest of what another run knew of it.
+func (t *Table) restore(d *device, known storage.KnownDevice) {
+	t.seq = max(t.seq, known.Seq)
+	d.owner, d.sessionID, d.username, d.addr = elsewhere, known.SessionID, known.Username, known.RemoteAddr
+	d.stopSleep()
+	if known.Dry > 0 || known.RivalAddr != "" || d.details != nil {
+		// It stays stale only if that is past its limit when it next connects.
+		d.detail().data = dataState{last: time.Now().Add(-known.Dry), missingFor: known.Dry, stale: true}
+		d.detail().conflict.rivalAddr = known.RivalAddr
+	}
+	if known.Ours && known.State == storage.Sleeping {
+		d.owner = adopted
+		t.resumeSleep(d, known.Device)
+	}
+}
+
+// republish repeats the status of one of this broker's own devices. A peer that took
+// the broker for dead has said otherwise, or the database has lost it.
+func (t *Table) republish(d *device) {
+	st := *t.status(d)
+	st.Seq = t.nextSeq()
+	t.replace(d, &st)
+	t.line.Events.Emit(t.changed(d))
+}
+
+// handOver lets go of a device that has moved to another broker. The end of its
+// session here changes no state, since that is no longer the device's latest.
+func (t *Table) handOver(d *device) {
+	if d.session != nil {
+		t.pending.enabled = true // as it is about to be, since the store has answered
+		d.session.Lease.EvictLocked(storage.EndTakenOver)
+		t.countTakeover(d, new(Condition))
+	}
+	t.pending.cancel(d)
+}
+
+// AwaitPeers returns once the other brokers' changes up to now have been taken in,
+// or are not to be had.
+func (t *Table) AwaitPeers() {
+	heard := make(chan struct{})
+	t.line.Lock()
+	t.pending.add(new(device), func() { close(heard) })
+	t.line.Unlock()
+	<-heard
+}
+
+// StopAwaitingPeersLocked lets the departures that wait for other brokers go ahead.
+func (t *Table) StopAwaitingPeersLocked() { t.pending.releaseAll() }
+
+// MovedSinceLocked reports whether a device has connected to another broker after a time.
+func (t *Table) MovedSinceLocked(id string, since time.Time) bool {
+	d := t.devices[id]
+	return d != nil && d.owner != here && storage.SharedSessionTime(d.sessionID).After(since)
+}

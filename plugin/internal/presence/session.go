@@ -1,0 +1,122 @@
+package presence
+
+import (
+	"sync/atomic"
+	"time"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// A Lease is what presence needs of an open session.
+type Lease interface {
+	// DescribeLocked returns the session as it is now.
+	DescribeLocked() storage.Session
+	// PolicyLocked returns what the rules say about it.
+	PolicyLocked() rules.Policy
+	// CheckpointLocked writes its last-seen time to the audit.
+	CheckpointLocked()
+	// EvictLocked ends it. It calls [Table.DetachLocked] before it returns.
+	EvictLocked(storage.EndReason)
+	// TimeOutLocked is EvictLocked for a timeout that presence has found.
+	TimeOutLocked(storage.Timeout)
+}
+
+// A Session is presence's part of one session. Its owner sets Lease and keeps it in
+// one place, so that a publish finds its watch without a lock or a lookup.
+type Session struct {
+	Lease Lease
+
+	device *device                   // nil if it has ended, or is left out of presence
+	data   atomic.Pointer[dataWatch] // nil unless a rule expects data
+}
+
+// AttachLocked makes the device of a session present. Call it when the session
+// begins, and again when its policy may have changed.
+func (t *Table) AttachLocked(s *Session) {
+	r, policy := s.Lease.DescribeLocked(), s.Lease.PolicyLocked()
+	d := t.devices[r.ClientID]
+	t.pending.release(d)
+	t.stopDataWatch(s)
+	if policy.Ignore {
+		s.unlink()
+		if d != nil {
+			t.ignore(d, r.ID)
+		}
+		return
+	}
+	if d == nil {
+		d = t.add(blankStatus(r.ClientID))
+	}
+
+	isNew, c := d.sessionID != r.ID, t.condition(d)
+	if d.owner == elsewhere {
+		t.inheritFlags(d, &c)
+	}
+	s.device, d.session = d, s
+	d.owner, d.sessionID, d.username, d.addr = here, r.ID, r.Username, r.RemoteAddr
+	d.stopSleep()
+
+	c.State, c.Reason, c.Group, c.Node = storage.Online, "", policy.Group, r.Node
+	stale := t.startDataWatch(s, policy.Data)
+	if stale {
+		c.State, c.Reason = storage.Stale, storage.EndTimeout
+	}
+	if isNew {
+		t.countTakeover(d, &c)
+	}
+	changed := t.change(d, c, r.LastSeenAt)
+	if isNew && !changed {
+		t.save(d)
+	}
+}
+
+// ignore deals with a known device whose id is used by a session that the rules
+// leave out. That may be a tool which only borrows the id.
+func (t *Table) ignore(d *device, sessionID int64) {
+	if c := t.condition(d); d.sessionID != sessionID && c.State.Connected() {
+		if d.owner == elsewhere {
+			return // the real device is still connected there
+		}
+		c.State, c.Reason = storage.Offline, storage.EndTakenOver
+		t.change(d, c, time.Time{})
+	}
+	t.applyRules(d)
+}
+
+// DetachLocked takes in the end of a session, which r describes. hasSuccessor says
+// that the next session with its id is about to begin.
+func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
+	d := s.device
+	if d == nil {
+		return
+	}
+	t.stopDataWatch(s)
+	s.unlink()
+	c := t.condition(d)
+	t.countEnd(d, &c, r)
+	if hasSuccessor && r.EndReason == storage.EndTakenOver {
+		t.change(d, c, r.LastSeenAt) // it is as connected as before
+		return
+	}
+
+	ended := time.Now()
+	t.pending.add(d, func() {
+		c.State, c.Reason = storage.Offline, r.EndReason
+		if r.Sleep != 0 {
+			c.State, d.detail().sleep.since = storage.Sleeping, ended
+			t.awaitWake(d, r.Sleep)
+		}
+		t.changeAt(d, c, r.LastSeenAt, r.EndedAt)
+	})
+}
+
+// IsDeviceLocked reports whether the session counts in presence.
+func (s *Session) IsDeviceLocked() bool { return s.device != nil }
+
+func (s *Session) unlink() {
+	if s.device != nil {
+		s.device.session, s.device = nil, nil
+	}
+	s.data.Store(nil)
+}

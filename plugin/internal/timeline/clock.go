@@ -1,0 +1,31 @@
+package timeline
+
+import "time"
+
+// maxDrift is how far the wall clock may move against the monotonic one before
+// a WallClock follows it.
+const maxDrift = 250 * time.Millisecond
+
+// A WallClock puts dates on monotonic instants. Between steps of its source it adds
+// one fixed offset, so dates keep the order of what they date. After a step it
+// dates everything anew, so that the dates within a record still agree.
+type WallClock struct {
+	Source func() time.Time
+
+	anchor time.Time // an instant,
+	dated  time.Time // and its date
+}
+
+// Now returns the present instant, having caught up with the source.
+func (c *WallClock) Now() time.Time {
+	now, wall := time.Now(), c.Source().Round(0).UTC()
+	if c.anchor.IsZero() || wall.Sub(c.Date(now)).Abs() > maxDrift {
+		c.anchor, c.dated = now, wall
+	}
+	return now
+}
+
+// Date returns the date of an instant, in UTC.
+func (c *WallClock) Date(instant time.Time) time.Time {
+	return c.dated.Add(instant.Sub(c.anchor))
+}
