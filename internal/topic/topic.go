@@ -21,6 +21,25 @@ func ValidFilter(filter string) bool {
 	return filter != "" && !strings.ContainsRune(filter, 0)
 }
 
+// SplitShared returns the group of a shared subscription, or "" for any other,
+// and the filter that it matches topics with. ok reports whether MQTT allows it.
+func SplitShared(subscription string) (group, filter string, ok bool) {
+	rest, shared := strings.CutPrefix(subscription, "$share/")
+	if !shared {
+		return "", subscription, ValidFilter(subscription)
+	}
+	group, filter, _ = strings.Cut(rest, "/")
+	return group, filter, group != "" && !HasWildcard(group) && ValidFilter(filter) // [MQTT-4.8.2-1] [MQTT-4.8.2-2]
+}
+
+// HasWildcard reports whether s holds a + or a #.
+func HasWildcard(s string) bool {
+	return strings.IndexByte(s, '+') >= 0 || strings.IndexByte(s, '#') >= 0
+}
+
+// Levels returns the number of levels in a topic or a filter.
+func Levels(s string) int { return strings.Count(s, "/") + 1 }
+
 // Match reports whether a valid filter matches a topic. It does not allocate.
 func Match(filter, topic string) bool {
 	if strings.HasPrefix(topic, "$") && !strings.HasPrefix(filter, "$") {

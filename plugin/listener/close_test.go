@@ -43,7 +43,7 @@ func TestCloseEndsMuteAndStuckPeersAndTellsTheRest(t *testing.T) {
 			}
 
 			if name == "hook not stopped first" {
-				b.gate.closeOnce.Do(b.gate.close)
+				b.server.Listeners.CloseAll(nil)
 			}
 			b.stop()
 			b.awaitSockets(0)
@@ -99,6 +99,6 @@ func TestCloseUnderChurn(t *testing.T) {
 		b.stop()
 		done.Wait()
 		b.awaitSockets(0)
-		assert.Empty(t, b.gate.ids)
+		assert.Equal(t, 1, b.server.Clients.Len(), "only the inline client")
 	}
 }

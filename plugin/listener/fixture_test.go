@@ -18,6 +18,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/broker"
 )
 
 func TestMain(m *testing.M) {
@@ -30,11 +31,11 @@ func TestMain(m *testing.M) {
 
 var schemes = []string{"tcp", "tls", "ws", "wss", "unix"}
 
-// A broker is a running server with one listener of each scheme.
-type broker struct {
+// A fixture is a running server with one listener of each scheme.
+type fixture struct {
 	t      testing.TB
 	server *mqtt.Server
-	gate   *gate
+	watch  *plugin.Hook
 	addrs  map[string]net.Addr
 	log    logBuffer
 	stop   func()
@@ -45,10 +46,14 @@ type setup struct {
 	origins []string
 	watch   *plugin.Options // nil for no keepwatch hook
 	login   func(*mqtt.Client) bool
+	tcp     *Listener          // in place of the usual one
+	hooks   []mqtt.Hook        // added before the one that lets everyone in
+	prepare func(*mqtt.Server) // runs just before it serves
+	lean    bool               // serve with Serve
 }
 
-func start(t testing.TB, s setup) *broker {
-	b := &broker{t: t, addrs: make(map[string]net.Addr)}
+func start(t testing.TB, s setup) *fixture {
+	b := &fixture{t: t, addrs: make(map[string]net.Addr)}
 	var all []*Listener
 	for _, scheme := range schemes {
 		c := Config{Address: "127.0.0.1:0"}
@@ -61,25 +66,36 @@ func start(t testing.TB, s setup) *broker {
 		if strings.HasPrefix(scheme, "ws") {
 			c.WebSocket, c.Origins = true, s.origins
 		}
-		l, err := Listen(c)
-		require.NoError(t, err)
+		l := s.tcp
+		if l == nil || scheme != "tcp" {
+			var err error
+			l, err = Listen(c)
+			require.NoError(t, err)
+		}
 		all, b.addrs[l.ID()] = append(all, l), l.Addr()
 	}
 
-	b.server = mqtt.New(&mqtt.Options{Logger: slog.New(slog.NewTextHandler(&b.log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
-	b.server.Options.Capabilities.MaximumClientWritesPending = 256
+	b.server = mqtt.New(&mqtt.Options{InlineClient: true, Logger: slog.New(slog.NewTextHandler(&b.log, &slog.HandlerOptions{Level: slog.LevelWarn}))})
 	require.NoError(t, Attach(b.server, s.limits, all...))
+	for _, h := range s.hooks {
+		require.NoError(t, b.server.AddHook(h, nil))
+	}
 	require.NoError(t, b.server.AddHook(&loginHook{check: s.login}, nil))
-	watch := new(plugin.Hook)
+	b.watch = new(plugin.Hook)
 	if s.watch != nil {
 		s.watch.Server = b.server
-		require.NoError(t, b.server.AddHook(watch, s.watch))
+		require.NoError(t, b.server.AddHook(b.watch, s.watch))
 	}
-	require.NoError(t, b.server.Serve())
-	e, _ := b.server.Listeners.Get("tcp")
-	b.gate = e.(entrance).gate
+	if s.prepare != nil {
+		s.prepare(b.server)
+	}
+	if s.lean {
+		require.NoError(t, Serve(b.server))
+	} else {
+		require.NoError(t, b.server.Serve())
+	}
 	b.stop = sync.OnceFunc(func() {
-		require.NoError(t, watch.Stop())
+		require.NoError(t, b.watch.Stop())
 		require.NoError(t, b.server.Close())
 	})
 	t.Cleanup(b.stop)
@@ -94,41 +110,37 @@ func socketPath(t testing.TB) string {
 	return filepath.Join(dir, "mqtt.sock")
 }
 
-func (b *broker) url(scheme string) string { return scheme + "://" + b.addrs[scheme].String() }
+func (b *fixture) url(scheme string) string { return scheme + "://" + b.addrs[scheme].String() }
 
-func (b *broker) keep(c net.Conn, err error) net.Conn {
+func (b *fixture) keep(c net.Conn, err error) net.Conn {
 	require.NoError(b.t, err)
 	b.t.Cleanup(func() { _ = c.Close() })
 	return c
 }
 
 // mute opens a bare socket to a listener.
-func (b *broker) mute(scheme string) net.Conn {
+func (b *fixture) mute(scheme string) net.Conn {
 	return b.keep(net.Dial(b.addrs[scheme].Network(), b.addrs[scheme].String()))
 }
 
-func (b *broker) dial(scheme string) net.Conn { return b.keep(mqtttest.Dial(b.url(scheme))) }
+func (b *fixture) dial(scheme string) net.Conn { return b.keep(mqtttest.Dial(b.url(scheme))) }
 
-func (b *broker) connect(scheme string, h mqtttest.Hello) *mqtttest.Client {
+func (b *fixture) connect(scheme string, h mqtttest.Hello) *mqtttest.Client {
 	c, err := mqtttest.Connect(b.dial(scheme), h)
 	require.NoError(b.t, err)
 	return c
 }
 
 // refusal returns the code in the CONNACK of a client that is turned away.
-func (b *broker) refusal(scheme string, h mqtttest.Hello) byte {
+func (b *fixture) refusal(scheme string, h mqtttest.Hello) byte {
 	c, err := mqtttest.Connect(b.dial(scheme), h)
 	require.Error(b.t, err)
 	require.Empty(b.t, requireClosed(b.t, c))
 	return c.Connack.ReasonCode
 }
 
-func (b *broker) awaitSockets(n int) {
-	require.Eventually(b.t, func() bool {
-		b.gate.mu.Lock()
-		defer b.gate.mu.Unlock()
-		return len(b.gate.conns) == n
-	}, mqtttest.Patience, time.Millisecond)
+func (b *fixture) awaitSockets(n int) {
+	require.Eventually(b.t, func() bool { return broker.Of(b.server).Sockets() == n }, mqtttest.Patience, time.Millisecond)
 }
 
 // requireClosed reads until the broker hangs up, and returns what came.

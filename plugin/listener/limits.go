@@ -2,10 +2,12 @@ package listener
 
 import (
 	"cmp"
-	"encoding/binary"
 	"fmt"
 	"math"
 	"time"
+
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/broker"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
 )
 
 // The limits that apply where [Limits] has a zero.
@@ -30,10 +32,6 @@ const (
 const (
 	smallestPacketLimit = 14                // a CONNECT with nothing in it
 	largestPacketLimit  = 1 + 4 + 1<<28 - 1 // all that MQTT can encode
-
-	// maxConnectSize bounds what a stranger can make the broker hold. It fits
-	// the largest will, and as much again for credentials.
-	maxConnectSize = 128 << 10
 )
 
 // Limits hold for all of a server's listeners together.
@@ -149,12 +147,16 @@ func (l Limits) withDefaults() Limits {
 	return l
 }
 
-// mochiPacketSize returns the setting with which mochi admits exactly the
-// packets of up to size bytes. It leaves the length field out of its count.
-func mochiPacketSize(size int) uint32 {
-	body := size - 2
-	for 1+len(binary.AppendUvarint(nil, uint64(body)))+body > size {
-		body--
+func (l Limits) forBroker() broker.Limits {
+	l = l.withDefaults()
+	return broker.Limits{
+		PacketSize: l.MaxPacketSize, ClientIDLength: l.MaxClientIDLength, TopicLevels: l.MaxTopicLevels,
+		Connections: l.MaxConnections, Handshakes: l.MaxHandshakes,
+		HandshakeTimeout: l.HandshakeTimeout, WriteTimeout: l.WriteTimeout, SessionExpiry: l.MaxSessionExpiry,
+		Sessions: session.Limits{
+			QueuedMessages: l.MaxQueuedMessages, QueuedBytes: l.MaxQueuedBytes, TotalQueuedBytes: l.MaxTotalQueuedBytes,
+			PendingMessages: l.MaxPendingWrites, RetainedMessages: l.MaxRetainedMessages, RetainedBytes: l.MaxRetainedBytes,
+			Subscriptions: l.MaxSubscriptions, Sessions: l.MaxSessions,
+		},
 	}
-	return uint32(1 + body)
 }

@@ -1,7 +1,6 @@
 package listener
 
 import (
-	"encoding/binary"
 	"net"
 	"strings"
 	"sync/atomic"
@@ -80,28 +79,16 @@ func (s *scarce) Accept() (net.Conn, error) {
 
 func TestMuteSocketsYieldWhenFilesRunOut(t *testing.T) {
 	t.Parallel()
-	b := start(t, setup{limits: Limits{HandshakeTimeout: time.Hour}})
-	l, err := Listen(Config{Address: "127.0.0.1:0"})
+	bound, err := net.Listen("tcp", "127.0.0.1:0")
 	require.NoError(t, err)
-	defer l.Close()
-	l.socket, b.addrs["tcp"] = &scarce{Listener: l.socket}, l.Addr()
-	go entrance{l, b.gate}.Serve(b.server.EstablishConnection)
+	l, err := Over(Config{}, &scarce{Listener: bound})
+	require.NoError(t, err)
+	b := start(t, setup{limits: Limits{HandshakeTimeout: time.Hour}, tcp: l})
 
 	mute := b.mute("tcp")
 	require.NoError(t, b.connect("tcp", mqtttest.Hello{ID: "device", Keepalive: 60}).Ping())
 	requireClosed(t, mute)
 	assert.Equal(t, 1, strings.Count(b.log.String(), "cannot accept"))
-}
-
-func TestMochiPacketSizeIsExact(t *testing.T) {
-	for _, edge := range []int{20, 1 << 7, 1 << 14, 1 << 21, largestPacketLimit - 6} {
-		for limit := edge - 6; limit <= edge+6; limit++ {
-			for body := limit - 8; body <= limit; body++ {
-				fits := 1+len(binary.AppendUvarint(nil, uint64(body)))+body <= limit
-				require.Equal(t, fits, uint32(body+1) <= mochiPacketSize(limit), "body %d, limit %d", body, limit)
-			}
-		}
-	}
 }
 
 func TestPacketSize(t *testing.T) {

@@ -1,10 +1,14 @@
-// Package listener gives a mochi server sockets that are fit for a real
-// network: TCP or unix, with or without TLS and WebSocket. Unlike mochi's own
-// they time out and cap handshakes, enforce stated limits, survive a lack of
-// file descriptors, and close promptly whatever their peers do.
+// Package listener runs a mochi server's connections, over TCP or unix sockets,
+// with or without TLS and WebSocket.
 //
-// [Listen] binds a socket before there is a server, and [Attach] hands all of a
-// server's sockets to it. Neither needs the keepwatch hook.
+//	l, err := listener.Listen(listener.Config{Address: "127.0.0.1:1883"})
+//	...
+//	err = listener.Attach(server, listener.Limits{}, l)
+//
+// It takes the place of mochi's own loop: it reads and checks packets, keeps MQTT
+// sessions, routes and delivers. The server's hooks are called as mochi calls them,
+// and its inline API works as before. An idle client costs no goroutine on Linux,
+// and a slow or hostile one harms no other. The keepwatch hook is not needed.
 package listener
 
 import (
@@ -14,6 +18,9 @@ import (
 	"errors"
 	"fmt"
 	"net"
+
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 )
 
 // Config describes one socket. TLS and WebSocket combine freely.
@@ -43,24 +50,33 @@ type Config struct {
 
 // Validate reports what is wrong with c, as far as that shows without binding.
 func (c Config) Validate() error {
+	if err := c.validateLayers(); err != nil {
+		return err
+	}
 	switch {
 	case c.Address == "":
 		return errors.New("no address: want host:port, or the path of a unix socket")
 	case c.Unix && (c.Address[0] == '@' || c.Address[0] == 0):
 		return fmt.Errorf("%q is an abstract socket, which every user could connect to: give a file path", c.Address)
+	case c.Unix:
+		return nil
+	}
+	if _, _, err := net.SplitHostPort(c.Address); err != nil {
+		return fmt.Errorf("want host:port: %w", err)
+	}
+	return nil
+}
+
+func (c Config) validateLayers() error {
+	switch {
 	case c.TLS != nil && len(c.TLS.Certificates) == 0 && c.TLS.GetCertificate == nil && c.TLS.GetConfigForClient == nil:
 		return errors.New("the TLS configuration has no certificate")
 	case len(c.Origins) > 0 && !c.WebSocket:
 		return errors.New("origins apply only to WebSocket listeners")
 	}
-	if !c.Unix {
-		if _, _, err := net.SplitHostPort(c.Address); err != nil {
-			return fmt.Errorf("want host:port: %w", err)
-		}
-	}
 	for _, origin := range c.Origins {
-		if _, ok := parseOrigin(origin); !ok && origin != anyOrigin {
-			return fmt.Errorf(`origin %q: want a scheme and a host, as in "https://app.example.com", or "*"`, origin)
+		if err := transport.CheckOrigin(origin); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -84,7 +100,7 @@ func (c Config) protocol() string {
 // been attached to a server, and that server serves.
 type Listener struct {
 	config Config
-	socket net.Listener
+	socket poll.Listener
 }
 
 // Listen binds a socket.
@@ -92,18 +108,32 @@ func Listen(c Config) (*Listener, error) {
 	if err := c.Validate(); err != nil {
 		return nil, err
 	}
-	l := &Listener{config: c}
-	var err error
-	if c.Unix {
-		l.socket, err = listenUnix(c.Address)
-	} else {
-		// TCP's probes take four system calls, and few clients need them.
-		l.socket, err = (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", c.Address)
-	}
+	bound, err := c.bind()
 	if err != nil {
 		return nil, err
 	}
-	return l, nil
+	socket, err := poll.Native(bound)
+	if err != nil {
+		return nil, err
+	}
+	return &Listener{c, socket}, nil
+}
+
+func (c Config) bind() (net.Listener, error) {
+	if c.Unix {
+		return listenUnix(c.Address)
+	}
+	// TCP's probes take four system calls, and few clients need them.
+	return (&net.ListenConfig{KeepAlive: -1}).Listen(context.Background(), "tcp", c.Address)
+}
+
+// Over makes a Listener of any net.Listener, such as one of in-memory pipes, and
+// ignores c's Address. Each of its connections takes a goroutine.
+func Over(c Config, l net.Listener) (*Listener, error) {
+	if err := c.validateLayers(); err != nil {
+		return nil, err
+	}
+	return &Listener{c, poll.Portable(l)}, nil
 }
 
 // ID returns the listener's name.
@@ -117,9 +147,4 @@ func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
 
 // Close releases the socket, and leaves its connections alone. Closing the
 // server ends both. Close may be called again, so it is safe to defer.
-func (l *Listener) Close() error {
-	if err := l.socket.Close(); !errors.Is(err, net.ErrClosed) {
-		return err
-	}
-	return nil
-}
+func (l *Listener) Close() error { return l.socket.Close() }

@@ -102,8 +102,11 @@ func TestUnixSocketFile(t *testing.T) {
 	_, err = Listen(config)
 	require.ErrorContains(t, err, "is in use")
 
-	first.socket.(*net.UnixListener).SetUnlinkOnClose(false) // as in a crash
 	require.NoError(t, first.Close())
+	crashed, err := net.ListenUnix("unix", &net.UnixAddr{Name: config.Address})
+	require.NoError(t, err)
+	crashed.SetUnlinkOnClose(false)
+	require.NoError(t, crashed.Close())
 	second, err := Listen(config)
 	require.NoError(t, err)
 	require.NoError(t, second.Close())

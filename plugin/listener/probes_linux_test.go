@@ -1,7 +1,7 @@
 package listener
 
 import (
-	"net"
+	"syscall"
 	"testing"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -10,12 +10,13 @@ import (
 	"golang.org/x/sys/unix"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/plugin"
 )
 
 func TestOnlyAClientWithoutKeepaliveIsProbed(t *testing.T) {
 	probed := make(chan bool, 1)
 	b := start(t, setup{login: func(cl *mqtt.Client) bool {
-		raw, err := cl.Net.Conn.(*net.TCPConn).SyscallConn()
+		raw, err := plugin.Transport(cl).(syscall.Conn).SyscallConn()
 		return err == nil && raw.Control(func(fd uintptr) {
 			on, _ := unix.GetsockoptInt(int(fd), unix.SOL_SOCKET, unix.SO_KEEPALIVE)
 			probed <- on != 0

@@ -1,7 +1,6 @@
 package listener
 
 import (
-	"net"
 	"net/http"
 	"strings"
 	"testing"
@@ -46,11 +45,6 @@ func TestOrigins(t *testing.T) {
 			ws.Close()
 		}
 	}
-
-	r := &http.Request{Host: "broker.test:81", Header: http.Header{"Origin": {"http://broker.test:81"}}}
-	assert.True(t, new(Config).allows(r, &net.TCPAddr{IP: net.IPv4(192, 0, 2, 1)}), "Paho, across a network")
-	r.Header.Set("Origin", "null")
-	assert.True(t, (&Config{Origins: []string{"*"}}).allows(r, nil))
 }
 
 func TestSubprotocolsAndTextMessages(t *testing.T) {
@@ -79,7 +73,6 @@ func TestOtherRequestsAreToldWhyNot(t *testing.T) {
 	assert.NotContains(t, b.log.String(), "secret")
 }
 
-// On Linux it is the unix socket that is metered, as all are elsewhere.
 func TestASlowUploadIsLifeButWebSocketPingsAreNot(t *testing.T) {
 	t.Parallel()
 	b := start(t, setup{watch: &plugin.Options{}})

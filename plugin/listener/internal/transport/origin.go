@@ -1,6 +1,7 @@
-package listener
+package transport
 
 import (
+	"fmt"
 	"net"
 	"net/http"
 	"net/netip"
@@ -22,6 +23,14 @@ func parseOrigin(s string) (origin, bool) {
 		return origin{}, false
 	}
 	return origin{u.Scheme, strings.TrimSuffix(u.Host, defaultPorts[u.Scheme])}, true
+}
+
+// CheckOrigin returns why s cannot be in [Config.Origins], or nil.
+func CheckOrigin(s string) error {
+	if _, ok := parseOrigin(s); !ok && s != anyOrigin {
+		return fmt.Errorf(`origin %q: want a scheme and a host, as in "https://app.example.com", or "*"`, s)
+	}
+	return nil
 }
 
 // allows reports whether a request that arrived at local may be upgraded.

@@ -1,0 +1,182 @@
+package broker
+
+import (
+	"errors"
+	"math"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/internal/topic"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
+)
+
+// clientsMayPublish reports whether a topic is open to clients. $SYS is not.
+func clientsMayPublish(name string) bool {
+	return name != "" && len(name) <= math.MaxUint16 && (name[0] != '$' || mqtt.IsValidFilter(name, true))
+}
+
+// publish handles a client's PUBLISH.
+func (c *conn) publish(pk *packets.Packet) error {
+	b, cl := c.broker, c.client
+	if err := c.checkPublish(pk); err != nil {
+		return err
+	}
+	qos, id := pk.FixedHeader.Qos, pk.PacketID // whatever hooks make of them
+	if qos == 2 {
+		already, unreleased := b.store.Received(&c.handle, id)
+		switch {
+		case already: // [MQTT-4.3.3-10]
+			c.answer(qos, id, packets.CodeSuccess)
+			return nil
+		case c.version == wire.V5 && b.caps.ReceiveMaximum > 0 && unreleased >= int(b.caps.ReceiveMaximum): // [MQTT-3.3.4-7]
+			return packets.ErrReceiveMaximum
+		}
+	}
+	if !clientsMayPublish(pk.TopicName) || !b.hooks.OnACLCheck(cl, pk.TopicName, true) {
+		c.answer(qos, id, packets.ErrNotAuthorized)
+		return nil
+	}
+	pk.Origin = cl.ID
+	b.stamp(pk)
+	if !c.offer(pk, qos, id) {
+		return nil
+	}
+
+	m := b.message(pk)
+	if !pk.Ignore {
+		b.retain(cl, m, pk)
+	}
+	// Hooks see the answer before the deliveries, as with mochi. The client does not.
+	ack := c.prepareAnswer(qos, id)
+	var from *receipt
+	if qos == 2 {
+		from = &receipt{&c.handle, id}
+	}
+	c.waitFor(b.route(m, pk, from))
+	if !pk.Ignore {
+		b.mochi.forward(pk)
+	}
+	c.queueAck(ack)
+	if b.hooks.Provides(mqtt.OnPublished) {
+		b.hooks.OnPublished(cl, *pk)
+	}
+	return nil
+}
+
+// checkPublish holds a PUBLISH against what CONNACK announced, and resolves its alias.
+func (c *conn) checkPublish(pk *packets.Packet) error {
+	b, alias := c.broker, pk.Properties.TopicAlias
+	switch {
+	case c.version < wire.V5:
+	case pk.FixedHeader.Qos > b.caps.MaximumQos: // [MQTT-3.2.2-11]
+		return packets.ErrQosNotSupported
+	case pk.FixedHeader.Retain && b.caps.RetainAvailable == 0: // [MQTT-3.2.2-14]
+		return packets.ErrRetainNotSupported
+	case !pk.Properties.TopicAliasFlag:
+	case alias == 0 || alias > b.aliasLimit(): // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
+		return packets.ErrTopicAliasInvalid
+	default:
+		pk.TopicName = c.client.State.TopicAliases.Inbound.Set(alias, pk.TopicName)
+		if pk.TopicName == "" {
+			return wire.Violation("a Topic Alias has not been defined")
+		}
+	}
+	if len(pk.TopicName) >= b.limits.TopicLevels && topic.Levels(pk.TopicName) > b.limits.TopicLevels {
+		return errTooDeep
+	}
+	return nil
+}
+
+// offer shows a message to the hooks, and reports whether it goes on. Their errors
+// mean what they do in mochi.
+func (c *conn) offer(pk *packets.Packet, qos byte, id uint16) bool {
+	changed, err := c.broker.hooks.OnPublish(c.client, *pk)
+	if err == nil {
+		*pk = changed
+		pk.Ignore = pk.Ignore || pk.TopicName == "" || len(pk.TopicName) > math.MaxUint16
+		return true
+	}
+	code, isCode := errors.AsType[packets.Code](err)
+	switch {
+	case errors.Is(err, packets.ErrRejectPacket):
+		return false
+	case errors.Is(err, packets.CodeSuccessIgnore):
+		pk.Ignore = true
+	case isCode && c.version == wire.V5 && qos > 0:
+		c.answer(qos, id, code)
+		return false
+	}
+	return true
+}
+
+// lifetime returns for how many seconds a message lasts, or 0 for ever.
+func (b *Broker) lifetime(pk *packets.Packet) int64 {
+	asked, most := int64(pk.Properties.MessageExpiryInterval), b.caps.MaximumMessageExpiryInterval
+	if most > 0 && (asked == 0 || asked > most) {
+		return most
+	}
+	return asked
+}
+
+// stamp sets the times that hooks expect in a message.
+func (b *Broker) stamp(pk *packets.Packet) {
+	pk.Created = time.Now().Unix()
+	if lifetime := b.lifetime(pk); lifetime > 0 {
+		pk.Expiry = pk.Created + lifetime
+	}
+}
+
+// message returns the part of pk that is kept. It shares the payload.
+func (b *Broker) message(pk *packets.Packet) *session.Message {
+	if pk.Created == 0 {
+		b.stamp(pk)
+	}
+	m := &session.Message{
+		Topic: pk.TopicName, Payload: pk.Payload, Properties: wire.Forwarded(&pk.Properties), Origin: pk.Origin,
+		Created: pk.Created, QoS: min(pk.FixedHeader.Qos, b.caps.MaximumQos), Retain: pk.FixedHeader.Retain,
+	}
+	if lifetime := b.lifetime(pk); lifetime > 0 {
+		m.Expires = time.Now().UnixMilli() + 1000*lifetime
+	}
+	return m
+}
+
+// packetOf returns a delivery as hooks expect it.
+func packetOf(d *session.Delivery) packets.Packet {
+	p := d.Publish()
+	pk := p.Packet()
+	pk.Origin, pk.Created = d.Message.Origin, d.Message.Created
+	if d.Message.Expires != 0 {
+		pk.Expiry, pk.ProtocolVersion = (d.Message.Expires+999)/1000, wire.V5 // or mochi would not expire it
+	}
+	return pk
+}
+
+// retainedPacket returns a retained message as hooks expect it.
+func retainedPacket(m *session.Message) packets.Packet {
+	return packetOf(&session.Delivery{Message: m, QoS: m.QoS, Retain: true})
+}
+
+// retain keeps a client's message, if it asks for that.
+func (b *Broker) retain(cl *mqtt.Client, m *session.Message, pk *packets.Packet) {
+	if !m.Retain || b.caps.RetainAvailable == 0 {
+		return
+	}
+	change := b.keep(m)
+	b.mochi.forgetRetained(m.Topic)
+	if b.hooks.Provides(mqtt.OnRetainMessage) {
+		b.hooks.OnRetainMessage(cl, *pk, int64(change))
+	}
+}
+
+func (b *Broker) keep(m *session.Message) session.Change {
+	change := b.store.Retain(m)
+	if change != session.NoRoom {
+		return change
+	}
+	b.countDropped(1, "messages are not being retained: the limit has been reached", "client", m.Origin)
+	return session.Cleared
+}

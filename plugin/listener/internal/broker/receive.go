@@ -1,0 +1,190 @@
+package broker
+
+import (
+	"bytes"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
+)
+
+// receive reads once, and handles the packets that are then whole. It reports
+// whether there is more to read.
+func (c *conn) receive() (more bool) {
+	if c.paused() {
+		return false
+	}
+	c.handling.Store(true)
+	alive := false
+	if c.wholePacketWaits() { // behind a pause, and more must not pile up
+		more, alive = true, true
+		c.handleAll(nil)
+	} else {
+		more, alive = c.read()
+	}
+	if alive {
+		c.heardAt.Store(int64(c.broker.now()))
+	}
+	c.handling.Store(c.wholePacketWaits())
+	return more
+}
+
+func (c *conn) wholePacketWaits() bool {
+	size, _ := wire.Size(c.unread)
+	return size > 0 && size <= len(c.unread)
+}
+
+func (c *conn) read() (more, alive bool) {
+	// A hook may block thousands of connections at once, so the usual small read
+	// gives the large buffer back first.
+	var small [512]byte
+	large := transport.Buffers.Get().(*transport.Buffer)
+	n, more, alive, err := c.stream.Read(large[:])
+	if n <= len(small) {
+		copy(small[:], large[:n])
+		transport.Buffers.Put(large)
+		c.handleAll(small[:n])
+	} else {
+		c.handleAll(large[:n])
+		transport.Buffers.Put(large)
+	}
+	if err != nil && !c.wholePacketWaits() { // or the next read fails again
+		if c.client == nil {
+			c.handshakeFailed(err)
+		}
+		c.fail(err)
+	}
+	return more, alive
+}
+
+// handleAll handles the whole packets in what was left unread and fresh, and keeps
+// the rest. Memory grows only with what has arrived.
+func (c *conn) handleAll(fresh []byte) {
+	if len(c.unread) == 0 {
+		if rest := fresh[c.handleWhole(fresh):]; len(rest) > 0 {
+			c.unread = append([]byte(nil), rest...)
+		}
+		return
+	}
+	if size, _ := wire.Size(c.unread); len(c.unread)+len(fresh) > cap(c.unread) {
+		c.unread = slices.Grow(c.unread, max(len(fresh), min(len(c.unread), size-len(c.unread))))
+	}
+	c.unread = append(c.unread, fresh...)
+	switch n := c.handleWhole(c.unread); {
+	case n == len(c.unread):
+		c.unread = nil
+	case n > 0:
+		c.unread = bytes.Clone(c.unread[n:])
+	}
+}
+
+// handleWhole returns how many bytes of b it has handled.
+func (c *conn) handleWhole(b []byte) (handled int) {
+	for handled < len(b) && !c.ended() {
+		rest := b[handled:]
+		size, err := wire.Size(rest)
+		switch {
+		case c.client == nil:
+			size, err = c.greet(rest, size, err)
+		case err != nil:
+		case size > c.broker.limits.PacketSize: // [MQTT-3.2.2-15]
+			err = packets.ErrPacketTooLarge
+		case size == 0 || size > len(rest) || rest[0]>>4 == packets.Publish && c.mustWait():
+			size = 0
+		default:
+			err = c.handlePacket(rest[:size])
+		}
+		if err != nil {
+			c.fail(err)
+		}
+		if size == 0 || err != nil {
+			break
+		}
+		handled += size
+	}
+	return handled
+}
+
+func (c *conn) handlePacket(b []byte) error {
+	var pk packets.Packet
+	if err := wire.Decode(&pk, b, c.version); err != nil {
+		return err
+	}
+	if err := c.noteRead(&pk, len(b)); err != nil {
+		return err
+	}
+	err := c.dispatch(&pk)
+	if hooks := c.broker.hooks; hooks.Provides(mqtt.OnPacketProcessed) {
+		hooks.OnPacketProcessed(c.client, pk, err)
+	}
+	runLater(&c.after)
+	return err
+}
+
+// noteRead counts a packet, and shows it to the hooks, which may change or reject it.
+func (c *conn) noteRead(pk *packets.Packet, size int) (err error) {
+	info := c.broker.server.Info
+	atomic.AddInt64(&info.PacketsReceived, 1)
+	atomic.AddInt64(&info.BytesReceived, int64(size))
+	if pk.FixedHeader.Type == packets.Publish {
+		atomic.AddInt64(&info.MessagesReceived, 1)
+	}
+	*pk, err = c.broker.hooks.OnPacketRead(c.client, *pk)
+	return err
+}
+
+func (c *conn) dispatch(pk *packets.Packet) error {
+	switch pk.FixedHeader.Type {
+	case packets.Publish:
+		return c.publish(pk)
+	case packets.Puback, packets.Pubrec, packets.Pubcomp:
+		c.acknowledged(pk)
+	case packets.Pubrel:
+		c.pubrel(pk)
+	case packets.Pingreq:
+		c.catchUp()
+		c.pingresp()
+	case packets.Subscribe:
+		c.catchUp()
+		return c.subscribe(pk)
+	case packets.Unsubscribe:
+		c.catchUp()
+		c.unsubscribe(pk)
+	case packets.Disconnect:
+		return c.disconnect(pk)
+	case packets.Auth:
+		return c.auth(pk)
+	default: // a hook has made it so
+		return packets.ErrProtocolViolation
+	}
+	return nil
+}
+
+func (c *conn) auth(pk *packets.Packet) error {
+	method := c.client.Properties.Props.AuthenticationMethod
+	if method == "" || pk.Properties.AuthenticationMethod != method { // [MQTT-4.12.0-7] [MQTT-4.12.1-1]
+		return wire.Violation("AUTH does not name the Authentication Method of CONNECT")
+	}
+	_, err := c.broker.hooks.OnAuthPacket(c.client, *pk)
+	return err
+}
+
+// lastWordsFor bounds the reading of a connection that is being replaced, and goes
+// on sending.
+const lastWordsFor = time.Second
+
+// readLastWords ends a connection for another with its id. A device that reconnects
+// at once may have published, and even sent DISCONNECT, only just now.
+func (c *conn) readLastWords() {
+	c.unpause()
+	for start, more := time.Now(), true; more && !c.ended() && time.Since(start) < lastWordsFor; {
+		c.stream.Socket.Refresh()
+		more = c.receive() || c.stream.Socket.Arrived()
+	}
+	c.fail(packets.ErrSessionTakenOver) // [MQTT-3.1.4-3]
+}

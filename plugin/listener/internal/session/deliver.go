@@ -1,0 +1,178 @@
+package session
+
+// Pending reports whether Next may have something. It takes no lock.
+func (h *Handle) Pending() bool { return h.pending.Load() }
+
+// Next appends what the client is to be sent now, up to about a number of bytes
+// and no more than fits in due. It also returns the packet ids of messages that
+// expired while they waited [MQTT-3.3.2-5].
+func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expired []uint16) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	if !h.held() || h.session.queue == nil {
+		h.pending.Store(false)
+		return due, nil
+	}
+	s, q := h.session, h.session.queue
+	before := q.waiting.len() - q.sent
+	for bytes > 0 && len(due) < cap(due) && q.ready(h.Window) {
+		if q.sent == q.inflight.len() {
+			d := q.waiting.all()[0]
+			q.waiting.remove(0)
+			stale := d.Message.expired()
+			if d.QoS == 0 || stale {
+				st.release(q, &d)
+				switch {
+				case !stale:
+					due, bytes = append(due, d), bytes-d.Message.size()
+				case d.QoS > 0:
+					expired = append(expired, d.PacketID)
+				}
+				continue
+			}
+			q.launch(d)
+		}
+		d := &q.inflight.all()[q.sent]
+		q.sent++
+		due = append(due, *d)
+		d.Dup, d.Unchecked = true, false
+		if d.Message != nil {
+			bytes -= d.Message.size()
+		}
+	}
+	h.pending.Store(q.ready(h.Window))
+	if q.waiting.len()-q.sent != before {
+		st.moved(s)
+	}
+	return due, expired
+}
+
+// ready reports whether something can be sent. While the window is full, a message
+// at QoS 0 does not overtake those that wait [MQTT-3.3.4-9].
+func (q *queue) ready(window int) bool {
+	if q.sent < q.inflight.len() {
+		return q.sent < window || q.inflight.all()[q.sent].Message == nil // [MQTT-3.3.4-10]
+	}
+	return q.waiting.len() > 0 && (q.sent < window || q.waiting.all()[0].QoS == 0)
+}
+
+// launch puts a message in flight. Its id can still be taken by one that the
+// client has left unacknowledged for 65,535 others [MQTT-2.2.1-4].
+func (q *queue) launch(d Delivery) {
+	if all := q.inflight.all(); len(all) == 0 {
+		q.shuffled = false
+	} else if first, last := all[0].PacketID, all[len(all)-1].PacketID; d.PacketID-first <= last-first {
+		q.shuffled = true
+	}
+	for q.shuffled && (d.PacketID == 0 || q.inflight.index(d.PacketID) >= 0) {
+		d.PacketID-- // the ids behind it have just been freed
+	}
+	q.inflight.push(d)
+}
+
+// A Stage is how far a delivery has got.
+type Stage byte
+
+// The stages, named by what the client has to send next.
+const (
+	AwaitsPuback Stage = 1 << iota
+	AwaitsPubrec
+	AwaitsPubcomp
+)
+
+func (d *Delivery) stage() Stage {
+	switch {
+	case d.QoS == 1:
+		return AwaitsPuback
+	case d.Message != nil:
+		return AwaitsPubrec
+	}
+	return AwaitsPubcomp
+}
+
+func (h *Handle) find(id uint16, stages Stage) (q *queue, i int) {
+	if !h.held() || h.session.queue == nil {
+		return nil, -1
+	}
+	q = h.session.queue
+	i = q.inflight.index(id)
+	if i < 0 || q.inflight.all()[i].stage()&stages == 0 {
+		return nil, -1
+	}
+	return q, i
+}
+
+// Finish ends the delivery with a packet id, and reports whether there was one in
+// any of the stages.
+func (st *Store) Finish(h *Handle, id uint16, stages Stage) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	q, i := h.find(id, stages)
+	if q == nil {
+		return false
+	}
+	st.release(q, &q.inflight.all()[i])
+	q.inflight.remove(i)
+	if i < q.sent {
+		q.sent--
+	}
+	h.pending.Store(q.ready(h.Window))
+	st.moved(h.session)
+	return true
+}
+
+// Release notes a PUBREC, after which the message is never sent again
+// [MQTT-4.3.3-6]. It reports whether there is such a delivery.
+func (st *Store) Release(h *Handle, id uint16) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	q, i := h.find(id, AwaitsPubrec|AwaitsPubcomp)
+	if q == nil {
+		return false
+	}
+	all := q.inflight.all()
+	st.accountMessage(q, &all[i], -1)
+	all[i].Message = nil
+	st.moved(h.session)
+	return true
+}
+
+// Received reports whether the client's QoS 2 message with this id has been taken
+// and not yet released, and how many of them there are.
+func (st *Store) Received(h *Handle, id uint16) (already bool, unreleased int) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	_, already = h.session.received[id]
+	return already, len(h.session.received)
+}
+
+func (st *Store) receive(h *Handle, id uint16) bool {
+	if !h.held() { // the connection that has the session will be sent it again
+		return false
+	}
+	h.session.noteReceived(id)
+	return true
+}
+
+func (s *Session) noteReceived(id uint16) {
+	if s.received == nil {
+		s.received = map[uint16]struct{}{}
+	}
+	s.received[id] = struct{}{}
+}
+
+// Forget frees the id of one of the client's QoS 2 messages, and reports whether
+// it was in use.
+func (st *Store) Forget(h *Handle, id uint16) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	s := h.session
+	if _, ok := s.received[id]; !ok || !h.held() {
+		return false
+	}
+	delete(s.received, id)
+	if len(s.received) == 0 {
+		s.received = nil
+	}
+	return true
+}

@@ -1,0 +1,120 @@
+package session
+
+import (
+	"cmp"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/keepwatch/keepwatch/internal/topic"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/route"
+)
+
+type retained struct {
+	*Message
+	order  uint64
+	expiry alarm
+}
+
+func retainedSize(m *Message) int {
+	return m.size() + len(m.Topic) + route.NodeSize*topic.Levels(m.Topic)
+}
+
+// A Change is what Retain did. Those that mochi knows have its values.
+type Change int64
+
+// The results of Retain.
+const (
+	Cleared   Change = -1
+	Unchanged Change = 0
+	Stored    Change = 1
+	NoRoom    Change = 2 // and what the topic had is cleared, since it is out of date
+)
+
+// Retain makes m its topic's retained message, or clears that if m has no payload
+// [MQTT-3.3.1-5] [MQTT-3.3.1-6].
+func (st *Store) Retain(m *Message) Change {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	change := Unchanged
+	old := st.retained.Get(m.Topic)
+	if old != nil {
+		st.unretain(old)
+		change = Cleared
+	}
+	switch {
+	case len(m.Payload) == 0:
+	case st.retainedCount >= st.limits.RetainedMessages || st.retainedBytes+retainedSize(m) > st.limits.RetainedBytes:
+		change = NoRoom
+	default:
+		st.retain(m)
+		return Stored
+	}
+	if old != nil {
+		st.retained.Delete(m.Topic)
+	}
+	return change
+}
+
+func (st *Store) retain(m *Message) {
+	st.retains++
+	r := &retained{Message: m, order: st.retains}
+	st.retained.Set(m.Topic, r)
+	st.countRetained(m, 1)
+	if m.Expires != 0 {
+		r.expiry.set(st, time.UnixMilli(m.Expires), func() { st.expireRetained(r) })
+	}
+}
+
+// unretain takes r out of the accounts. The caller takes it out of the tree.
+func (st *Store) unretain(r *retained) {
+	r.replaced = true
+	r.expiry.stop()
+	st.countRetained(r.Message, -1)
+}
+
+func (st *Store) countRetained(m *Message, sign int) {
+	st.retainedCount += sign
+	st.retainedBytes += sign * retainedSize(m)
+	atomic.StoreInt64(&st.info.Retained, int64(st.retainedCount))
+}
+
+func (st *Store) expireRetained(r *retained) {
+	st.mu.Lock()
+	current := !r.replaced
+	if current {
+		st.unretain(r)
+		st.retained.Delete(r.Topic)
+	}
+	st.mu.Unlock()
+	if current {
+		st.observer.RetainedExpired(r.Topic)
+	}
+}
+
+// Retained returns the retained messages that match a filter, oldest first.
+func (st *Store) Retained(filter string) []*Message {
+	st.mu.Lock()
+	found := st.retained.AppendTopics(nil, filter)
+	st.mu.Unlock()
+
+	slices.SortFunc(found, func(a, b *retained) int { return cmp.Compare(a.order, b.order) })
+	messages := make([]*Message, 0, len(found))
+	for _, r := range found {
+		if !r.expired() {
+			messages = append(messages, r.Message)
+		}
+	}
+	return messages
+}
+
+// Snapshot returns the target for a retained message that answers h's subscription
+// [MQTT-3.3.1-9].
+func (st *Store) Snapshot(h *Handle, o *Options, m *Message) (t Target, ok bool) {
+	t, ok = st.Direct(h, m)
+	if ok {
+		t.QoS, t.snapshot = 0, true
+		t.add(o)
+	}
+	return t, ok
+}

@@ -1,0 +1,139 @@
+package wire
+
+import (
+	"bytes"
+	"encoding/binary"
+
+	"github.com/mochi-mqtt/server/v2/packets"
+)
+
+// A Publish is a PUBLISH on its way to one client.
+type Publish struct {
+	Topic       string
+	Payload     []byte
+	Properties  Properties // the message's
+	Identifiers Properties // the subscriptions'
+	Expiry      uint32     // seconds, or 0 for never
+	PacketID    uint16
+	QoS         byte
+	Retain, Dup bool
+}
+
+// PublishOf returns what is sent of pk.
+func PublishOf(pk *packets.Packet) Publish {
+	p := Publish{
+		Topic: pk.TopicName, Payload: pk.Payload, Properties: Forwarded(&pk.Properties), Expiry: pk.Properties.MessageExpiryInterval,
+		PacketID: pk.PacketID, QoS: pk.FixedHeader.Qos, Retain: pk.FixedHeader.Retain, Dup: pk.FixedHeader.Dup,
+	}
+	for _, id := range pk.Properties.SubscriptionIdentifier {
+		p.Identifiers += Identifier(id)
+	}
+	return p
+}
+
+// Packet is the reverse of [PublishOf].
+func (p *Publish) Packet() packets.Packet {
+	pk := packets.Packet{
+		FixedHeader: packets.FixedHeader{Type: packets.Publish, Qos: p.QoS, Retain: p.Retain, Dup: p.Dup},
+		TopicName:   p.Topic, Payload: p.Payload, PacketID: p.PacketID,
+	}
+	pk.Properties.MessageExpiryInterval = p.Expiry
+	(p.Properties + p.Identifiers).AddTo(&pk.Properties)
+	return pk
+}
+
+// AppendHeader appends all of the packet but its payload.
+func (p *Publish) AppendHeader(b []byte, version byte) []byte {
+	properties, body := p.lengths(version)
+	b = append(b, packets.Publish<<4|bit(p.Dup)<<3|p.QoS<<1|bit(p.Retain))
+	b = binary.AppendUvarint(b, uint64(body))
+	b = binary.BigEndian.AppendUint16(b, uint16(len(p.Topic)))
+	b = append(b, p.Topic...)
+	if p.QoS > 0 {
+		b = binary.BigEndian.AppendUint16(b, p.PacketID)
+	}
+	if version < V5 {
+		return b
+	}
+	b = binary.AppendUvarint(b, uint64(properties))
+	if p.Expiry > 0 {
+		b = binary.BigEndian.AppendUint32(append(b, packets.PropMessageExpiryInterval), p.Expiry)
+	}
+	return append(append(b, p.Properties...), p.Identifiers...)
+}
+
+// Size returns the size of the whole packet.
+func (p *Publish) Size(version byte) int {
+	_, body := p.lengths(version)
+	return 1 + varintWidth(body) + body
+}
+
+func (p *Publish) lengths(version byte) (properties, body int) {
+	body = 2 + len(p.Topic) + 2*int(bit(p.QoS > 0)) + len(p.Payload)
+	if version == V5 {
+		properties = 5*int(bit(p.Expiry > 0)) + len(p.Properties) + len(p.Identifiers)
+		body += varintWidth(properties) + properties
+	}
+	return properties, body
+}
+
+func varintWidth(n int) int {
+	var b [binary.MaxVarintLen64]byte
+	return binary.PutUvarint(b[:], uint64(n))
+}
+
+func bit(on bool) byte {
+	if on {
+		return 1
+	}
+	return 0
+}
+
+// AppendAck appends a PUBACK, PUBREC, PUBREL or PUBCOMP that reports success.
+func AppendAck(b []byte, kind byte, id uint16) []byte {
+	return binary.BigEndian.AppendUint16(append(b, kind<<4|bit(kind == packets.Pubrel)<<1, 2), id)
+}
+
+// encoders are mochi's, for what a server sends besides PUBLISH.
+var encoders = [16]func(*packets.Packet, *bytes.Buffer) error{
+	packets.Connack:    (*packets.Packet).ConnackEncode,
+	packets.Puback:     (*packets.Packet).PubackEncode,
+	packets.Pubrec:     (*packets.Packet).PubrecEncode,
+	packets.Pubrel:     (*packets.Packet).PubrelEncode,
+	packets.Pubcomp:    (*packets.Packet).PubcompEncode,
+	packets.Suback:     (*packets.Packet).SubackEncode,
+	packets.Unsuback:   (*packets.Packet).UnsubackEncode,
+	packets.Pingresp:   (*packets.Packet).PingrespEncode,
+	packets.Disconnect: (*packets.Packet).DisconnectEncode,
+	packets.Auth:       (*packets.Packet).AuthEncode,
+}
+
+// Encode returns the bytes of pk, or nil if they cannot be made to fit maxSize
+// [MQTT-3.1.2-24], or are nothing that a server sends.
+func Encode(pk *packets.Packet, maxSize int) []byte {
+	kind := pk.FixedHeader.Type & 0xf
+	if kind == packets.Publish {
+		p := PublishOf(pk)
+		size := p.Size(pk.ProtocolVersion)
+		if size > maxSize {
+			return nil
+		}
+		return append(p.AppendHeader(make([]byte, 0, size), pk.ProtocolVersion), p.Payload...)
+	}
+	if encoders[kind] == nil {
+		return nil
+	}
+	var buf bytes.Buffer
+	out := *pk
+	out.Mods.MaxSize = 0 // mochi only estimates what fits
+	_ = encoders[kind](&out, &buf)
+	if buf.Len() > maxSize { // [MQTT-3.2.2-19] [MQTT-3.2.2-20], and the same for each packet
+		buf.Reset()
+		out.Mods.DisallowProblemInfo = true
+		_ = encoders[kind](&out, &buf)
+	}
+	if buf.Len() > maxSize {
+		return nil
+	}
+	return buf.Bytes()
+}
