@@ -63,7 +63,7 @@ func storm(contender string, note noteFunc) {
 // disk measures what a fleet that only pings makes the broker write, which is what
 // wears an SD card, and what sessions take up.
 func disk(contender string, note noteFunc) {
-	const sessions = 100_000
+	const total = 100_000
 	s := shape{n: *devices}
 	p := start(contender, "tcp")
 	defer p.stop()
@@ -82,12 +82,12 @@ func disk(contender string, note noteFunc) {
 		pingAll(clients)
 	}))
 
-	for range sessions/s.n - 1 {
+	for range total/s.n - 1 {
 		each(s.n, func(i int) { must(clients[i].Send(mqtttest.Bare(packets.Disconnect))) })
 		p.reconnect(clients, s)
 	}
 	must(p.cmd.Process.Signal(syscall.SIGTERM))
 	must(p.cmd.Wait())
 	size := get(os.Stat(filepath.Join(p.dir, "keepwatch.db"))).Size()
-	note("On disk per session, B", float64(size)/float64(sessions/s.n*s.n))
+	note("On disk per session, B", float64(size)/float64(total/s.n*s.n))
 }

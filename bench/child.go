@@ -3,6 +3,7 @@
 package main
 
 import (
+	"crypto/tls"
 	"errors"
 	"log/slog"
 	"os"
@@ -16,6 +17,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
@@ -29,31 +31,53 @@ func self(role string, args ...string) *exec.Cmd {
 }
 
 func child(role string, args []string) {
-	server, _ := newMochi(args[0], args[1])
+	contender := args[0]
+	server, _ := newMochi(contender, args[1])
 	if role == "pipes" {
-		must(server.Serve())
-		onPipes(server, get(strconv.Atoi(args[2])))
+		onPipes(servePipes(contender, server), get(strconv.Atoi(args[2])))
 		return
 	}
-	config := listeners.Config{ID: "bench", Address: args[3]}
-	var l listeners.Listener
-	switch args[2] {
-	case "ws":
-		l = listeners.NewWebsocket(config)
-	case "tls":
-		config.TLSConfig = mqtttest.ServerTLS()
-		fallthrough
-	default:
-		l = listeners.NewTCP(config)
+	scheme, address := args[2], args[3]
+	var secure *tls.Config
+	if scheme == "tls" {
+		secure = mqtttest.ServerTLS()
 	}
-	must(errors.Join(server.AddListener(l), server.Serve()))
+	config := listeners.Config{ID: "bench", Address: address, TLSConfig: secure}
+	switch {
+	case onOurListener(contender):
+		serveOn(server, get(listener.Listen(listener.Config{Address: address, TLS: secure, WebSocket: scheme == "ws"})))
+	case scheme == "ws":
+		must(errors.Join(server.AddListener(listeners.NewWebsocket(config)), server.Serve()))
+	default:
+		must(errors.Join(server.AddListener(listeners.NewTCP(config)), server.Serve()))
+	}
 	select {}
+}
+
+func onOurListener(contender string) bool {
+	return contender == listenerAlone || contender == embeddedAll
+}
+
+func serveOn(server *mqtt.Server, sockets ...*listener.Listener) {
+	must(listener.Attach(server, listener.Limits{}, sockets...))
+	must(listener.Serve(server))
+}
+
+// servePipes has the server serve connections that are in memory.
+func servePipes(contender string, server *mqtt.Server) *mqtttest.Pipes {
+	pipes := mqtttest.NewPipes()
+	if onOurListener(contender) {
+		serveOn(server, get(listener.Over(listener.Config{ID: "pipe"}, pipes)))
+	} else {
+		must(errors.Join(server.AddListener(listeners.NewNet("pipe", pipes)), server.Serve()))
+	}
+	return pipes
 }
 
 // newMochi returns one of the contenders that are mochi as a library.
 func newMochi(contender, dir string) (*mqtt.Server, *plugin.Hook) {
 	server, hook, access := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}), new(plugin.Hook), new(auth.AllowHook)
-	if contender == smallQueue || contender == embeddedAll {
+	if contender == smallQueue {
 		server.Options.Capabilities.MaximumClientWritesPending = 1000
 	}
 	if contender == hookAlone || contender == embeddedAll {

@@ -6,6 +6,7 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"net"
 	"strings"
 	"sync"
 	"time"
@@ -76,11 +77,14 @@ func pingAll(clients []*mqtttest.Client) {
 	}
 }
 
+// settle is long enough for the audit to be written.
+const settle = 300 * time.Millisecond
+
 // fleet measures the broker's own processor time and memory.
 func fleet(s shape) func(string, noteFunc) {
 	const (
-		burst   = 40                     // publishes from each device
-		settle  = 300 * time.Millisecond // for the audit to be written
+		burst   = 40 // publishes from each device
+		lasting = 10 * time.Second
 		idleFor = 10 * time.Second
 	)
 	return func(contender string, note noteFunc) {
@@ -104,14 +108,15 @@ func fleet(s shape) func(string, noteFunc) {
 			message, acks = mqtttest.Message("data", strings.Repeat("x", 64), 1), burst
 		}
 		publishes := append(bytes.Repeat(clients[0].Encode(message), burst), clients[0].Encode(pingreq)...)
-		note("CPU per 64-byte publish, µs", us(p.cpu(func() {
+		publishAll := func() {
 			each(s.n, func(i int) {
 				get(clients[i].Write(publishes))
 				for range acks + 1 {
 					get(clients[i].Next())
 				}
 			})
-		}))/n/burst)
+		}
+		note("CPU per 64-byte publish in a burst, µs", us(p.cpu(publishAll))/n/burst)
 
 		busy := p.residentKB()
 		note("CPU in the next 5 s, ms", ms(p.cpu(func() { time.Sleep(5 * time.Second) })))
@@ -119,7 +124,38 @@ func fleet(s shape) func(string, noteFunc) {
 		note("Resident per device after the burst, KB", (busy-empty)/n)
 		pingAll(clients)
 		note("Resident per device after idling and a ping, KB", (p.residentKB()-empty)/n)
+
+		var bursts float64
+		spent := p.cpu(func() {
+			for start := time.Now(); time.Since(start) < lasting; bursts++ {
+				publishAll()
+			}
+		})
+		note("CPU per 64-byte publish when traffic lasts, µs", us(spent)/n/burst/bursts)
+		note("Resident per device at the peak, KB", (p.peakKB()-empty)/n)
 	}
+}
+
+// abandon leaves a persistent session with one subscription behind. It returns
+// once the broker has closed the connection.
+func abandon(conn net.Conn, i int) *mqtttest.Client {
+	h := shape{prefix: "gone-"}.hello(i)
+	h.Resume = true
+	c := get(mqtttest.Connect(conn, h))
+	must(c.Subscribe("commands/"+h.ID, 1))
+	must(c.Send(mqtttest.Bare(packets.Disconnect)))
+	get(c.Rest(time.Minute))
+	return c
+}
+
+// offline measures persistent sessions that nobody is connected to.
+func offline(contender string, note noteFunc) {
+	p := start(contender, "tcp")
+	defer p.stop()
+	empty := p.residentKB()
+	each(*sessions, func(i int) { abandon(get(mqtttest.Dial(p.url)), i).Reset() })
+	time.Sleep(time.Second)
+	note("Resident per offline session, KB", (p.residentKB()-empty)/float64(*sessions))
 }
 
 // fallSilent has the clients ping for the last time, spread over the second from
@@ -162,11 +198,13 @@ const (
 	shortTimeout   = shortKeepalive * 1500 * time.Millisecond
 )
 
+func silentDevices() int { return *devices * 2 / 3 }
+
 func lateness(contender string, note noteFunc) {
 	p := start(contender, "tcp")
 	defer p.stop()
-	live := p.connect(shape{n: 1, prefix: "live-"})[0]
-	silent := p.connect(shape{n: 10_000, keepalive: shortKeepalive})
+	live := p.connect(shape{n: *devices - silentDevices(), prefix: "live-"})[0]
+	silent := p.connect(shape{n: silentDevices(), keepalive: shortKeepalive})
 	start := time.Now().Add(500 * time.Millisecond)
 	pings := make(chan []time.Duration)
 	go func() { pings <- pingThrough(live, start.Add(shortTimeout)) }()

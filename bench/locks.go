@@ -106,7 +106,7 @@ func heartbeats(contender string, note noteFunc) {
 	dir := get(os.MkdirTemp("", "keepwatch-bench"))
 	defer os.RemoveAll(dir)
 	server, hook := newMochi(contender, dir)
-	must(server.Serve())
+	pipes := servePipes(contender, server)
 	defer server.Close()
 
 	ctx, stop := context.WithCancel(background)
@@ -138,7 +138,7 @@ func heartbeats(contender string, note noteFunc) {
 		}
 	})
 	start, before := time.Now(), renewals.Load()
-	late := fallSilent(connectOnPipes(server, shape{n: 2000, keepalive: 4}), time.Now(), 6*time.Second)
+	late := fallSilent(connectOnPipes(pipes, shape{n: 2000, keepalive: 4}), time.Now(), 6*time.Second)
 	note("Heartbeats a second", float64(renewals.Load()-before)/time.Since(start).Seconds())
 	time.Sleep(300 * time.Millisecond)
 	stop()

@@ -23,10 +23,12 @@ var (
 	only      = flag.String("only", "", "the suites to run, with commas between (default: all)")
 	among     = flag.String("among", "", "the contenders to run, with commas between (default: all)")
 	devices   = flag.Int("devices", 15_000, "the size of the fleet")
+	sessions  = flag.Int("sessions", 40_000, "how many persistent sessions the offline suite leaves behind")
 	keepwatch = flag.String("keepwatch", "../bin/keepwatch", "the binary to measure")
 )
 
-// A suite is one workload and those who take part in it. Ratios are to the first.
+// A suite is one workload and those who take part in it. Ratios are to the
+// first, and for serve also to Mosquitto.
 type suite struct {
 	name, about string
 	contenders  []string
@@ -42,8 +44,9 @@ func suites() []suite {
 	return []suite{
 		{"touch", "resetting one of N timeouts, in random order", detectorNames(), touch},
 		{"fleet", fmt.Sprint(*devices, " MQTT 3.1.1 devices with wills, over TCP"), all, fleet(shape{n: *devices})},
-		{"turns", "5,000 devices each, in 30 short turns with stock mochi", []string{stock, hookAlone, serve}, turns},
-		{"lateness", "10,000 devices fall silent within a second", all, lateness},
+		{"turns", "5,000 devices each, in 30 short turns with stock mochi", []string{stock, mosquitto, hookAlone, serve}, turns},
+		{"lateness", fmt.Sprintf("%d of %d devices fall silent within a second", silentDevices(), *devices), all, lateness},
+		{"offline", fmt.Sprint(*sessions, " abandoned persistent sessions, with a subscription each"), []string{stock, mosquitto, listenerAlone, serve}, offline},
 		{"small", "the fleet, at 1,000 devices", pair, fleet(shape{n: 1000})},
 		{"tls", "5,000 devices over TLS", pair, fleet(shape{n: 5000, scheme: "tls"})},
 		{"ws", "5,000 devices over WebSocket", pair, fleet(shape{n: 5000, scheme: "ws"})},

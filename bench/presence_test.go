@@ -7,18 +7,17 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"path/filepath"
 	"testing"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -41,14 +40,15 @@ func knownFleet(b *testing.B, n int) *storage.Store {
 }
 
 // embedded starts a broker with presence in this process.
-func embedded(b *testing.B, opts plugin.Options) (server *mqtt.Server, hook *plugin.Hook, url string) {
-	server, hook = mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}), new(plugin.Hook)
-	server.Options.Capabilities.MaximumClientWritesPending = 1024
-	access, tcp := new(auth.AllowHook), listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
+func embedded(b *testing.B, opts plugin.Options) (pipes *mqtttest.Pipes, hook *plugin.Hook, url string) {
+	server, access := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}), new(auth.AllowHook)
+	pipes, hook = mqtttest.NewPipes(), new(plugin.Hook)
 	opts.Server, opts.Presence = server, &plugin.Presence{ACL: access}
-	must(errors.Join(server.AddHook(hook, &opts), server.AddHook(access, nil), server.AddListener(tcp), server.Serve()))
+	must(errors.Join(server.AddHook(hook, &opts), server.AddHook(access, nil)))
+	tcp := get(listener.Listen(listener.Config{Address: "127.0.0.1:0"}))
+	serveOn(server, tcp, get(listener.Over(listener.Config{ID: "pipe"}, pipes)))
 	b.Cleanup(func() { _, _ = hook.Stop(), server.Close() })
-	return server, hook, "tcp://" + tcp.Address()
+	return pipes, hook, "tcp://" + tcp.Addr().String()
 }
 
 func connect(b *testing.B, url string, h mqtttest.Hello) *mqtttest.Client {
@@ -106,13 +106,11 @@ func BenchmarkPresenceLateness(b *testing.B) {
 	const n, keepalive = 10_000, 4
 	var late []time.Duration
 	for b.Loop() {
-		server, hook, url := embedded(b, plugin.Options{Store: knownFleet(b, 0)})
+		pipes, hook, url := embedded(b, plugin.Options{Store: knownFleet(b, 0)})
 		due := map[string]time.Time{}
 		var devices []*mqtttest.Client
 		for i := range n {
-			near, far := net.Pipe()
-			go func() { _ = server.EstablishConnection("pipe", far) }()
-			c, err := mqtttest.Connect(near, mqtttest.Hello{ID: fmt.Sprint(i), Keepalive: keepalive, Will: "will"})
+			c, err := mqtttest.Connect(pipes.Dial(), mqtttest.Hello{ID: fmt.Sprint(i), Keepalive: keepalive, Will: "will"})
 			must(err)
 			devices = append(devices, c)
 		}

@@ -23,13 +23,14 @@ import (
 
 // The contenders.
 const (
-	stock       = "mochi"      // at its defaults
-	smallQueue  = "mochi-1000" // with room for as many messages as serve has
-	hookAlone   = "mochi+hook" // at its defaults, with the hook and its audit
-	embeddedAll = "embedded"   // mochi-1000 with the hook, audit, presence and locks
-	serve       = "serve"      // the binary at its defaults
-	mosquitto   = "mosquitto"
-	etcd        = "etcd"
+	stock         = "mochi"          // at its defaults
+	smallQueue    = "mochi-1000"     // with queues of 1,000 messages, for 8,192
+	hookAlone     = "mochi+hook"     // at its defaults, with the hook and its audit
+	listenerAlone = "mochi+listener" // on keepwatch's listener, without the hook
+	embeddedAll   = "embedded"       // on keepwatch's listener, with the hook, audit, presence and locks
+	serve         = "serve"          // the binary at its defaults
+	mosquitto     = "mosquitto"
+	etcd          = "etcd"
 )
 
 func installed(contender string) bool {
@@ -135,3 +136,6 @@ func proc(pid int, file, field string) float64 {
 }
 
 func (p *process) residentKB() float64 { return proc(p.cmd.Process.Pid, "status", "VmRSS") }
+
+// peakKB returns the most that has been resident at any moment.
+func (p *process) peakKB() float64 { return proc(p.cmd.Process.Pid, "status", "VmHWM") }

@@ -31,11 +31,15 @@ func (t *table) add(metric, contender string, value float64) {
 }
 
 // print gives each median, its range, and its ratio to the first contender's.
+// A last column compares serve with Mosquitto.
 func (t *table) print(out io.Writer) {
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	defer w.Flush()
 	for _, c := range t.contenders {
 		fmt.Fprint(w, "\t", c)
+	}
+	if slices.Contains(t.contenders, serve) && slices.Contains(t.contenders, mosquitto) {
+		fmt.Fprint(w, "\t", serve, " / ", mosquitto)
 	}
 	fmt.Fprintln(w)
 	for _, metric := range t.metrics {
@@ -53,6 +57,10 @@ func (t *table) print(out io.Writer) {
 			} else if base > 0 {
 				fmt.Fprintf(w, " %.2f×", median/base)
 			}
+		}
+		ours, theirs := t.samples[cell{metric, serve}], t.samples[cell{metric, mosquitto}]
+		if ours != nil && theirs != nil && percentile(theirs, 50) > 0 {
+			fmt.Fprintf(w, "\t%.2f×", percentile(ours, 50)/percentile(theirs, 50))
 		}
 		fmt.Fprintln(w)
 	}
