@@ -24,7 +24,7 @@ func BenchmarkACL(b *testing.B) {
 		for i := range n {
 			fmt.Fprintf(&text, "user user%06d\ntopic deny site/%[1]d/admin/#\ntopic site/%[1]d/+/state\n", i)
 		}
-		h := start(b, Config{AllowAnonymous: true, ACLFile: file(b, text.String())}).auth
+		h := start(b, ours, Config{AllowAnonymous: true, ACLFile: file(b, text.String())}).auth
 		for _, active := range slices.Compact([]int{10, n}) {
 			clients, topics := make([]mqtt.Client, active), make([]string, active)
 			for i := range clients {
@@ -54,23 +54,20 @@ func BenchmarkPassword(b *testing.B) {
 	}
 }
 
-// BenchmarkStorm has 15,000 clients log in at once, over pipes, while another
-// pings over TCP. Mosquitto 2.0 writes 101 iterations, and 2.1 writes 1000.
+// BenchmarkStorm has 5,000 clients log in at once, while another pings.
+// Mosquitto 2.0 writes 101 iterations, and 2.1 writes 1000.
 func BenchmarkStorm(b *testing.B) {
-	const logins = 15_000
+	const logins = 5000
 	for _, iterations := range []int{1, 101, 1000} {
 		b.Run(fmt.Sprintf("iterations=%d", iterations), func(b *testing.B) {
-			broker := start(b, Config{PasswordFile: file(b, entry("gw", "secret", iterations))})
-			broker.server.Options.Capabilities.MaximumClientWritesPending = 16
+			broker := start(b, ours, Config{PasswordFile: file(b, entry("gw", "secret", iterations))})
 			pinger := broker.connect(as("gw", "pinger"))
 			var pings []time.Duration
 			for b.Loop() {
 				b.StopTimer()
 				conns := make([]net.Conn, logins)
 				for i := range conns {
-					near, far := net.Pipe()
-					conns[i] = near
-					broker.serve(far)
+					conns[i] = broker.dial()
 				}
 				b.StartTimer()
 				done := make(chan struct{})

@@ -65,7 +65,7 @@ func TestLoginsAgreeWithMosquitto(t *testing.T) {
 		{ACLFile: acl, PasswordFile: passwd, AllowAnonymous: true},
 		{ACLFile: acl, AllowAnonymous: true},
 	} {
-		ours, theirs := start(t, c).dial, startMosquitto(t, c)
+		brokers, theirs := []*broker{start(t, ours, c), start(t, mochis, c)}, startMosquitto(t, c)
 		for i, user := range []string{"", "ann", "Ann", "old", "zoë b", "long", "nobody"} {
 			for j, password := range []string{"", "secret", "secre", "pass: wörd", long} {
 				if user == "" && password != "" {
@@ -73,7 +73,10 @@ func TestLoginsAgreeWithMosquitto(t *testing.T) {
 				}
 				for _, version := range []byte{4, 5} {
 					h := hello{ID: fmt.Sprint(i, j, version), Version: version, Username: user, Password: password}
-					require.Equal(t, answer(t, theirs(), h), answer(t, ours(), h), "%+v with %+v", h, c)
+					want := answer(t, theirs(), h)
+					for _, b := range brokers {
+						require.Equal(t, want, answer(t, b.dial(), h), "%+v with %+v on %s", h, c, b.kind)
+					}
 				}
 			}
 		}
@@ -181,7 +184,9 @@ func TestACLAgreesWithMosquitto(t *testing.T) {
 				c.PasswordFile = passwd
 			}
 			want := observe(t, startMosquitto(t, c), topics)
-			require.Equal(t, want, observe(t, start(t, c).dial, topics), acl)
+			onBoth(t, func(t *testing.T, k kind) {
+				require.Equal(t, want, observe(t, start(t, k, c).dial, topics), acl)
+			})
 
 			through := 0
 			for _, list := range want {

@@ -127,8 +127,8 @@ func (h *Hook) OnWill(_ *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
 }
 
 // OnPublish takes a request that the ACL has allowed, and delivers it to no
-// subscriber. It does not wait for the answer, since the client's pings are read
-// on this goroutine.
+// subscriber. It does not wait for the answer, since pings are read on this
+// goroutine.
 func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
 	path, ours := strings.CutPrefix(pk.TopicName, Prefix)
 	if !ours {

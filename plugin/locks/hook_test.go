@@ -5,7 +5,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"net"
 	"os/exec"
 	"strings"
 	"testing"
@@ -13,7 +12,6 @@ import (
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -24,6 +22,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testtool"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 )
 
 func TestMain(m *testing.M) { goleak.VerifyTestMain(m) }
@@ -44,16 +43,19 @@ type broker struct {
 	server   *mqtt.Server
 	sessions *plugin.Hook
 	manager  *lock.Manager
+	pipes    *mqtttest.Pipes
 }
 
-func newBroker(t *testing.T) *broker {
+func newBroker(t *testing.T, ln *listener.Listener) *broker {
 	b := &broker{t: t, server: mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}), sessions: new(plugin.Hook)}
 	var err error
 	b.manager, err = lock.NewManager(t.Context(), lock.NewMemory(nil, nil, 0))
 	require.NoError(t, errors.Join(err,
 		b.server.AddHook(b.sessions, &plugin.Options{Server: b.server}),
 		b.server.AddHook(new(access), nil),
-		b.server.AddHook(new(Hook), &Options{Manager: b.manager, Sessions: b.sessions})))
+		b.server.AddHook(new(Hook), &Options{Manager: b.manager, Sessions: b.sessions}),
+		listener.Attach(b.server, listener.Limits{}, ln),
+		listener.Serve(b.server)))
 	t.Cleanup(func() {
 		require.NoError(t, errors.Join(b.sessions.Stop(), b.server.Close()))
 		b.manager.Close()
@@ -64,7 +66,12 @@ func newBroker(t *testing.T) *broker {
 func inBubble(t *testing.T, test func(t *testing.T, b *broker)) {
 	synctest.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Second) }) // for the pipes to close
-		test(t, newBroker(t))
+		pipes := mqtttest.NewPipes()
+		ln, err := listener.Over(listener.Config{}, pipes)
+		require.NoError(t, err)
+		b := newBroker(t, ln)
+		b.pipes = pipes
+		test(t, b)
 	})
 }
 
@@ -74,9 +81,7 @@ type client struct {
 }
 
 func (b *broker) connect(h mqtttest.Hello) client {
-	near, far := net.Pipe()
-	go func() { _ = b.server.EstablishConnection("pipe", far) }()
-	c, err := mqtttest.Connect(near, h)
+	c, err := mqtttest.Connect(b.pipes.Dial(), h)
 	require.NoError(b.t, err)
 	return client{c, b.t}
 }
@@ -254,10 +259,10 @@ func TestReconnectNeverGetsAGrantThatIsAboutToEnd(t *testing.T) {
 
 func TestMosquittoRR(t *testing.T) {
 	rr := testtool.Need(t, "mosquitto_rr", "mosquitto-clients")
-	b := newBroker(t)
-	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
-	require.NoError(t, errors.Join(b.server.AddListener(tcp), b.server.Serve()))
-	_, port, _ := strings.Cut(tcp.Address(), ":")
+	tcp, err := listener.Listen(listener.Config{Address: "127.0.0.1:0"})
+	require.NoError(t, err)
+	newBroker(t, tcp)
+	_, port, _ := strings.Cut(tcp.Addr().String(), ":")
 	ask := func(action, body string) (a answer) {
 		out, err := exec.Command(rr, "-h", "127.0.0.1", "-p", port, "-W", "30", "-t", Prefix+"door/"+action, "-e", "answers", "-m", body).Output()
 		require.NoError(t, err)
