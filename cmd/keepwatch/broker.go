@@ -24,10 +24,6 @@ import (
 // What can hold it up is saving thousands of retained wills, one by one.
 const stopPatience = 4 * time.Second
 
-// readBufferSize is held by every connection. It fits a few readings, and a
-// larger packet is read straight into place.
-const readBufferSize = 512
-
 // A broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
 type broker struct {
 	config    *config.Config // once it runs, only reload may use this
@@ -49,7 +45,7 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{config: cfg, log: log, server: newServer(log), reloadOK: newReloadGauge()}
+	b := &broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger}), reloadOK: newReloadGauge()}
 	b.trust.server, b.trust.kick = b.server, b.hook.Kick
 	b.trust.configs.Store(&state.tls)
 	b.web.apply(state)
@@ -73,13 +69,6 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 		return nil, err
 	}
 	return b, nil
-}
-
-func newServer(log logs) *mqtt.Server {
-	c := mqtt.NewDefaultServerCapabilities()
-	c.MaximumMessageExpiryInterval = 0 // or retained and queued messages vanish after a day
-	c.Compatibilities.NoInheritedPropertiesOnAck = true // Paho rejects a PUBACK that has them
-	return mqtt.New(&mqtt.Options{Capabilities: c, Logger: log.Logger, ClientNetReadBufferSize: readBufferSize})
 }
 
 func (b *broker) listen() error {
@@ -106,11 +95,13 @@ func (b *broker) run(state *state) error {
 	}
 	b.metrics = metrics.New(&b.hook)
 
-	err := errors.Join(
+	var err error
+	if len(state.tls) > 0 {
+		err = b.server.AddHook(&b.trust, nil)
+	}
+	err = errors.Join(err,
 		listener.Attach(b.server, b.config.Limits.Listener(), b.listeners...),
-		b.server.AddHook(&b.trust, nil),
 		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: state.auth}),
-		persist.ResumeInOrder(b.server),
 	)
 	if err == nil && opts.Locks {
 		err = b.server.AddHook(new(locks.Hook), &locks.Options{Manager: b.hook.Locks(), Sessions: &b.hook})
@@ -122,7 +113,7 @@ func (b *broker) run(state *state) error {
 		return err
 	}
 	b.web.serve(b.routes(), b.log.Logger)
-	return b.server.Serve()
+	return listener.Serve(b.server)
 }
 
 // wait stops the broker when ctx ends, or HTTP fails.

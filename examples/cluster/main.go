@@ -20,9 +20,9 @@ import (
 	paho "github.com/eclipse/paho.mqtt.golang"
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/listeners"
 
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage/postgres"
 )
 
@@ -99,11 +99,14 @@ func (b *broker) start(ctx context.Context, url string) error {
 	}
 	b.cleanups = append(b.cleanups, server.Close, hook.Stop)
 
-	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
-	if err := errors.Join(server.AddHook(allow, nil), server.AddListener(tcp), server.Serve()); err != nil {
+	tcp, err := listener.Listen(listener.Config{Address: "127.0.0.1:0"})
+	if err != nil {
 		return err
 	}
-	b.address = tcp.Address()
+	if err := errors.Join(server.AddHook(allow, nil), listener.Attach(server, listener.Limits{}, tcp), listener.Serve(server)); err != nil {
+		return err
+	}
+	b.address = tcp.Addr().String()
 	return b.subscribe()
 }
 

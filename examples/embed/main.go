@@ -14,21 +14,24 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/listeners"
 
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func main() {
 	ctx, _ := signal.NotifyContext(context.Background(), os.Interrupt)
-	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:1883"})
+	tcp, err := listener.Listen(listener.Config{Address: "127.0.0.1:1883"})
+	if err != nil {
+		log.Fatal(err)
+	}
 	if err := serve(ctx, tcp, "embed.db"); err != nil {
 		log.Fatal(err)
 	}
 }
 
-func serve(ctx context.Context, ln listeners.Listener, db string) error {
+func serve(ctx context.Context, ln *listener.Listener, db string) error {
 	store, err := sqlite.Open(db)
 	if err != nil {
 		return err
@@ -42,11 +45,11 @@ func serve(ctx context.Context, ln listeners.Listener, db string) error {
 	if err := server.AddHook(new(auth.AllowHook), nil); err != nil {
 		return err
 	}
-	if err := server.AddListener(ln); err != nil {
+	if err := listener.Attach(server, listener.Limits{}, ln); err != nil {
 		return err
 	}
 
-	if err := server.Serve(); err != nil {
+	if err := listener.Serve(server); err != nil {
 		return err
 	}
 	<-ctx.Done()

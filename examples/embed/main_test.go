@@ -2,27 +2,26 @@ package main
 
 import (
 	"context"
-	"net"
 	"path/filepath"
 	"testing"
 	"time"
 
-	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/simdevice"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func TestRecordsASilentDevice(t *testing.T) {
 	db := filepath.Join(t.TempDir(), "embed.db")
-	ln, err := net.Listen("tcp", "127.0.0.1:0")
+	ln, err := listener.Listen(listener.Config{Address: "127.0.0.1:0"})
 	require.NoError(t, err)
 	ctx, stop := context.WithTimeout(t.Context(), time.Minute)
 	defer stop()
 	served := make(chan error, 1)
-	go func() { served <- serve(ctx, listeners.NewNet("tcp", ln), db) }()
+	go func() { served <- serve(ctx, ln, db) }()
 
 	device, err := simdevice.Connect(ctx, ln.Addr().String(), simdevice.Options{ID: "gw-07", Keepalive: time.Second})
 	require.NoError(t, err)

@@ -17,9 +17,9 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/listeners"
 
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 )
 
 var rules = []plugin.Rule{
@@ -38,15 +38,19 @@ func main() {
 func run(out io.Writer) error {
 	server := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)})
 	hook, access := new(plugin.Hook), new(auth.AllowHook)
-	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
-	err := errors.Join(
+	tcp, err := listener.Listen(listener.Config{Address: "127.0.0.1:0"})
+	if err != nil {
+		return err
+	}
+	err = errors.Join(
 		server.AddHook(hook, &plugin.Options{
 			Server:   server,
 			Presence: &plugin.Presence{ACL: access, FlapDrops: 3},
 			Rules:    rules,
 			OnEvent:  func(e plugin.Event) { show(out, e) },
 		}),
-		server.AddHook(access, nil), server.AddListener(tcp), server.Serve(),
+		server.AddHook(access, nil),
+		listener.Attach(server, listener.Limits{}, tcp), listener.Serve(server),
 	)
 	if err != nil {
 		return err
@@ -54,7 +58,7 @@ func run(out io.Writer) error {
 
 	ctx, leave := context.WithCancel(context.Background())
 	defer leave()
-	err = simulate(ctx, tcp.Address())
+	err = simulate(ctx, tcp.Addr().String())
 	return errors.Join(err, hook.Stop(), server.Close())
 }
 

@@ -31,7 +31,7 @@ func main() {
 	must(server.AddHook(new(plugin.Hook), &plugin.Options{Server: server, Store: store}))
 	must(server.AddHook(new(auth.AllowHook), nil))
 	must(listener.Attach(server, listener.Limits{}, ln))
-	must(server.Serve())
+	must(listener.Serve(server))
 
 	device, err := net.Dial("tcp", ln.Addr().String())
 	must(err)
