@@ -18,7 +18,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 func needLinux(t *testing.T) {
 	if runtime.GOOS != "linux" {
 		t.Skip("only Linux tells the hook what a socket is doing")

@@ -16,7 +16,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 func TestBadOptionsAreRefused(t *testing.T) {
 	server := mqtt.New(&mqtt.Options{Logger: quiet})
 	for want, opts := range map[string]*Options{
@@ -225,5 +224,25 @@ func TestLastSeenIsCheckpointedNotWrittenPerPing(t *testing.T) {
 		assert.Equal(t, start.Add(10*time.Second), stored().LastSeenAt)
 		require.NoError(t, b.SetTimeout("d", time.Hour))
 		assert.Equal(t, time.Hour, stored().Timeout)
+	})
+}
+
+func TestNewcomersAreTurnedAwayAfterStop(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		require.NoError(t, b.Stop())
+		_, err := mqtttest.Connect(b.dial(), hello{ID: "d"})
+		require.Error(t, err)
+		assert.Empty(t, b.Sessions())
+	})
+}
+
+func TestAdapterIsInstalledOnlyForMochisOwnListeners(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		assert.Nil(t, b.stock.Load())
+		b.connect(hello{ID: "d"})
+		assert.Equal(t, b.isStock(), b.stock.Load() != nil)
+		for _, slow := range []byte{mqtt.OnPacketEncode, mqtt.OnPacketSent, mqtt.OnACLCheck, mqtt.OnQosPublish, mqtt.OnWill} {
+			assert.False(t, b.Provides(slow))
+		}
 	})
 }

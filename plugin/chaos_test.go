@@ -17,7 +17,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 var chaosSeed = flag.Uint64("chaos.seed", 1, "seed of the chaos test's scripts")
 
 // A life is what one connection does, and the reason it must then end for.

@@ -12,7 +12,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
-
 // childEnv, set to a database path, turns the test binary into a broker.
 const childEnv = "KEEPWATCH_TEST_BROKER"
 

@@ -17,7 +17,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 // stuck connects a subscriber that never reads again, and fills its buffers. It
 // pings until then.
 func (b *broker) stuck(h hello) *client {

@@ -25,7 +25,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
-
 func TestMain(m *testing.M) {
 	if db := os.Getenv(childEnv); db != "" {
 		childBroker(db, os.Args[1])

@@ -18,7 +18,6 @@ import (
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 )
 
-
 // A kind is a kind of listener. Every test that starts a broker runs on each, as a
 // subtest with the kind's name.
 type kind struct {

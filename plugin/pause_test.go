@@ -21,7 +21,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
-
 // A pausable is a broker in a process of its own.
 type pausable struct {
 	t       *testing.T

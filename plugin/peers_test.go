@@ -19,7 +19,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage/postgres"
 )
 
-
 // A peer is a broker on a shared database, behind a link of its own.
 type peer struct {
 	*broker

@@ -23,7 +23,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 // reconnects are the ways in which a device's next connection meets its last.
 // Each returns the new connection, and the reasons the old may have ended for.
 var reconnects = map[string]func(b *broker, old *client, h hello) (*client, []storage.EndReason){
@@ -335,5 +334,22 @@ func TestFailedConnectsLeakNothing(t *testing.T) {
 				assert.Less(t, slices.Min(heap[7:])-slices.Max(heap[:3]), int64(perWave*10000), "heap by wave: %v", heap)
 			})
 		}
+	})
+}
+
+func TestSessionIsListedWhileItsSuccessorWaits(t *testing.T) {
+	inBubble(t, setup{after: slowOn(mqtt.OnPublish, time.Second)}, func(t *testing.T, b *broker) {
+		require.NoError(t, b.connect(hello{ID: "d", Username: "old"}).Send(message("slow", "", 0)))
+		synctest.Wait()
+		next, err := mqtttest.Start(b.dial(), hello{ID: "d", Username: "new"})
+		require.NoError(t, err)
+		synctest.Wait()
+		require.Len(t, b.Sessions(), 1)
+		assert.Equal(t, "old", b.Sessions()[0].Username)
+
+		_, err = next.Expect(packets.Connack)
+		require.NoError(t, err)
+		require.Len(t, b.Sessions(), 1)
+		assert.Equal(t, "new", b.Sessions()[0].Username)
 	})
 }

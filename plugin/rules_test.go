@@ -13,7 +13,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 func TestBadRulesAreRefused(t *testing.T) {
 	for want, r := range map[string]Rule{
 		"neither a client id":  {Group: "g"},
@@ -223,5 +222,22 @@ func TestNewRulesReachKnownDevices(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, 15*time.Minute, eased.Timeout)
 		assert.Equal(t, storage.KindWake, only[TimedOut](b.story("b-sooner"))[0].Kind)
+	})
+}
+
+func TestNewRulesCapTheTimeoutThatWasSet(t *testing.T) {
+	inBubble(t, setup{}, func(t *testing.T, b *broker) {
+		b.connect(hello{ID: "d", Keepalive: 10})
+		require.NoError(t, b.SetTimeout("d", time.Hour))
+		timeoutUnder := func(rules ...Rule) time.Duration {
+			require.NoError(t, b.SetRules(rules))
+			time.Sleep(time.Minute)
+			s, err := b.Session("d")
+			require.NoError(t, err)
+			return s.Timeout
+		}
+		assert.Equal(t, time.Hour, timeoutUnder(Rule{ClientID: "*", MaxSilence: 2 * time.Hour}))
+		assert.Equal(t, 5*time.Minute, timeoutUnder(Rule{ClientID: "*", MaxSilence: 5 * time.Minute}))
+		assert.Equal(t, time.Hour, timeoutUnder())
 	})
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-
 func TestSilentDeviceIsDroppedAndAudited(t *testing.T) {
 	onEach(t, func(t *testing.T, transport string) {
 		b := newBroker(t, setup{transport: transport})
@@ -248,5 +247,27 @@ func TestLaterHooksCanReachTheTransport(t *testing.T) {
 		require.NoError(t, b.connect(hello{ID: "d"}).Send(bare(packets.Disconnect)))
 		assert.IsType(t, new(tls.Conn), <-transports)
 		assert.Equal(t, storage.EndDisconnect, b.ended("d").EndReason)
+	})
+}
+
+// tlsOnly is an ACL that allows whatever comes over TLS.
+type tlsOnly struct{ mqtt.HookBase }
+
+func (*tlsOnly) Provides(call byte) bool { return call == mqtt.OnACLCheck }
+
+func (*tlsOnly) OnACLCheck(cl *mqtt.Client, _ string, _ bool) bool {
+	_, ok := Transport(cl).(*tls.Conn)
+	return ok
+}
+
+func TestACLCanAskForTheTLSConnection(t *testing.T) {
+	onBoth(t, func(t *testing.T) {
+		b := newBroker(t, setup{
+			transport: "tls tcp", before: &neighbour{abstains: true}, after: &neighbour{abstains: true},
+			prepare: func(server *mqtt.Server) { require.NoError(t, server.AddHook(new(tlsOnly), nil)) },
+		})
+		requireEcho(t, b.connect(hello{ID: "secure"}), "a")
+		plain := b.connectOn(b.track(dial(t, b.urls[1])), hello{ID: "plain"})
+		assert.ErrorContains(t, plain.Subscribe("a", 0), "refused")
 	})
 }

@@ -30,6 +30,9 @@ type Condition struct {
 	Rivals   [2]string // the addresses that fight over the id
 }
 
+// NewStatus returns the status of a device, for its maker to fill in the rest.
+func NewStatus(id string, c Condition) *Status { return &Status{ID: id, condition: unique.Make(c)} }
+
 // Condition returns the state of the device, and what goes with that.
 func (st *Status) Condition() Condition { return st.condition.Value() }
 
@@ -48,7 +51,9 @@ func statusOf(d storage.Device) *Status {
 	if d.RivalAddr != "" {
 		c.Rivals = [2]string{d.RivalAddr, d.RemoteAddr}
 	}
-	return &Status{ID: d.ClientID, Seq: d.Seq, Since: d.Since.UnixMilli(), LastSeen: d.LastSeenAt.UnixMilli(), condition: unique.Make(c)}
+	st := NewStatus(d.ClientID, c)
+	st.Seq, st.Since, st.LastSeen = d.Seq, d.Since.UnixMilli(), d.LastSeenAt.UnixMilli()
+	return st
 }
 
 // A device is what is remembered of a client id besides its status.

@@ -6,7 +6,8 @@
 //	outbox.go    a write never blocks, and a client that takes nothing is ended
 //	window.go    Receive Maximum is honoured, where mochi's own attempt hangs
 //	takeover.go  a new client waits until mochi is done with the old one
-//	will.go      will delays follow the spec, and a crowd's wills overflow no queue
+//	will.go      will delays follow the spec
+//	crowd.go     the wills of thousands overflow no subscriber's queue
 //
 // It mends only what liveness needs. On keepwatch's listeners none of it is used.
 //
@@ -34,6 +35,7 @@ type Adapter struct {
 	mqtt.HookBase
 	server   *mqtt.Server
 	wheel    *timeline.Wheel
+	willTurn chan struct{} // full while a will waits for its subscribers
 	warnings throttle.Throttle
 }
 
@@ -41,7 +43,7 @@ type Adapter struct {
 // listeners comes: the other hooks are in place by then, and a server without such
 // clients is spared the adapter's calls.
 func Install(server *mqtt.Server, wheel *timeline.Wheel) *Adapter {
-	a := &Adapter{server: server, wheel: wheel}
+	a := &Adapter{server: server, wheel: wheel, willTurn: make(chan struct{}, 1)}
 	_ = server.AddHook(a, nil) // fails only if Init does
 	return a
 }

@@ -2,7 +2,6 @@ package stock
 
 import (
 	"math"
-	"sync/atomic"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -75,105 +74,4 @@ func (c *Conn) publishDelayedWill(cleanStart bool) {
 		Payload:     will.Payload,
 		Properties:  packets.Properties{User: will.User},
 	})
-}
-
-// When thousands of devices go at once, their readers can all run before a subscriber's
-// writer does, and mochi drops what overflows its queues. So wills wait while they
-// would fill more than half of those.
-
-// awaitSubscribers returns once a topic's subscribers have room for a will, or when
-// hurry is closed.
-func (a *Adapter) awaitSubscribers(topic string, hurry <-chan struct{}) {
-	await := func(subscriptions map[string]packets.Subscription) {
-		for id := range subscriptions {
-			if cl, ok := a.server.Clients.Get(id); ok && Of(cl) != nil {
-				Of(cl).wills.await(hurry)
-			}
-		}
-	}
-	subscribers := a.server.Topics.Subscribers(topic)
-	await(subscribers.Subscriptions)
-	for _, group := range subscribers.Shared {
-		await(group)
-	}
-}
-
-// A subscriber that is full is waited for while it takes catchUp messages in every
-// catchUpTimeout.
-const (
-	catchUp        = 256
-	catchUpTimeout = time.Second
-)
-
-// A willQuota bounds the wills that are on their way to one subscriber.
-type willQuota struct {
-	conn     *Conn
-	turn     chan struct{} // full while a will is being let through
-	progress chan struct{} // holds a token once that will should look again
-
-	// queued is an estimate, since mochi does not tell which messages it queues: it
-	// rises with each will, and falls with each message that the writer takes.
-	queued  atomic.Int32
-	lagging atomic.Bool // it did not catch up, and is not waited for
-}
-
-func (q *willQuota) init(c *Conn) {
-	q.conn, q.turn, q.progress = c, make(chan struct{}, 1), make(chan struct{}, 1)
-}
-
-func (q *willQuota) await(hurry <-chan struct{}) {
-	select {
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
-	case <-hurry:
-		return
-	}
-	if q.lagging.Load() || q.conn.out.closed.Load() || !q.conn.reader.established.Load() {
-		return
-	}
-	if !q.hasRoom(0) {
-		q.awaitCatchUp(hurry)
-	}
-	q.queued.Add(1)
-}
-
-func (q *willQuota) awaitCatchUp(hurry <-chan struct{}) {
-	timeout := time.After(catchUpTimeout)
-	for !q.hasRoom(catchUp) && !q.conn.out.closed.Load() {
-		select {
-		case <-q.progress:
-		case <-hurry:
-			return
-		case <-timeout:
-			q.lagging.Store(true)
-			q.queued.Store(0)
-			return
-		}
-	}
-}
-
-// hasRoom reports whether mochi's two queues would be under half full with more in them.
-func (q *willQuota) hasRoom(more int) bool {
-	fits := func(n, size int) bool { return n+min(more, size/4) <= size/2 }
-	limits, queued := q.conn.adapter.server.Options.Capabilities, int(q.queued.Load())
-	return fits(queued, int(limits.MaximumClientWritesPending)) &&
-		fits(queued+q.conn.client.State.Inflight.Len(), int(limits.MaximumInflight))
-}
-
-// messageTaken is called for each message that the writer takes from mochi's queue.
-func (q *willQuota) messageTaken() {
-	if q.queued.Load() > 0 {
-		q.queued.Add(-1)
-		q.wake()
-	}
-	if q.lagging.Load() && q.hasRoom(catchUp) {
-		q.lagging.Store(false)
-	}
-}
-
-func (q *willQuota) wake() {
-	select {
-	case q.progress <- struct{}{}:
-	default:
-	}
 }
