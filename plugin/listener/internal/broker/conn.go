@@ -67,6 +67,7 @@ type rare struct {
 	blocked   *blockage                  // while the client is not taking what it is sent
 	pause     *pause                     // while it should wait for a subscriber
 	will      willExtras
+	excess    int // what is yet to come of a CONNECT that is too large
 	mayRead   func(topic string) bool
 }
 

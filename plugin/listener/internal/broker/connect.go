@@ -21,6 +21,8 @@ const (
 	// maxConnectSize bounds what a stranger can make the broker hold. It fits the
 	// largest will, and as much again for credentials.
 	maxConnectSize = 128 << 10
+	// refusalTimeout bounds the time spent on one that is larger.
+	refusalTimeout = 500 * time.Millisecond
 	// maxAliases bounds a client's topic aliases, each of which can take 64 KiB.
 	maxAliases = 1024
 	// handoverTimeout bounds the wait for an older connection whose hook hangs. Its
@@ -35,11 +37,13 @@ var errNotMQTT = errors.New("the first packet is not an MQTT CONNECT")
 func (c *conn) greet(b []byte, size int, err error) (int, error) {
 	limit := min(c.broker.limits.PacketSize, maxConnectSize)
 	switch {
+	case c.rare != nil && c.rare.excess > 0:
+		return c.skip(len(b)), nil
 	case err != nil, b[0]>>4 != packets.Connect: // [MQTT-3.1.0-1]
 		c.handshakeFailed(errNotMQTT)
 		return 0, errNotMQTT
 	case size > limit:
-		return 0, c.refuseSize(b, size, limit)
+		return c.refuseSize(b, size, limit), nil
 	case size == 0 || size > len(b):
 		return 0, nil
 	case !c.waiting.Remove():
@@ -50,20 +54,35 @@ func (c *conn) greet(b []byte, size int, err error) (int, error) {
 }
 
 // refuseSize answers a CONNECT that is too large, once its version has come. Only
-// MQTT 5 has a code for it.
-func (c *conn) refuseSize(b []byte, size, limit int) error {
-	const upToVersion = 1 + 4 + len("..MQIsdp") + 1
-	if len(b) < min(upToVersion, size) && b[len(b)-1] != wire.V5 {
-		return nil
+// MQTT 5 has a code for it. It returns how much of b is dealt with.
+func (c *conn) refuseSize(b []byte, size, limit int) int {
+	if c.rare == nil {
+		c.extras()
+		c.handshakeFailed(fmt.Errorf("CONNECT has %d bytes, and the limit is %d", size, limit))
+		time.AfterFunc(refusalTimeout, func() { c.end(packets.ErrPacketTooLarge) })
 	}
+	const upToVersion = 1 + 4 + len("..MQIsdp") + 1
 	var pk packets.Packet
 	_, _ = wire.DecodeConnect(&pk, b[:min(len(b), upToVersion)])
-	if pk.ProtocolVersion == wire.V5 {
+	switch {
+	case pk.ProtocolVersion == wire.V5:
 		c.stream.Seal([]byte{packets.Connack << 4, 3, 0, packets.ErrPacketTooLarge.Code, 0})
+		c.rare.excess = size
+		return c.skip(len(b))
+	case pk.ProtocolVersion != 0 || len(b) >= upToVersion:
+		c.fail(packets.ErrPacketTooLarge)
 	}
-	err := fmt.Errorf("CONNECT has %d bytes, and the limit is %d", size, limit)
-	c.handshakeFailed(err)
-	return err
+	return 0
+}
+
+// skip discards a part of a CONNECT that has been refused. Closing before all of it
+// has come would send a reset, and the client would not read the answer.
+func (c *conn) skip(n int) int {
+	c.rare.excess -= n
+	if c.rare.excess <= 0 {
+		c.fail(packets.ErrPacketTooLarge)
+	}
+	return n
 }
 
 func (c *conn) connect(packet []byte) error {
