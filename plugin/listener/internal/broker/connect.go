@@ -219,6 +219,7 @@ func (c *conn) establish(pk *packets.Packet) {
 	c.adoptWrapper()
 	c.keepWillExtras(&pk.Connect.WillProperties)
 	c.SetWriteTimeout(b.limits.WriteTimeout)
+	deadline := time.Now().Add(handoverTimeout) // a hook may do a part of the waiting
 	for h := range b.others(mqtt.OnSessionEstablish) {
 		h.OnSessionEstablish(cl, *pk)
 	}
@@ -227,7 +228,6 @@ func (c *conn) establish(pk *packets.Packet) {
 		return
 	}
 
-	deadline := time.Now().Add(handoverTimeout)
 	for _, older := range b.gate.takeTurn(c) {
 		older.MakeWay(deadline)
 	}

@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"errors"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -100,7 +101,7 @@ func (c *conn) handleWhole(b []byte) (handled int) {
 			err = c.handlePacket(rest[:size])
 		}
 		if err != nil {
-			c.fail(err)
+			c.reject(err)
 		}
 		if size == 0 || err != nil {
 			break
@@ -108,6 +109,13 @@ func (c *conn) handleWhole(b []byte) (handled int) {
 		handled += size
 	}
 	return handled
+}
+
+// reject ends the connection over a packet.
+func (c *conn) reject(why error) {
+	if first := c.fail(why); first && c.phase == connected && !errors.Is(why, packets.ErrRejectPacket) {
+		c.broker.warn("ending a client over a bad packet", "client", c.id, "remote", c.client.Net.Remote, "error", why)
+	}
 }
 
 func (c *conn) handlePacket(b []byte) error {

@@ -119,6 +119,9 @@ func (s *portable) send() {
 		if err != nil || len(s.unsent) == 0 {
 			s.unsent, s.writing, more = nil, false, false
 		}
+		if s.closed && !more {
+			_ = s.conn.Close()
+		}
 		s.mu.Unlock()
 		s.Schedule()
 	}
@@ -152,11 +155,15 @@ func (s *portable) Flushed() bool {
 	return !s.writing
 }
 
+// Close leaves it to the writer, if there is one.
 func (s *portable) Close() error {
 	s.mu.Lock()
+	defer s.mu.Unlock()
 	s.closed = true
 	s.signalDrained()
-	s.mu.Unlock()
+	if s.writing {
+		return nil
+	}
 	return s.conn.Close()
 }
 

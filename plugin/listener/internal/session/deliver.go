@@ -14,7 +14,7 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 		return due, nil
 	}
 	s, q := h.session, h.session.queue
-	before := q.waiting.len() - q.sent
+	before := q.messages + q.snapshots
 	for bytes > 0 && len(due) < cap(due) && q.ready(h.Window) {
 		if q.sent == q.inflight.len() {
 			d := q.waiting.all()[0]
@@ -41,7 +41,7 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 		}
 	}
 	h.pending.Store(q.ready(h.Window))
-	if q.waiting.len()-q.sent != before {
+	if q.messages+q.snapshots < before { // above QoS 0, only an acknowledgement is progress
 		st.moved(s)
 	}
 	return due, expired

@@ -3,6 +3,7 @@ package session
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"sync/atomic"
 	"time"
 
@@ -19,6 +20,9 @@ type retained struct {
 func retainedSize(m *Message) int {
 	return m.size() + len(m.Topic) + route.NodeSize*topic.Levels(m.Topic)
 }
+
+// limited reports whether m counts against the limits. The server's own do not.
+func limited(m *Message) bool { return !strings.HasPrefix(m.Topic, "$SYS/") }
 
 // A Change is what Retain did. Those that mochi knows have its values.
 type Change int64
@@ -44,7 +48,7 @@ func (st *Store) Retain(m *Message) Change {
 	}
 	switch {
 	case len(m.Payload) == 0:
-	case st.retainedCount >= st.limits.RetainedMessages || st.retainedBytes+retainedSize(m) > st.limits.RetainedBytes:
+	case limited(m) && (st.retainedCount >= st.limits.RetainedMessages || st.retainedBytes+retainedSize(m) > st.limits.RetainedBytes):
 		change = NoRoom
 	default:
 		st.retain(m)
@@ -74,8 +78,10 @@ func (st *Store) unretain(r *retained) {
 }
 
 func (st *Store) countRetained(m *Message, sign int) {
-	st.retainedCount += sign
-	st.retainedBytes += sign * retainedSize(m)
+	if limited(m) {
+		st.retainedCount += sign
+		st.retainedBytes += sign * retainedSize(m)
+	}
 	atomic.StoreInt64(&st.info.Retained, int64(st.retainedCount))
 }
 

@@ -220,12 +220,11 @@ func (c *Conn) finishClosing() {
 			_ = c.layers.secure.CloseWrite()
 		}
 	}
-	if !c.Socket.Flushed() {
-		return
-	}
 	c.discardUnread()
-	c.state |= closed
 	_ = c.Socket.Close()
+	if c.Socket.Flushed() {
+		c.state |= closed
+	}
 }
 
 // discardUnread spares the peer the reset that closing with bytes unread would

@@ -47,8 +47,7 @@ func (p *Publish) AppendHeader(b []byte, version byte) []byte {
 	properties, body := p.lengths(version)
 	b = append(b, packets.Publish<<4|bit(p.Dup)<<3|p.QoS<<1|bit(p.Retain))
 	b = binary.AppendUvarint(b, uint64(body))
-	b = binary.BigEndian.AppendUint16(b, uint16(len(p.Topic)))
-	b = append(b, p.Topic...)
+	b = appendField(b, p.Topic)
 	if p.QoS > 0 {
 		b = binary.BigEndian.AppendUint16(b, p.PacketID)
 	}
@@ -75,6 +74,10 @@ func (p *Publish) lengths(version byte) (properties, body int) {
 		body += varintWidth(properties) + properties
 	}
 	return properties, body
+}
+
+func appendField[T string | []byte](b []byte, field T) []byte {
+	return append(binary.BigEndian.AppendUint16(b, uint16(len(field))), field...)
 }
 
 func varintWidth(n int) int {

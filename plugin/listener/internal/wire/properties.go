@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"encoding/binary"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -140,16 +139,23 @@ type Properties string
 
 // Forwarded returns the properties that reach every subscriber unaltered.
 func Forwarded(p *packets.Properties) Properties {
-	if !p.PayloadFormatFlag && p.ContentType == "" && p.ResponseTopic == "" && len(p.CorrelationData) == 0 && len(p.User) == 0 {
-		return ""
+	var b []byte
+	if p.PayloadFormatFlag {
+		b = append(b, packets.PropPayloadFormat, p.PayloadFormat)
 	}
-	var buf bytes.Buffer
-	(&packets.Properties{
-		PayloadFormat: p.PayloadFormat, PayloadFormatFlag: p.PayloadFormatFlag, ContentType: p.ContentType,
-		ResponseTopic: p.ResponseTopic, CorrelationData: p.CorrelationData, User: p.User,
-	}).Encode(packets.Publish, packets.Mods{AllowResponseInfo: true}, &buf, 0)
-	_, width := binary.Uvarint(buf.Bytes())
-	return Properties(buf.Bytes()[width:])
+	if p.ContentType != "" {
+		b = appendField(append(b, packets.PropContentType), p.ContentType)
+	}
+	if p.ResponseTopic != "" {
+		b = appendField(append(b, packets.PropResponseTopic), p.ResponseTopic)
+	}
+	if p.CorrelationData != nil {
+		b = appendField(append(b, packets.PropCorrelationData), p.CorrelationData)
+	}
+	for _, user := range p.User {
+		b = appendField(appendField(append(b, packets.PropUser), user.Key), user.Val)
+	}
+	return Properties(b)
 }
 
 // Identifier returns a Subscription Identifier, or nothing for 0.
