@@ -16,7 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/plugin/listener"
 )
+
 
 // A kind is a kind of listener. Every test that starts a broker runs on each, as a
 // subtest with the kind's name.
@@ -28,6 +30,7 @@ type kind struct {
 
 var kinds = []kind{
 	{"stock", listenWithMochi},
+	{"native", listenWithKeepwatch},
 }
 
 // kindOf returns the kind that a test runs on.
@@ -82,6 +85,30 @@ func inStockBubble(t *testing.T, s setup, test func(t *testing.T, b *broker)) {
 	t.Run("stock", func(t *testing.T) {
 		synctest.Test(t, func(t *testing.T) { test(t, newBroker(t, s)) })
 	})
+}
+
+func listenWithKeepwatch(server *mqtt.Server, transports []string, tempDir func() string) (urls []string, dialPipe func() net.Conn, err error) {
+	pipes := mqtttest.NewPipes()
+	inMemory, err := listener.Over(listener.Config{ID: "pipe"}, pipes)
+	if err != nil {
+		return nil, nil, err
+	}
+	all := []*listener.Listener{inMemory}
+	for _, transport := range transports {
+		config := listener.Config{Address: "127.0.0.1:0", WebSocket: transport == "ws" || transport == "wss"}
+		switch transport {
+		case "tls", "wss":
+			config.TLS = mqtttest.ServerTLS().Clone()
+		case "unix":
+			config.Unix, config.Address = true, filepath.Join(tempDir(), "s")
+		}
+		l, err := listener.Listen(config)
+		if err != nil {
+			return nil, nil, err
+		}
+		all, urls = append(all, l), append(urls, transport+"://"+l.Addr().String())
+	}
+	return urls, pipes.Dial, listener.Attach(server, listener.Limits{}, all...)
 }
 
 func listenWithMochi(server *mqtt.Server, transports []string, tempDir func() string) (urls []string, dialPipe func() net.Conn, err error) {
