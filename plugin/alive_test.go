@@ -61,7 +61,11 @@ func TestWebsocketControlFramesAreNotLife(t *testing.T) {
 			c := b.connect(hello{ID: id, Keepalive: 1})
 			go func() {
 				for c.Conn.(*mqtttest.Websocket).Frames.WriteControl(frame, nil, time.Time{}) == nil {
-					time.Sleep(700 * time.Millisecond)
+					select {
+					case <-time.After(700 * time.Millisecond):
+					case <-t.Context().Done():
+						return
+					}
 				}
 			}()
 		}

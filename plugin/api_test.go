@@ -110,7 +110,7 @@ func TestEachEndHasItsTrueReason(t *testing.T) {
 		{"Client.Stop", func(b *broker, _ *client, id string) error {
 			mochiClient(b, id).Stop(errors.New("enough"))
 			return nil
-		}, storage.EndKicked, packets.ErrAdministrativeAction},
+		}, storage.EndKicked, none},
 	}
 	onEach(t, func(t *testing.T, transport string) {
 		b := newBroker(t, setup{transport: transport})
@@ -131,6 +131,8 @@ func TestEachEndHasItsTrueReason(t *testing.T) {
 				require.Equal(t, tc.reason, b.ended(id).EndReason, id)
 				if tc.goodbye != none {
 					requireGoodbye(t, c, version, tc.goodbye)
+				} else if tc.name == "Client.Stop" && b.isStock() { // keepwatch's listeners, like mochi alone, just close
+					requireGoodbye(t, c, version, packets.ErrAdministrativeAction)
 				}
 				if tc.reason == storage.EndDisconnect {
 					b.requireMessages(wills, "will")

@@ -47,7 +47,7 @@ var lives = []life{
 	{60, storage.EndConnectionLost, func(_ *broker, c *client, _ string, _ *rand.Rand) { c.Reset() }},
 	{60, storage.EndTakenOver, func(*broker, *client, string, *rand.Rand) {}},
 	{60, storage.EndKicked, func(b *broker, _ *client, id string, _ *rand.Rand) { require.NoError(b.t, b.Kick(id)) }},
-	{60, storage.EndProtocolError, func(_ *broker, c *client, _ string, _ *rand.Rand) { _, _ = c.Write([]byte{0xC1, 0}) }},
+	{60, storage.EndProtocolError, func(_ *broker, c *client, _ string, _ *rand.Rand) { _, _ = c.Write([]byte{0, 0}) }},
 	// Only a few devices get these, which move megabytes.
 	{0, storage.EndSlowConsumer, stopReading},
 	{2, storage.EndTimeout, stopReading},

@@ -174,8 +174,12 @@ func TestWillDelayFollowsMQTT5(t *testing.T) {
 				require.NoError(t, err)
 				assert.WithinRange(t, time.Now(), end.Add(tc.after), end.Add(tc.after+time.Second))
 				time.Sleep(10 * time.Second)
-				assert.Len(t, b.server.Topics.Messages("will"), 1, "retained")
 				b.requireMessages(wills, "will")
+				late := b.connect(hello{ID: "late"})
+				require.NoError(t, late.Subscribe("will", 0))
+				retained, err := late.Receive()
+				require.NoError(t, err)
+				assert.True(t, retained.FixedHeader.Retain)
 			})
 		})
 	}

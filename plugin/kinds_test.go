@@ -2,6 +2,7 @@ package plugin
 
 import (
 	"fmt"
+	"math"
 	"math/rand/v2"
 	"net"
 	"path/filepath"
@@ -18,7 +19,6 @@ import (
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin/listener"
 )
-
 
 // A kind is a kind of listener. Every test that starts a broker runs on each, as a
 // subtest with the kind's name.
@@ -108,7 +108,7 @@ func listenWithKeepwatch(server *mqtt.Server, transports []string, tempDir func(
 		}
 		all, urls = append(all, l), append(urls, transport+"://"+l.Addr().String())
 	}
-	return urls, pipes.Dial, listener.Attach(server, listener.Limits{}, all...)
+	return urls, pipes.Dial, listener.Attach(server, listener.Limits{MaxClientIDLength: math.MaxUint16}, all...)
 }
 
 func listenWithMochi(server *mqtt.Server, transports []string, tempDir func() string) (urls []string, dialPipe func() net.Conn, err error) {

@@ -214,7 +214,11 @@ func TestAnIDThatPeersCouldNotBeToldOfIsRefused(t *testing.T) {
 	onBothInParallel(t, func(t *testing.T) {
 		a, b := twoPeers(t)
 		longest := strings.Repeat("x", storage.MaxSharedText)
-		a.connect(hello{ID: longest, Username: "\xff\x00"})
+		h := hello{ID: longest}
+		if a.isStock() {
+			h.Username = "\xff\x00" // mochi lets in what PostgreSQL cannot store
+		}
+		a.connect(h)
 		b.awaitState(longest, storage.Online, "a")
 		_, err := mqtttest.Connect(a.dial(), hello{ID: longest + "x"})
 		assert.Error(t, err)

@@ -265,11 +265,12 @@ func TestTwoPeersWithOneIDAreAConflict(t *testing.T) {
 		s.transport, s.Presence.FlapWindow = "tcp", 3*time.Second
 		b := newBroker(t, s)
 		w := b.watchAll()
-		var addresses []string
-		for range 10 {
-			addresses = append(addresses, b.connect(hello{ID: "twin", Keepalive: 60}).LocalAddr().String())
-		}
+		connect := func() string { return b.connect(hello{ID: "twin", Keepalive: 60}).LocalAddr().String() }
+		addresses := []string{connect()}
 		assert.Equal(t, "twin online", strings.TrimSuffix(w.next().String(), " (retained)"))
+		for range 9 {
+			addresses = append(addresses, connect())
+		}
 		r := w.next()
 		assert.Equal(t, "twin online id_conflict", r.String())
 		assert.Equal(t, addresses[2:4], r.Addresses)
