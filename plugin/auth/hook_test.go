@@ -175,7 +175,7 @@ func TestSubscriptionsFollowReloads(t *testing.T) {
 		for _, filter := range []string{"end", "a", "b"} {
 			require.NoError(t, c.Subscribe(filter, 0))
 		}
-		require.Error(t, c.Subscribe("a/#/b", 0))
+		require.Error(t, b.connect(as("", "mistaken")).Subscribe("a/#/b", 0))
 		b.reload(Config{AllowAnonymous: true, ACLFile: file(t, "topic end\ntopic b\n")})
 		require.NoError(t, b.server.Publish("a", nil, false, 0))
 		require.NoError(t, b.server.Publish("b", nil, false, 0))
@@ -187,7 +187,12 @@ func TestWillsNeedAValidTopic(t *testing.T) {
 	onBoth(t, func(t *testing.T, k kind) {
 		b := start(t, k, Config{AllowAnonymous: true})
 		require.EqualValues(t, 0x90, answer(t, b.dial(), hello{ID: "a", Version: 5, Will: "a/#"}))
-		require.EqualValues(t, 5, answer(t, b.dial(), hello{ID: "a", Will: "+"}))
+		if older := (hello{ID: "a", Will: "+"}); k == mochis {
+			require.EqualValues(t, 5, answer(t, b.dial(), older))
+		} else { // closed without CONNACK [MQTT-3.1.4-1]
+			_, err := mqtttest.Connect(b.dial(), older)
+			require.ErrorIs(t, err, io.EOF)
+		}
 		witness := b.witness()
 		require.NoError(t, witness.Subscribe("$SYS/forged", 0))
 		b.visit(hello{ID: "a", Will: "$SYS/forged", WillRetain: true}, func(*mqtttest.Client) {})
