@@ -24,6 +24,9 @@ import (
 // What can hold it up is saving thousands of retained wills, one by one.
 const stopPatience = 4 * time.Second
 
+// sysInterval is the seconds between updates of $SYS, as in Mosquitto.
+const sysInterval = 10
+
 // A broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
 type broker struct {
 	config    *config.Config // once it runs, only reload may use this
@@ -45,7 +48,7 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger}), reloadOK: newReloadGauge()}
+	b := &broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger, SysTopicResendInterval: sysInterval}), reloadOK: newReloadGauge()}
 	b.trust.server, b.trust.kick = b.server, b.hook.Kick
 	b.trust.configs.Store(&state.tls)
 	b.web.apply(state)
