@@ -13,7 +13,6 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
-	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin"
@@ -82,21 +81,13 @@ func BenchmarkPresenceStart(b *testing.B) {
 func BenchmarkPresenceSnapshot(b *testing.B) {
 	const n = 100_000
 	_, _, url := embedded(b, plugin.Options{Store: knownFleet(b, n)})
-	for _, sub := range []struct {
-		qos    byte
-		window uint16
-	}{{0, 0}, {1, 0}, {1, 20}} {
-		b.Run(fmt.Sprintf("qos=%d/window=%d", sub.qos, sub.window), func(b *testing.B) {
-			for b.Loop() {
-				c := connect(b, url, mqtttest.Hello{Version: 5, Properties: packets.Properties{ReceiveMaximum: sub.window}})
-				must(c.Subscribe(plugin.PresenceTopic+"#", sub.qos))
-				for range n {
-					_, err := c.Receive()
-					must(err)
-				}
-				c.Close()
-			}
-		})
+	for b.Loop() {
+		c := connect(b, url, mqtttest.Hello{Version: 5})
+		must(c.Subscribe(plugin.PresenceTopic+"#", 0))
+		for range n {
+			get(c.Receive())
+		}
+		c.Close()
 	}
 }
 
