@@ -98,7 +98,7 @@ func (c *conn) connect(packet []byte) error {
 		err = c.noteRead(&pk, len(packet))
 	}
 	c.client.ParseConnect(c.entrance.Name, pk)
-	c.client.State.TopicAliases.Outbound = noAliases
+	c.client.State.TopicAliases = noAliases
 	if err == nil {
 		err = c.check(&pk)
 	}
@@ -113,8 +113,8 @@ func (c *conn) connect(packet []byte) error {
 	return nil
 }
 
-// noAliases stands for every client's outbound aliases, since none is sent any.
-var noAliases = mqtt.NewOutboundTopicAliases(0)
+// noAliases is shared by every client until it defines one. None is ever sent any.
+var noAliases = mqtt.NewTopicAliases(0)
 
 func (c *conn) newClient() *mqtt.Client {
 	cl := c.broker.factory.NewClient(nil, c.entrance.Name, "", false)

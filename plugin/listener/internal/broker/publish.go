@@ -3,6 +3,7 @@ package broker
 import (
 	"errors"
 	"math"
+	"sync"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -79,7 +80,11 @@ func (c *conn) checkPublish(pk *packets.Packet) error {
 	case alias == 0 || alias > b.aliasLimit(): // [MQTT-3.3.2-8] [MQTT-3.3.2-9]
 		return packets.ErrTopicAliasInvalid
 	default:
-		pk.TopicName = c.client.State.TopicAliases.Inbound.Set(alias, pk.TopicName)
+		aliases := &c.client.State.TopicAliases
+		if aliases.Inbound == noAliases.Inbound {
+			aliases.Inbound = mqtt.NewInboundTopicAliases(b.aliasLimit())
+		}
+		pk.TopicName = aliases.Inbound.Set(alias, pk.TopicName)
 		if pk.TopicName == "" {
 			return wire.Violation("a Topic Alias has not been defined")
 		}
@@ -93,9 +98,8 @@ func (c *conn) checkPublish(pk *packets.Packet) error {
 // offer shows a message to the hooks, and reports whether it goes on. Their errors
 // mean what they do in mochi.
 func (c *conn) offer(pk *packets.Packet, qos byte, id uint16) bool {
-	changed, err := c.broker.hooks.OnPublish(c.client, *pk)
+	err := c.broker.onPublish(c.client, pk)
 	if err == nil {
-		*pk = changed
 		pk.Ignore = pk.Ignore || pk.TopicName == "" || len(pk.TopicName) > math.MaxUint16
 		return true
 	}
@@ -108,6 +112,8 @@ func (c *conn) offer(pk *packets.Packet, qos byte, id uint16) bool {
 	case isCode && c.version == wire.V5 && qos > 0:
 		c.answer(qos, id, code)
 		return false
+	default:
+		c.broker.warn("a hook has failed on a message, which is published all the same", "client", c.id, "error", err)
 	}
 	return true
 }
@@ -129,12 +135,16 @@ func (b *Broker) stamp(pk *packets.Packet) {
 	}
 }
 
+// messages takes back those that nobody has kept.
+var messages = sync.Pool{New: func() any { return new(session.Message) }}
+
 // message returns the part of pk that is kept. It shares the payload.
 func (b *Broker) message(pk *packets.Packet) *session.Message {
 	if pk.Created == 0 {
 		b.stamp(pk)
 	}
-	m := &session.Message{
+	m := messages.Get().(*session.Message)
+	*m = session.Message{
 		Topic: pk.TopicName, Payload: pk.Payload, Properties: wire.Forwarded(&pk.Properties), Origin: pk.Origin,
 		Created: pk.Created, QoS: min(pk.FixedHeader.Qos, b.caps.MaximumQos), Retain: pk.FixedHeader.Retain,
 	}

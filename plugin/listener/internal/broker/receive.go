@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"errors"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -40,16 +41,21 @@ func (c *conn) wholePacketWaits() bool {
 	return size > 0 && size <= len(c.unread)
 }
 
+type smallBuffer [2 << 10]byte
+
+var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
+
 func (c *conn) read() (more, alive bool) {
 	// A hook may block thousands of connections at once, so the usual small read
 	// gives the large buffer back first.
-	var small [512]byte
 	large := transport.Buffers.Get().(*transport.Buffer)
 	n, more, alive, err := c.stream.Read(large[:])
-	if n <= len(small) {
+	if n <= len(smallBuffer{}) {
+		small := smallBuffers.Get().(*smallBuffer)
 		copy(small[:], large[:n])
 		transport.Buffers.Put(large)
 		c.handleAll(small[:n])
+		smallBuffers.Put(small)
 	} else {
 		c.handleAll(large[:n])
 		transport.Buffers.Put(large)
@@ -135,15 +141,14 @@ func (c *conn) handlePacket(b []byte) error {
 }
 
 // noteRead counts a packet, and shows it to the hooks, which may change or reject it.
-func (c *conn) noteRead(pk *packets.Packet, size int) (err error) {
+func (c *conn) noteRead(pk *packets.Packet, size int) error {
 	info := c.broker.server.Info
 	atomic.AddInt64(&info.PacketsReceived, 1)
 	atomic.AddInt64(&info.BytesReceived, int64(size))
 	if pk.FixedHeader.Type == packets.Publish {
 		atomic.AddInt64(&info.MessagesReceived, 1)
 	}
-	*pk, err = c.broker.hooks.OnPacketRead(c.client, *pk)
-	return err
+	return c.broker.onPacketRead(c.client, pk)
 }
 
 func (c *conn) dispatch(pk *packets.Packet) error {

@@ -20,7 +20,8 @@ type receipt struct {
 var targetLists = sync.Pool{New: func() any { return new([]session.Target) }}
 
 // route queues a message for the sessions that have subscribed to it and may read
-// it. It returns one that the publisher should wait for, or nil.
+// it. It returns one that the publisher should wait for, or nil. m may not be used
+// afterwards.
 func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (slow *session.Session) {
 	list := targetLists.Get().(*[]session.Target)
 	if !pk.Ignore {
@@ -32,6 +33,9 @@ func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (slow
 		slow = b.enqueue(targets, r.from, r.id)
 	case len(targets) > 0:
 		slow = b.enqueue(targets, nil, 0)
+	}
+	if len(*list) == 0 && !m.Retain {
+		messages.Put(m)
 	}
 	clear(*list)
 	*list = (*list)[:0]

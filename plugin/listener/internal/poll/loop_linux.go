@@ -3,6 +3,7 @@ package poll
 import (
 	"runtime"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
@@ -10,13 +11,17 @@ import (
 // itself, since handing each to another would cost more than a ping does. But a
 // handler may block, in some hook. So a watchdog looks in while the loop is busy.
 // If the leader is still in the same handler, it is left there and a new one
-// starts. For a while after that, each handler gets a goroutine.
+// starts. If handlers keep being slow, each gets a goroutine until they are not.
 
 const (
 	// watchEvery is how long a handler may keep the loop, give or take as much again.
 	watchEvery = 5 * time.Millisecond
-	// waryFor is how long after the last slow handler each gets a goroutine.
-	waryFor = 100 * time.Millisecond
+	// Handlers are slow if they take this long on average.
+	slowHandler = 250 * time.Microsecond
+	// slowLooks in a row find that they keep being slow. Fewer may have been bad luck.
+	slowLooks = 3
+	// judgeEvery is how often handlers that get goroutines are judged again.
+	judgeEvery = 100 * time.Millisecond
 )
 
 // A Poller runs the handlers of the sockets that [Native] listeners accept. The
@@ -64,26 +69,57 @@ type loop struct {
 	waiting bool // the leader is, or is about to be, and has not been woken
 	closed  bool
 
-	leader    int  // counts them; any other goroutine gives up at its next step
-	running   bool // the leader is in a handler
-	steps     int  // counts handlers
-	watched   int  // steps, when the watchdog last looked
-	watchdog  *time.Timer
-	watching  bool
-	waryUntil time.Time // zero unless handlers get goroutines
+	leader   int  // counts them; any other goroutine gives up at its next step
+	running  bool // the leader is in a handler
+	steps    int  // counts handlers
+	watched  int  // steps, when the watchdog last looked
+	watchdog *time.Timer
+	watching bool
+	slow     int    // looks in a row
+	trial    *trial // nil unless handlers get goroutines
+}
+
+// A trial is a time in which handlers get goroutines, and are timed.
+type trial struct {
+	until          time.Time
+	started, ended atomic.Int64
+	took           atomic.Int64 // a time.Duration, by those that have ended
+}
+
+func newTrial() *trial { return &trial{until: time.Now().Add(judgeEvery)} }
+
+func (t *trial) run(f *file) {
+	start := time.Now()
+	t.started.Add(1)
+	f.handler.Run()
+	t.took.Add(int64(time.Since(start)))
+	t.ended.Add(1)
+}
+
+// next returns the trial that is to follow, or nil if handlers are quick again.
+func (t *trial) next() *trial {
+	if time.Now().Before(t.until) {
+		return t
+	}
+	started := t.started.Load()
+	took := time.Duration(t.took.Load()) + time.Duration(started-t.ended.Load())*watchEvery
+	if took > time.Duration(started)*slowHandler {
+		return newTrial()
+	}
+	return nil
 }
 
 func (l *loop) lead(me int) {
 	var events events
 	for {
-		round, wary, ok := l.await(&events)
+		round, trial, ok := l.await(&events)
 		if !ok {
 			l.epoll.close()
 			return
 		}
 		for f := l.step(me, round > 0); f != nil; f = l.step(me, round > 0) {
-			if wary {
-				go l.runTimed(f)
+			if trial != nil {
+				go trial.run(f)
 			} else {
 				f.handler.Run()
 			}
@@ -92,7 +128,7 @@ func (l *loop) lead(me int) {
 		if !l.leads(me) {
 			return
 		}
-		if wary {
+		if trial != nil {
 			runtime.Gosched() // or goroutines would pile up faster than they run
 		}
 	}
@@ -100,7 +136,7 @@ func (l *loop) lead(me int) {
 
 // await takes in what the kernel has to say, waiting if there is nothing else to
 // do. It returns how many handlers to run before asking again.
-func (l *loop) await(buf *events) (round int, wary, ok bool) {
+func (l *loop) await(buf *events) (round int, t *trial, ok bool) {
 	l.mu.Lock()
 	l.waiting = l.head == len(l.ready) && !l.closed
 	block := l.waiting
@@ -118,14 +154,11 @@ func (l *loop) await(buf *events) (round int, wary, ok bool) {
 			l.push(l.files[e.Fd])
 		}
 	}
-	if !l.waryUntil.IsZero() && time.Now().After(l.waryUntil) {
-		l.waryUntil = time.Time{}
+	round = len(l.ready) - l.head
+	if l.trial != nil {
+		l.trial, round = l.trial.next(), min(round, len(buf))
 	}
-	round, wary = len(l.ready)-l.head, !l.waryUntil.IsZero()
-	if wary {
-		round = min(round, len(buf))
-	}
-	return round, wary, !l.closed
+	return round, l.trial, !l.closed
 }
 
 // step notes that the last handler has returned, and returns the next if wanted.
@@ -196,25 +229,22 @@ func (l *loop) watch() {
 func (l *loop) lookIn() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.watching = false
-	switch {
-	case l.steps != l.watched:
-		l.watched = l.steps
-		l.watch()
-	case l.running:
+	steps := l.steps - l.watched
+	l.watching, l.watched = false, l.steps
+	l.slow++
+	if !l.running || time.Duration(steps)*slowHandler > watchEvery {
+		l.slow = 0
+	}
+	if l.slow >= slowLooks && l.trial == nil {
+		l.trial = newTrial()
+	}
+	if l.running && (steps == 0 || l.slow >= slowLooks) {
 		l.leader++
-		l.running, l.waryUntil = false, time.Now().Add(waryFor)
+		l.running = false
 		go l.lead(l.leader)
 	}
-}
-
-func (l *loop) runTimed(f *file) {
-	start := time.Now()
-	f.handler.Run()
-	if time.Since(start) > watchEvery {
-		l.mu.Lock()
-		defer l.mu.Unlock()
-		l.waryUntil = time.Now().Add(waryFor)
+	if steps > 0 || l.slow > 0 {
+		l.watch()
 	}
 }
 

@@ -97,25 +97,33 @@ func AppendAck(b []byte, kind byte, id uint16) []byte {
 	return binary.BigEndian.AppendUint16(append(b, kind<<4|bit(kind == packets.Pubrel)<<1, 2), id)
 }
 
-// encoders are mochi's, for what a server sends besides PUBLISH.
-var encoders = [16]func(*packets.Packet, *bytes.Buffer) error{
-	packets.Connack:    (*packets.Packet).ConnackEncode,
-	packets.Puback:     (*packets.Packet).PubackEncode,
-	packets.Pubrec:     (*packets.Packet).PubrecEncode,
-	packets.Pubrel:     (*packets.Packet).PubrelEncode,
-	packets.Pubcomp:    (*packets.Packet).PubcompEncode,
-	packets.Suback:     (*packets.Packet).SubackEncode,
-	packets.Unsuback:   (*packets.Packet).UnsubackEncode,
-	packets.Pingresp:   (*packets.Packet).PingrespEncode,
-	packets.Disconnect: (*packets.Packet).DisconnectEncode,
-	packets.Auth:       (*packets.Packet).AuthEncode,
+// encodeOther has mochi encode what a server sends besides PUBLISH. Nothing else
+// gives any bytes.
+func encodeOther(pk *packets.Packet) []byte {
+	var buf bytes.Buffer
+	switch pk.FixedHeader.Type { // none of these can fail
+	case packets.Connack:
+		_ = pk.ConnackEncode(&buf)
+	case packets.Puback, packets.Pubrec, packets.Pubrel, packets.Pubcomp:
+		_ = pk.PubackEncode(&buf)
+	case packets.Suback:
+		_ = pk.SubackEncode(&buf)
+	case packets.Unsuback:
+		_ = pk.UnsubackEncode(&buf)
+	case packets.Pingresp:
+		_ = pk.PingrespEncode(&buf)
+	case packets.Disconnect:
+		_ = pk.DisconnectEncode(&buf)
+	case packets.Auth:
+		_ = pk.AuthEncode(&buf)
+	}
+	return buf.Bytes()
 }
 
 // Encode returns the bytes of pk, or nil if they cannot be made to fit maxSize
 // [MQTT-3.1.2-24], or are nothing that a server sends.
 func Encode(pk *packets.Packet, maxSize int) []byte {
-	kind := pk.FixedHeader.Type & 0xf
-	if kind == packets.Publish {
+	if pk.FixedHeader.Type == packets.Publish {
 		p := PublishOf(pk)
 		size := p.Size(pk.ProtocolVersion)
 		if size > maxSize {
@@ -123,20 +131,15 @@ func Encode(pk *packets.Packet, maxSize int) []byte {
 		}
 		return append(p.AppendHeader(make([]byte, 0, size), pk.ProtocolVersion), p.Payload...)
 	}
-	if encoders[kind] == nil {
-		return nil
-	}
-	var buf bytes.Buffer
 	out := *pk
 	out.Mods.MaxSize = 0 // mochi only estimates what fits
-	_ = encoders[kind](&out, &buf)
-	if buf.Len() > maxSize { // [MQTT-3.2.2-19] [MQTT-3.2.2-20], and the same for each packet
-		buf.Reset()
+	encoded := encodeOther(&out)
+	if len(encoded) > maxSize { // [MQTT-3.2.2-19] [MQTT-3.2.2-20], and the same for each packet
 		out.Mods.DisallowProblemInfo = true
-		_ = encoders[kind](&out, &buf)
+		encoded = encodeOther(&out)
 	}
-	if buf.Len() > maxSize {
+	if len(encoded) > maxSize {
 		return nil
 	}
-	return buf.Bytes()
+	return encoded
 }
