@@ -23,6 +23,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
 )
@@ -66,7 +67,7 @@ type Broker struct {
 
 // Add adds a broker and its entrances to a server that does not serve yet.
 func Add(server *mqtt.Server, limits Limits, entrances []*Entrance) error {
-	hooks, err := hooksOf(server)
+	hooks, err := link.Hooks(server)
 	if err != nil {
 		return err
 	}

@@ -8,18 +8,14 @@ import (
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
 // Of returns the broker that has been added to a server, or nil.
 func Of(server *mqtt.Server) *Broker {
-	hooks, err := hooksOf(server)
-	if err != nil {
-		return nil
-	}
-	for _, h := range hooks.GetAll() {
-		if own, ok := h.(*mochi); ok {
-			return own.broker
-		}
+	if own, ok := link.FindHook[*mochi](server); ok {
+		return own.broker
 	}
 	return nil
 }
