@@ -248,3 +248,23 @@ func TestAdapterIsInstalledOnlyForMochisOwnListeners(t *testing.T) {
 		}
 	})
 }
+
+// mochi's own listeners crash on the first of these, and lose the will of the second.
+func TestNativeConnectionEndsForItsTrueReason(t *testing.T) {
+	t.Run("native", func(t *testing.T) {
+		b := newBroker(t, setup{transport: "tcp"})
+		wills := b.subscriber("will", 0)
+		for id, tc := range map[string]struct {
+			bytes  []byte
+			reason storage.EndReason
+		}{
+			"short SUBSCRIBE":      {[]byte{0x82, 6, 0, 1, 0, 0, 1, 'a'}, storage.EndProtocolError},
+			"DISCONNECT with will": {[]byte{0xE0, 1, 4}, storage.EndDisconnect},
+		} {
+			_, err := b.connect(hello{ID: id, Version: 5, Will: "will"}).Write(tc.bytes)
+			require.NoError(t, err)
+			assert.Equal(t, tc.reason, b.ended(id).EndReason, id)
+			b.requireMessages(wills, "will", id)
+		}
+	})
+}

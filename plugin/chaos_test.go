@@ -58,6 +58,7 @@ var lives = []life{
 // as KEEPWATCH_SOAK says, and holds the audit against the scripts.
 func TestChaos(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
+		t.Parallel() // with the other kind alone
 		needLinux(t)
 		length, err := time.ParseDuration(cmp.Or(os.Getenv("KEEPWATCH_SOAK"), "5s"))
 		require.NoError(t, err)

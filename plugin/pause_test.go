@@ -72,6 +72,7 @@ func (p *pausable) timedOut() (ids []string) {
 
 func TestPausedBrokerDropsOnlyTheSilent(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
+		t.Parallel() // with the other kind alone
 		p := newPausable(t)
 		for i := range 200 {
 			keepSending(t, p.connect(i, hello{ID: fmt.Sprint(i), Keepalive: 2}), time.Second, ping)

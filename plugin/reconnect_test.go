@@ -298,7 +298,7 @@ func TestPersistentSessionsResumeWithBolt(t *testing.T) {
 
 func TestFailedConnectsLeakNothing(t *testing.T) {
 	onBoth(t, func(t *testing.T) {
-		for _, transport := range []string{"tcp", "tls", "ws"} {
+		for _, transport := range []string{"tcp", "wss"} {
 			t.Run(transport, func(t *testing.T) {
 				b := newBroker(t, setup{transport: transport, Options: Options{ObserveOnly: true}})
 				b.unsubscribe()
@@ -351,5 +351,31 @@ func TestSessionIsListedWhileItsSuccessorWaits(t *testing.T) {
 		require.NoError(t, err)
 		require.Len(t, b.Sessions(), 1)
 		assert.Equal(t, "new", b.Sessions()[0].Username)
+	})
+}
+
+func TestDeviceMovesBetweenTheKindsOfListener(t *testing.T) {
+	t.Run("native", func(t *testing.T) {
+		var stockURLs []string
+		s := withPresence()
+		s.transport, s.after = "tcp", dawdler()
+		s.prepare = func(server *mqtt.Server) {
+			var err error
+			stockURLs, _, err = listenWithMochi(server, []string{"tls"}, nil)
+			require.NoError(t, err)
+		}
+		b := newBroker(t, s)
+		urls, status := append(stockURLs, b.url), b.subscriber("d", 0)
+		want := []string{"online"}
+		for round := range 40 {
+			c := b.connectOn(b.track(dial(t, urls[round%2])), hello{ID: "d", Resume: round%3 > 0, Will: "d", WillText: "offline"})
+			requireEcho(t, c, "d")
+			b.requireMessages(status, "d", want...)
+			want = []string{"offline", "online"}
+		}
+		device, err := b.Device("d")
+		require.NoError(t, err)
+		assert.Equal(t, storage.Online, device.State)
+		b.requireOneStory()
 	})
 }

@@ -3,8 +3,7 @@
 // arriving, whether they are leaving, and whether a write would block.
 //
 // Only Linux is asked. Elsewhere, and for connections that are not sockets,
-// every answer is the one that claims no knowledge, except that a [Meter] knows
-// what has arrived.
+// every answer is the one that claims no knowledge.
 package socket
 
 import (
@@ -38,7 +37,6 @@ func Unwrap(c net.Conn) net.Conn {
 type Socket struct {
 	conn      net.Conn
 	sys       syscall.RawConn // nil unless conn is a socket
-	meter     *meter          // nil unless one of the layers is
 	websocket bool
 	last      *traffic // at the previous InboundSilence, if websocket
 }
@@ -48,14 +46,7 @@ func Under(c net.Conn) Socket {
 	var s Socket
 	for ; c != nil; c = Unwrap(c) {
 		s.conn = c
-		switch c := c.(type) {
-		case *meter:
-			s.meter = c
-		case interface{ WebSocket() }:
-			s.websocket = true
-		default:
-			s.websocket = s.websocket || reflect.TypeOf(c).String() == "*listeners.wsConn"
-		}
+		s.websocket = s.websocket || reflect.TypeOf(c).String() == "*listeners.wsConn" // mochi's
 	}
 	if sc, ok := s.conn.(syscall.Conn); ok {
 		s.sys, _ = sc.SyscallConn()
@@ -92,7 +83,7 @@ func (s *Socket) SetProbing(on bool) {
 	}
 }
 
-// traffic is the kernel's or a meter's account of a connection at one moment.
+// traffic is the kernel's account of a connection at one moment.
 type traffic struct {
 	at                          time.Time
 	sinceIn, sinceOut, sinceAck time.Duration
@@ -116,7 +107,14 @@ func (s *Socket) InboundSilence(known time.Duration) time.Duration {
 		return 0
 	}
 	now, ok := s.traffic()
-	if !ok || (now.sinceIn-known).Abs() < resolution {
+	if !ok {
+		return known
+	}
+	return s.silenceGiven(now, known)
+}
+
+func (s *Socket) silenceGiven(now traffic, known time.Duration) time.Duration {
+	if (now.sinceIn - known).Abs() < resolution {
 		return known
 	}
 	if s.websocket && now.sinceIn < known {
@@ -135,7 +133,7 @@ func (s *Socket) InboundSilence(known time.Duration) time.Duration {
 
 // SinceData returns how long ago the peer's last bytes arrived, read or not, or 0.
 func (s *Socket) SinceData() time.Duration {
-	now, _ := s.kernelTraffic()
+	now, _ := s.traffic()
 	return now.sinceIn
 }
 

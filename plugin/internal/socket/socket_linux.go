@@ -45,7 +45,7 @@ func (s *Socket) poll() readiness {
 	}
 }
 
-func (s *Socket) kernelTraffic() (t traffic, ok bool) {
+func (s *Socket) traffic() (t traffic, ok bool) {
 	s.control(func(fd uintptr) {
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
 		if ok = err == nil; ok {

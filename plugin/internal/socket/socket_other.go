@@ -6,7 +6,7 @@ import "syscall"
 
 func (s *Socket) poll() readiness { return readiness{} }
 
-func (s *Socket) kernelTraffic() (traffic, bool) { return traffic{}, false }
+func (s *Socket) traffic() (traffic, bool) { return traffic{}, false }
 
 // BindPrivately does nothing: only Linux can set the mode of a socket's file
 // before it exists.
