@@ -76,7 +76,6 @@ func (h *Hook) OnSessionEstablish(cl *mqtt.Client, _ packets.Packet) {
 		Protocol:   storage.Protocol(cl.Properties.ProtocolVersion),
 		Nameless:   cl.Properties.Props.AssignedClientID != "",
 	}, asked)
-	c.Claim(l)
 	if granted := l.Keepalive(); granted != asked {
 		cl.State.Keepalive, cl.State.ServerKeepalive = uint16(granted/time.Second), true // [MQTT-3.2.2-21]
 	}
@@ -86,6 +85,7 @@ func (h *Hook) OnSessionEstablish(cl *mqtt.Client, _ packets.Packet) {
 		adapter.AwaitCleanup(cl, turn.Deadline)
 	}
 	l.Begin(turn)
+	c.Claim(l)
 }
 
 // adopt returns the connection of a new client, adapted if mochi's own loop runs it.

@@ -379,3 +379,23 @@ func TestDeviceMovesBetweenTheKindsOfListener(t *testing.T) {
 		b.requireOneStory()
 	})
 }
+
+func TestClientStoppedWhileThePolicyRunsLeavesNoSession(t *testing.T) {
+	var connecting *mqtt.Client
+	inBubble(t, setup{
+		before: &neighbour{on: func(call byte, cl *mqtt.Client, _ packets.Packet) {
+			if call == mqtt.OnSessionEstablish {
+				connecting = cl
+			}
+		}},
+		Options: Options{Policy: func(s storage.Session) time.Duration {
+			connecting.Stop(packets.ErrBanned)
+			return s.Timeout
+		}},
+	}, func(t *testing.T, b *broker) {
+		_, err := mqtttest.Connect(b.dial(), hello{ID: "d"})
+		require.Error(t, err)
+		b.ended("d")
+		assert.Empty(t, b.Sessions())
+	})
+}

@@ -31,7 +31,7 @@ type Conn struct {
 	adapter *Adapter
 	client  *mqtt.Client
 	socket  socket.Socket
-	owner   Owner
+	claim   atomic.Pointer[Owner]
 
 	reader reader
 	out    outbox
@@ -80,11 +80,31 @@ func Of(cl *mqtt.Client) *Conn {
 	return nil
 }
 
-// Claim gives the connection its owner, which must be an [Owner].
-func (c *Conn) Claim(owner any) { c.owner = owner.(Owner) }
+// Claim gives the connection its owner, which must be an [Owner]. If the client has
+// been stopped since Wrap, the owner is told now.
+func (c *Conn) Claim(owner any) {
+	c.claim.Store(new(owner.(Owner)))
+	if c.end.abandoned.Load() || c.client.Closed() {
+		c.abandon()
+	}
+}
 
 // Owner returns what Claim was given.
-func (c *Conn) Owner() any { return c.owner }
+func (c *Conn) Owner() any { return c.owner() }
+
+func (c *Conn) owner() Owner {
+	if owner := c.claim.Load(); owner != nil {
+		return *owner
+	}
+	return nobody{}
+}
+
+// nobody owns a connection until Claim.
+type nobody struct{}
+
+func (nobody) Closed(error)   {}
+func (nobody) Leave()         {}
+func (nobody) ShutDownQueue() {}
 
 // NetConn returns the wrapped connection, as tls.Conn's method does.
 func (c *Conn) NetConn() net.Conn { return c.Conn }

@@ -17,12 +17,6 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 )
 
-type nobody struct{}
-
-func (nobody) Closed(error)   {}
-func (nobody) Leave()         {}
-func (nobody) ShutDownQueue() {}
-
 var (
 	connack  = []byte{0x20, 2, 0, 0}
 	publish  = []byte{0x30, 3, 0, 1, 'a'}
@@ -36,7 +30,6 @@ func wrapPipe(t *testing.T) (*Conn, net.Conn) {
 	t.Cleanup(line.Wheel.Close)
 	near, far := net.Pipe()
 	c := Install(server, line.Wheel).Wrap(server.NewClient(near, "pipe", "d", false))
-	c.Claim(nobody{})
 	return c, far
 }
 

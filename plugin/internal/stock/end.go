@@ -24,7 +24,8 @@ const linger = 200 * time.Millisecond
 
 // ending is how far a connection has got with its end.
 type ending struct {
-	verdict atomic.Pointer[verdict] // nil until the cause is known
+	verdict   atomic.Pointer[verdict] // nil until the cause is known
+	abandoned atomic.Bool             // mochi will not call OnDisconnect
 
 	interrupt   sync.Once
 	hangUpTimer atomic.Pointer[time.Timer]
@@ -83,8 +84,8 @@ func (c *Conn) endForMochi(pk packets.Packet) {
 	c.decide(c.telling(packets.Code{Code: pk.ReasonCode, Reason: pk.Properties.ReasonString}, pk.Properties))
 	c.interrupt()
 	if pk.ReasonCode == packets.ErrServerShuttingDown.Code {
-		c.owner.Closed(packets.ErrServerShuttingDown)
-		c.owner.ShutDownQueue()
+		c.owner().Closed(packets.ErrServerShuttingDown)
+		c.owner().ShutDownQueue()
 	}
 }
 
@@ -125,8 +126,9 @@ func (c *Conn) Close() error {
 // established, as when CONNACK is larger than it accepts. mochi calls no hook for it,
 // and would keep it in Server.Clients for ever.
 func (c *Conn) abandon() {
+	c.end.abandoned.Store(true)
 	c.decide(verdict{cause: packets.ErrProtocolViolation})
-	c.owner.Closed(c.end.verdict.Load().cause)
+	c.owner().Closed(c.end.verdict.Load().cause)
 	if a := c.adapter; endsWithConnection(c.client) && a.holds(c.client) {
 		a.discardSession(c.client)
 		a.server.Clients.Delete(c.client.ID)
@@ -167,11 +169,11 @@ func (c *Conn) diagnose(err error) verdict {
 }
 
 func (c *Conn) leave() {
+	c.owner().Leave()
 	c.end.leave.Do(func() {
 		if timer := c.end.hangUpTimer.Load(); timer != nil {
 			timer.Stop()
 		}
-		c.owner.Leave()
 		close(c.end.left)
 	})
 }
