@@ -47,6 +47,7 @@ func TestSlowUploadIsLifeWhileItLasts(t *testing.T) {
 		stopped := upload(whole[:200])
 
 		b.requireMessages(sub, "big", payload, "d")
+		require.Equal(t, storage.EndTimeout, b.ended("d").EndReason) // the event may follow the will
 		timeout := only[TimedOut](b.story("d"))[0]
 		assert.WithinDuration(t, stopped, timeout.LastSeenAt, 400*time.Millisecond, "the last bytes, not the last packet")
 		assert.Greater(t, timeout.TimedOutAt.Sub(stopped), 1480*time.Millisecond)
