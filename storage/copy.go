@@ -14,7 +14,15 @@ import (
 // all of the source, and brokers have carried on from there.
 var ErrCopied = errors.New("already copied")
 
-var copiedTables = []string{"broker_runs", "session_leases", "timeouts", "stalls", "device_states", "lock_history"}
+// A table is one that a copy takes along.
+type table struct {
+	name  string
+	since int // the version of the schema that added it
+}
+
+var copiedTables = []table{
+	{"broker_runs", 1}, {"session_leases", 1}, {"timeouts", 1}, {"stalls", 1}, {"device_states", 1}, {"lock_history", 1},
+}
 
 // Copy moves an audit to another database, of either engine, so that brokers can
 // carry on there with the same history, devices, locks and fencing tokens. It
@@ -67,6 +75,10 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 		return 0, err
 	}
 	defer func() { _ = source.Rollback() }()
+	version, err := from.sql.schemaVersion(ctx, source)
+	if err != nil {
+		return 0, err
+	}
 
 	err = to.update(ctx, func(tx *sql.Tx) error {
 		for _, statement := range []string{to.sql.beginCopy, to.sql.takeTurn} { // no broker starts meanwhile
@@ -84,16 +96,19 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 		}
 		rows = 0
 		for _, table := range copiedTables {
-			if _, err := tx.ExecContext(ctx, to.sql.empty+table); err != nil {
+			if _, err := tx.ExecContext(ctx, to.sql.empty+table.name); err != nil {
 				return err
 			}
-			err := copyTable(ctx, source, tx, table, func(n int) {
+			if table.since > version {
+				continue
+			}
+			err := copyTable(ctx, source, tx, table.name, func(n int) {
 				if rows += int64(n); progress != nil {
 					progress(rows)
 				}
 			})
 			if err != nil {
-				return fmt.Errorf("table %s: %w", table, err)
+				return fmt.Errorf("table %s: %w", table.name, err)
 			}
 		}
 		if err := execIfAny(ctx, tx, to.sql.endCopy); err != nil {

@@ -4,8 +4,6 @@ import (
 	"context"
 	"database/sql"
 	"iter"
-	"maps"
-	"slices"
 	"time"
 )
 
@@ -92,11 +90,11 @@ var insertDevices = newInsert("device_states", deviceColumns+", run_id, batch", 
 		seq = CASE WHEN excluded.seq >= device_states.seq THEN excluded.seq ELSE device_states.seq + 1 END
 	WHERE excluded.session_id >= device_states.session_id`)
 
-// writeDevices goes in order of client id, as every broker does, so that none of
-// them deadlock.
-func writeDevices(tx *sql.Tx, devices map[string]deviceRow, run, batch int64) error {
-	rows := make([]row, 0, len(devices))
-	for _, id := range slices.Sorted(maps.Keys(devices)) {
+// writeDevices writes those of devices that ids name. The ids must be sorted, as at
+// every broker, so that none of them deadlock.
+func writeDevices(tx *sql.Tx, ids []string, devices map[string]deviceRow, run, batch int64) error {
+	rows := make([]row, 0, len(ids))
+	for _, id := range ids {
 		d := devices[id]
 		if d.row != nil {
 			rows = append(rows, d.row)

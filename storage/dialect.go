@@ -19,10 +19,16 @@ type dialect struct {
 	beginCopy  string
 	endCopy    string
 
-	empty string // is followed by a table, and deletes all its rows
+	empty         string // is followed by a table, and deletes all its rows
+	selectVersion string // of the schema
 }
 
-var sqliteDialect = dialect{like: "LIKE", steered: true, empty: "DELETE FROM "}
+var sqliteDialect = dialect{
+	selectVersion: `PRAGMA user_version`,
+	like:          "LIKE",
+	steered:       true,
+	empty:         "DELETE FROM ",
+}
 
 var postgresDialect = dialect{
 	like:       "ILIKE",
@@ -35,7 +41,17 @@ var postgresDialect = dialect{
 		setval(pg_get_serial_sequence('stalls', 'id'), (SELECT coalesce(max(id), 0) + 1 FROM stalls), false),
 		setval('lock_tokens', (SELECT coalesce(max(token), 0) + 1 FROM lock_history), false);
 		ANALYZE broker_runs, session_leases, timeouts, stalls, device_states, lock_history`,
-	empty: "TRUNCATE ",
+	empty:         "TRUNCATE ",
+	selectVersion: `SELECT version FROM keepwatch_schema`,
+}
+
+// schemaVersion returns the number of the last migration that db has had. Only a
+// broker migrates, so any other reader takes a table of a later one for empty.
+func (d *dialect) schemaVersion(ctx context.Context, db querier) (version int, err error) {
+	for version, err = range selectIn(ctx, db, scanOne[int], d.selectVersion) {
+		break
+	}
+	return version, err
 }
 
 // execIfAny runs a statement of a dialect, unless the engine needs none.

@@ -34,6 +34,8 @@ func TestOnPostgres(t *testing.T) {
 		TestFollowingAndCountingTimeouts,
 		TestPruneDeletesOnlyWhatEndedBefore,
 		TestInterruptedPruneReportsItsProgress,
+		TestARefusedRecordDoesNotStopTheOthers,
+		TestCopyTakesATableOfALaterSchemaForEmpty,
 		TestOddRecordsAreWritten,
 		TestStopWritesWhatManyGoroutinesRecorded,
 		TestNegativeOptionsAreRefused,

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"database/sql"
+	"slices"
 	"testing"
 )
 
@@ -21,6 +22,13 @@ type withWriter struct {
 }
 
 func (w withWriter) Writer() *sql.DB { return w.writer }
+
+// AddCopiedTable has copies take along a table of the given version of the schema.
+func AddCopiedTable(t testing.TB, name string, since int) {
+	old := copiedTables
+	copiedTables = append(slices.Clone(old), table{name, since})
+	t.Cleanup(func() { copiedTables = old })
+}
 
 // SetFewRows moves the point at which a filter changes its strategy, so that a
 // small table can exercise both sides of it.

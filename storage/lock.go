@@ -25,7 +25,7 @@ func (r *Run) Locks(ctx context.Context) (lock.Store, error) {
 	if r.peers != nil {
 		return r.shareLocks(ctx)
 	}
-	j := &lockJournal{store: r.store, doubtful: map[int64]bool{}, renewed: map[int64]time.Time{}}
+	j := &lockJournal{store: r.store, verify: r.verifyFile, doubtful: map[int64]bool{}, renewed: map[int64]time.Time{}}
 	var held []lock.Grant
 	err := r.store.db.Reader().QueryRowContext(ctx, `SELECT coalesce(max(token), 0) FROM lock_history`).Scan(&j.lastToken)
 	if err != nil {
@@ -40,8 +40,14 @@ func (r *Run) Locks(ctx context.Context) (lock.Store, error) {
 		held = append(held, g)
 	}
 	r.workers.Go(func() { j.refresh(r.stopping) })
-	return lock.NewMemory(j.write, held, j.lastToken), nil
+	return lock.NewMemory(j.write, held, max(j.lastToken, tokenAt(r.Now()))), nil
 }
+
+// tokenAt returns the token that goes with a time: the microseconds since 1970. No
+// store grants a million locks a second, so tokens that start there stay behind the
+// clock, and a database that has forgotten them still starts above them all. They
+// are below 2^53, and so exact in JavaScript, until the year 2255.
+func tokenAt(t time.Time) int64 { return t.UnixMicro() }
 
 const grantColumns = `token, name, owner, identity, request_id, ttl_ms, granted_at, expires_at`
 
@@ -85,7 +91,8 @@ func writeGrants(tx *sql.Tx, ended []lock.End, open []lock.Grant) error {
 
 // A lockJournal writes lock_history for a store that decides in memory.
 type lockJournal struct {
-	store *Store
+	store  *Store
+	verify func() error // that the next broker would find what is written
 
 	// A COMMIT can report failure and yet take effect, so the next write undoes
 	// whatever the failed ones may have done.
@@ -115,6 +122,9 @@ func (j *lockJournal) write(ctx context.Context, step *lock.Tx) error {
 }
 
 func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
+	if err := j.verify(); err != nil {
+		return err
+	}
 	// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
 	err := j.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
 		if j.failed {
@@ -124,6 +134,9 @@ func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
 		}
 		return writeGrants(tx, step.Ended, step.Granted)
 	})
+	if err == nil {
+		err = j.verify() // again, for a loss during the commit
+	}
 	if j.failed = err != nil; j.failed {
 		for _, end := range step.Ended {
 			if end.Token <= j.lastToken {
@@ -162,7 +175,7 @@ func (j *lockJournal) refresh(ctx context.Context) {
 			delete(j.renewed, token)
 		}
 		j.mu.Unlock()
-		if len(some) == 0 {
+		if len(some) == 0 || j.verify() != nil {
 			continue
 		}
 		_ = j.store.update(ctx, func(tx *sql.Tx) error { // the next heartbeat makes up for a failure

@@ -25,6 +25,9 @@ const (
 	// recountAfter spares most looks a pass over all held locks.
 	recountAfter = 2 * time.Second
 	listPatience = 10 * time.Second
+
+	// maxTokenLag is less than any restore or failover takes.
+	maxTokenLag = time.Second
 )
 
 // shareLocks returns the run's store. If no broker has been running, every lock
@@ -86,8 +89,7 @@ func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*loc
 		var tokens []int64
 		t.NextToken = func() (token int64) {
 			if len(tokens) == 0 && err == nil {
-				tokens, err = gather(selectIn(ctx, tx, scanOne[int64],
-					`SELECT nextval('lock_tokens') FROM generate_series(1, ?) ORDER BY 1`, len(names)))
+				tokens, err = drawTokens(ctx, tx, len(names), t.Now)
 			}
 			if err == nil {
 				token, tokens = tokens[0], tokens[1:]
@@ -102,6 +104,26 @@ func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*loc
 		}
 		return writeLines(tx, t.Locks, before)
 	}))
+}
+
+// drawTokens returns n new tokens, in order. If the sequence has fallen more than
+// maxTokenLag behind the clock, as it has after a restore, it first moves it up.
+func drawTokens(ctx context.Context, tx *sql.Tx, n int, now time.Time) ([]int64, error) {
+	const draw = `SELECT nextval('lock_tokens') FROM generate_series(1, ?) ORDER BY 1`
+	least := tokenAt(now.Add(-maxTokenLag))
+	tokens, err := gather(selectIn(ctx, tx, scanOne[int64], draw, n))
+	if err != nil || tokens[0] >= least {
+		return tokens, err
+	}
+	// setval could also move it back. So brokers take turns at this, and jump further
+	// than the others can draw between the check and the jump.
+	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(CAST(CAST('lock_tokens' AS regclass) AS bigint))`); err != nil {
+		return nil, err
+	}
+	if _, err := tx.ExecContext(ctx, `SELECT setval('lock_tokens', ?) FROM lock_tokens WHERE last_value < ?`, tokenAt(now), least); err != nil {
+		return nil, err
+	}
+	return gather(selectIn(ctx, tx, scanOne[int64], draw, n))
 }
 
 // writeLines stores the rows of lock_lines that differ from before.

@@ -37,7 +37,7 @@ func TestLocksOutliveCrashesAndPruning(t *testing.T) {
 		m, crash := a.locks()
 		held, err := m.Acquire(ctx, claim("door", "a"))
 		require.NoError(t, err)
-		assert.Equal(t, "door a 1 2000-01-01 00:00:10.000", a.value(`SELECT name||' '||owner||' '||token||' '||expires_at FROM locks`),
+		assert.Equal(t, "door a 946684800000001 2000-01-01 00:00:10.000", a.value(`SELECT name||' '||owner||' '||token||' '||expires_at FROM locks`),
 			"durable before the answer")
 		for _, owner := range []string{"b", "c"} {
 			_, err = m.Acquire(ctx, claim("gate", owner))
@@ -67,7 +67,7 @@ func TestLocksOutliveCrashesAndPruning(t *testing.T) {
 		_, err = m.Acquire(ctx, next)
 		require.NoError(t, err)
 		assert.Equal(t, 10*time.Second, time.Since(restarted))
-		assert.Equal(t, "1 a expired, 3 c revoked by token:admin, 4 d held", a.value(lockHistory))
+		assert.Equal(t, "946684800000001 a expired, 946684800000003 c revoked by token:admin, 946688407000001 d held", a.value(lockHistory))
 	})
 }
 

@@ -26,7 +26,8 @@ type batch struct {
 	notices  []row
 	devices  map[string]deviceRow // the latest state of each, by client id
 
-	over *brokerRun // to settle; such a batch has nothing else
+	over  *brokerRun // to settle; such a batch has nothing else
+	sieve *sieve     // nil unless the database has refused the batch as a whole
 
 	opened  time.Time
 	events  int // Began, TimedOut, Ended and Stalled records, and notices
@@ -267,7 +268,7 @@ func (q *queue) lastSeq() int64 {
 	return q.seq
 }
 
-// health returns all of Health but Err.
+// health returns what the queue knows of Health.
 func (q *queue) health() Health {
 	q.mu.Lock()
 	defer q.mu.Unlock()

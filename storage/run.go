@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,10 +47,13 @@ type Run struct {
 	queue   *queue
 	peers   *peers // nil unless the store is shared
 
+	started  time.Time
 	handover Handover
 
 	lastSessionID atomic.Int64
 	writeErr      atomic.Pointer[error] // nil if the last write succeeded
+	fileErr       atomic.Pointer[error] // nil unless the file has been lost
+	refused       atomic.Int64
 
 	stopping     context.Context // done when Stop is called
 	beginStop    context.CancelFunc
@@ -95,16 +99,21 @@ func (r *Run) Stalled(s Stall) {
 
 // Health says how well the audit keeps up.
 type Health struct {
-	Queued int           // records not yet written
-	Lag    time.Duration // how long the oldest of them has waited
-	Lost   int64         // records that this run dropped because the queue was full
-	Err    error         // of the last write; nil once one succeeds
+	Queued  int           // records not yet written
+	Lag     time.Duration // how long the oldest of them has waited
+	Lost    int64         // records that this run dropped: the queue was full, or they were Refused
+	Refused int64         // those of them that the database would never take
+	// Err is that of the last write, and nil once one succeeds. If the run's file
+	// has been deleted or replaced, Err says so from then on.
+	Err error
 }
 
 // Health returns the present state of the Run's writing.
 func (r *Run) Health() Health {
 	h := r.queue.health()
-	if err := r.writeErr.Load(); err != nil {
+	h.Refused = r.refused.Load()
+	h.Lost += h.Refused
+	if err := cmp.Or(r.writeErr.Load(), r.fileErr.Load()); err != nil {
 		h.Err = *err
 	}
 	return h

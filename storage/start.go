@@ -75,6 +75,8 @@ func (r *Run) register(ctx context.Context) error {
 			return err
 		}
 		over = func(run brokerRun) bool { return run.stopped || slices.Contains(namesakes, run.id) }
+	} else if err := r.store.file.Watch(); err != nil {
+		return err
 	}
 
 	var runs []brokerRun
@@ -91,7 +93,8 @@ func (r *Run) register(ctx context.Context) error {
 		if err := r.takeOver(tx, runs, over); err != nil {
 			return err
 		}
-		now := formatTime(r.Now())
+		r.started = r.Now()
+		now := formatTime(r.started)
 		_, err = tx.Exec(`INSERT INTO broker_runs (id, node, started_at, alive_at, last_seq, last_session_id) VALUES (?, ?, ?, ?, ?, ?)`,
 			r.id, r.node, now, now, r.handover.Seq, r.lastSessionID.Load())
 		if err != nil || r.peers != nil { // which must not wait for their turn meanwhile

@@ -29,8 +29,8 @@ const MaxSharedText = 2048
 // bulkPatience lifts a back end's own bound on each statement of a long job.
 const bulkPatience = 24 * time.Hour
 
-// A Database is what a back end provides: connections to an up-to-date schema,
-// which take ? as the placeholder.
+// A Database is what a back end provides: connections that take ? as the
+// placeholder. The schema is up to date only if it was opened for a broker.
 type Database interface {
 	// Name identifies the database in errors and logs. It holds no secret.
 	Name() string
@@ -38,6 +38,10 @@ type Database interface {
 	// Reader and Writer return the pools for queries and for a broker's own work.
 	Reader() *sql.DB
 	Writer() *sql.DB
+
+	// Refuses reports whether err, from a write, is about the values written, so
+	// that trying them again cannot help.
+	Refuses(err error) bool
 
 	Close() error
 }
@@ -51,6 +55,14 @@ type File interface {
 	Claim() (io.Closer, error)
 	// Claimed reports whether any broker holds the claim.
 	Claimed() (bool, error)
+
+	// Watch notes which files the holder of the claim has open. From then on,
+	// Verify returns an error once any of them has been deleted or replaced.
+	Watch() error
+	Verify() error
+	// Rescue answers such a loss. It copies what can still be read to a new file,
+	// which all the other methods but Name then use, and returns its path.
+	Rescue() (path string, err error)
 
 	// Optimize refreshes the query planner's statistics where they are stale.
 	Optimize(context.Context) error

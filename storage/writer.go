@@ -5,6 +5,8 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/throttle"
@@ -47,6 +49,7 @@ type writer struct {
 	*Run
 
 	batches int64 // number of the batch in hand
+	rescued bool  // it writes to a file that the run did not start on
 
 	complaints throttle.Throttle
 	complained bool // of a failure, and has not taken that back
@@ -110,7 +113,12 @@ func (w *writer) persist(b *batch) bool {
 		ctx = context.Background()
 	}
 	for patience := settlePatience; w.abandoned.Err() == nil; {
-		err := w.store.update(ctx, func(tx *sql.Tx) error { return w.write(tx, b, patience) })
+		if err := w.rescueIfLost(); err != nil {
+			w.report(err, b.last)
+			sleep(w.abandoned, rescuePause)
+			continue
+		}
+		err := w.commit(ctx, b, patience)
 		if err != nil && ctx.Err() != nil {
 			return false // and Stop says why
 		}
@@ -130,9 +138,32 @@ func (w *writer) persist(b *batch) bool {
 	return false
 }
 
+// commit writes b in one transaction, without any records that the database refuses.
+func (w *writer) commit(ctx context.Context, b *batch, patience time.Duration) error {
+	write := func(tx *sql.Tx) error { return w.write(tx, b, patience) }
+	err := w.store.update(ctx, write)
+	if b.sieve == nil && w.store.db.Refuses(err) {
+		b.sieve = new(sieve)
+		err = w.store.update(ctx, write)
+	}
+	if err == nil && b.sieve.count() > 0 {
+		total := w.refused.Add(b.sieve.count())
+		if b.last || w.mayComplain("refusals") {
+			w.log.Error("the database refuses some audit records; they are lost, and the others are written",
+				"err", b.sieve.reason, "refused", total)
+		}
+	}
+	return err
+}
+
 func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
 	ctx, cancel := context.WithTimeout(context.Background(), patience)
 	defer cancel()
+	if w.rescued {
+		if err := w.reregister(ctx, tx); err != nil {
+			return err
+		}
+	}
 	// A COMMIT can report failure and yet take effect. The run's row counts
 	// its batches, so the retry can tell.
 	written, settled, err := w.lockOwnRow(tx)
@@ -164,7 +195,7 @@ func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
 		WHERE id = ?`,
 		w.batches, sql.NullInt64{Int64: w.batches, Valid: b.over != nil || len(b.devices)+len(b.notices) > 0},
 		now, sql.NullString{String: now, Valid: b.last},
-		w.queue.health().Lost, w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
+		w.Health().Lost+b.sieve.count(), w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
 	if err == nil && b.last {
 		_, err = endOpenSessions(ctx, tx, w.id, EndShutdown) // those whose end was lost
 	}
@@ -172,28 +203,37 @@ func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
 }
 
 func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
-	if err := insertSessions.exec(tx, b.sessionRows()); err != nil {
+	if b.sieve != nil {
+		*b.sieve = sieve{db: w.store.db} // an earlier try counts for nothing
+	}
+	add := func(in insert, rows []row, common ...any) error {
+		return sift(b.sieve, tx, rows, func(some []row) error { return in.exec(tx, some, common...) })
+	}
+	if err := add(insertSessions, b.sessionRows()); err != nil {
 		return err
 	}
-	if err := insertStalls.exec(tx, b.stalls); err != nil {
+	if err := add(insertStalls, b.stalls); err != nil {
 		return err
 	}
-	if err := insertNotices.exec(tx, b.notices, w.id, w.batches); err != nil {
+	if err := add(insertNotices, b.notices, w.id, w.batches); err != nil {
 		return err
 	}
-	if err := writeDevices(tx, b.devices, w.id, w.batches); err != nil || len(b.timeouts) == 0 {
+	err := sift(b.sieve, tx, slices.Sorted(maps.Keys(b.devices)), func(ids []string) error {
+		return writeDevices(tx, ids, b.devices, w.id, w.batches)
+	})
+	if err != nil || len(b.timeouts) == 0 {
 		return err
 	}
 	// Whoever follows the timeouts by id needs them to commit in that order.
 	if err := execIfAny(context.Background(), tx, w.store.sql.takeTurn); err != nil {
 		return err
 	}
-	return insertTimeouts.exec(tx, b.timeouts)
+	return add(insertTimeouts, b.timeouts)
 }
 
 // report tells Health and the log how a write went.
 func (w *writer) report(err error, last bool) {
-	h := w.Health()
+	h := w.queue.health()
 	if err != nil {
 		err = fmt.Errorf("write to %s: %w", w.store.Name(), err)
 		w.writeErr.Store(&err)
@@ -202,7 +242,7 @@ func (w *writer) report(err error, last bool) {
 			w.log.Error("cannot write the audit; records wait in memory until it works again",
 				"err", err, "queued", h.Queued)
 		}
-	} else if h.Err != nil {
+	} else {
 		w.writeErr.Store(nil)
 		if w.complained {
 			w.complained = false

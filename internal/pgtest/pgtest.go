@@ -98,14 +98,19 @@ func create(t testing.TB, settings []string) *Server {
 		"--username=keepwatch", "--auth=md5", "--pwfile="+passwords).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 
-	// A port below the range that the system hands out stays free across a restart.
-	for s.addr == "" {
+	s.addr = freeAddress(t)
+	return s
+}
+
+// freeAddress has a port below the range that the system hands out, which therefore
+// stays free across a restart.
+func freeAddress(t testing.TB) string {
+	for {
 		if l, err := net.Listen("tcp", fmt.Sprint(loopback(), ":", 20000+rand.IntN(10000))); err == nil {
-			s.addr = l.Addr().String()
 			require.NoError(t, l.Close())
+			return l.Addr().String()
 		}
 	}
-	return s
 }
 
 func (s *Server) command(t testing.TB, program string, args ...string) *exec.Cmd {

@@ -39,7 +39,12 @@ var (
 )
 
 func openPool(config *pgx.ConnConfig, p profile) *sql.DB {
-	db := sql.OpenDB(&connector{Connector: stdlib.GetConnector(*config), profile: p})
+	// PgBouncer refuses a search path in the startup message, so it is set afterwards.
+	searchPath := config.RuntimeParams["search_path"]
+	config = config.Copy()
+	delete(config.RuntimeParams, "search_path")
+
+	db := sql.OpenDB(&connector{Connector: stdlib.GetConnector(*config), profile: p, searchPath: searchPath})
 	db.SetMaxOpenConns(p.size)
 	db.SetMaxIdleConns(p.size)
 	db.SetConnMaxIdleTime(time.Minute)
@@ -49,6 +54,7 @@ func openPool(config *pgx.ConnConfig, p profile) *sql.DB {
 type connector struct {
 	driver.Connector
 	profile
+	searchPath string // "" leaves the server's
 	// breaks counts the connections that have broken. Those from before the last
 	// are likely dead too, and finding that out would take a whole patience each.
 	breaks atomic.Int64
@@ -60,7 +66,11 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 		return nil, oneLine{err}
 	}
 	conn := &conn{pgx: opened.(*stdlib.Conn), pool: c, breaks: c.breaks.Load(), cancel: func() {}}
-	if _, err := conn.ExecContext(ctx, c.settings, nil); err != nil {
+	_, err = conn.ExecContext(ctx, c.settings, nil)
+	if err == nil && c.searchPath != "" {
+		_, err = conn.ExecContext(ctx, `SELECT set_config('search_path', ?, false)`, []driver.NamedValue{{Ordinal: 1, Value: c.searchPath}})
+	}
+	if err != nil {
 		return nil, errors.Join(err, conn.Close())
 	}
 	return conn, nil

@@ -1,8 +1,9 @@
 // Package postgres keeps the audit in PostgreSQL 14 or later, where several brokers
 // can share it, and with it their presence and their locks.
 //
-// The tables go in the first schema of the search path. Connections have settings
-// of their own, so a pooler in between must be in session mode.
+// The tables go in the first schema of the search path, which search_path in the URL
+// sets. Connections have settings of their own, so a pooler in between must be in
+// session mode.
 package postgres
 
 import (
@@ -10,6 +11,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
+	"slices"
+
+	"github.com/jackc/pgx/v5/pgconn"
 
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -27,7 +31,7 @@ func Open(ctx context.Context, url string) (*storage.Store, error) {
 // broker is running on it. It never creates or migrates tables, and queries need
 // only the right to read them.
 func OpenExisting(ctx context.Context, url string) (*storage.Store, error) {
-	return open(ctx, url, requireCurrent)
+	return open(ctx, url, requireTables)
 }
 
 func open(ctx context.Context, url string, prepare func(context.Context, *sql.DB) error) (*storage.Store, error) {
@@ -53,3 +57,10 @@ func (d *database) Name() string    { return d.name }
 func (d *database) Reader() *sql.DB { return d.reader }
 func (d *database) Writer() *sql.DB { return d.writer }
 func (d *database) Close() error    { return errors.Join(d.reader.Close(), d.writer.Close()) }
+
+func (*database) Refuses(err error) bool {
+	// These are classes of SQLSTATE.
+	const badData, constraint, limit, raisedByTrigger = "22", "23", "54", "P0"
+	e, ok := errors.AsType[*pgconn.PgError](err)
+	return ok && slices.Contains([]string{badData, constraint, limit, raisedByTrigger}, e.Code[:min(2, len(e.Code))])
+}

@@ -1,21 +1,22 @@
 package postgres
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
-	_ "embed" // for the migrations
+	"embed"
 	"errors"
 	"fmt"
 
 	"github.com/jackc/pgx/v5/pgconn"
+
+	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
 
-//go:embed migrations/001_audit.sql
-var auditSchema string
+//go:embed migrations
+var migrationFiles embed.FS
 
-// migrations[n] takes a database from version n to n+1. One that has been released
-// is never edited.
-var migrations = []string{auditSchema}
+var migrations = migration.MustLoad(migrationFiles)
 
 // migrationLock is the key of an advisory lock. It spells "kpwt".
 const migrationLock = 0x6b707774
@@ -47,21 +48,11 @@ func schemaVersion(ctx context.Context, db rowQuerier) (version int, err error) 
 	case exists:
 		err = db.QueryRowContext(ctx, `SELECT version FROM keepwatch_schema`).Scan(&version)
 	}
-	if version > len(migrations) {
-		return 0, fmt.Errorf("written by a newer keepwatch (schema version %d, and this one knows %d); upgrade keepwatch",
-			version, len(migrations))
-	}
-	return version, err
+	return version, cmp.Or(err, migrations.Check(version))
 }
 
-// requireCurrent refuses a database that only a broker could make usable.
-func requireCurrent(ctx context.Context, db *sql.DB) error {
-	version, err := schemaVersion(ctx, db)
-	if err == nil && version < len(migrations) {
-		return fmt.Errorf("the database is empty or out of date (schema version %d, need %d); start a broker on it first",
-			version, len(migrations))
-	}
-	return err
+func requireTables(ctx context.Context, db *sql.DB) error {
+	return migration.RequireTables(schemaVersion(ctx, db))
 }
 
 // migrate brings db up to date, in one transaction.
@@ -82,18 +73,22 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	if err != nil {
 		return err
 	}
-	script := ""
+	// A change that waits for a table makes the running brokers wait behind it.
+	setUp := `SET LOCAL lock_timeout = '2s'`
 	if version == 0 {
-		script = `CREATE TABLE keepwatch_schema (version integer NOT NULL); INSERT INTO keepwatch_schema VALUES (0);`
+		setUp = `CREATE TABLE keepwatch_schema (version integer NOT NULL); INSERT INTO keepwatch_schema VALUES (0)`
 	}
-	for _, migration := range migrations[version:] {
-		script += migration + "UPDATE keepwatch_schema SET version = version + 1;"
+	if _, err := tx.ExecContext(ctx, setUp); err != nil {
+		return fmt.Errorf("migrate from schema version %d: %w", version, err)
 	}
-	_, err = tx.ExecContext(ctx, script)
+	err = migrations.Apply(ctx, tx, version)
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == duplicateTable {
 		return fmt.Errorf("%s, and is not keepwatch's; give keepwatch a database of its own, or a schema by adding ?search_path=NAME to the URL", e.Message)
 	} else if err != nil {
-		return fmt.Errorf("migrate from schema version %d: %w", version, err)
+		return err
+	}
+	if _, err := tx.ExecContext(ctx, `UPDATE keepwatch_schema SET version = ?`, len(migrations)); err != nil {
+		return err
 	}
 	return tx.Commit()
 }

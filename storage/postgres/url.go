@@ -3,7 +3,9 @@ package postgres
 import (
 	"errors"
 	"fmt"
+	"maps"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -41,6 +43,9 @@ func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 		// That is a password behind a mistyped separator.
 		return nil, "", errBadURL
 	}
+	if err := checkOptions(config, url); err != nil {
+		return nil, "", err
+	}
 	if config.ConnectTimeout == 0 {
 		config.ConnectTimeout = connectPatience
 	}
@@ -56,4 +61,24 @@ func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 		name += " (schema " + path + ")"
 	}
 	return config, name, nil
+}
+
+// checkOptions refuses the options that pgx does not know. It would send them to the
+// server as settings, and the server would refuse the connection.
+func checkOptions(config *pgx.ConnConfig, url string) error {
+	for _, option := range slices.Sorted(maps.Keys(config.RuntimeParams)) {
+		switch option {
+		case "application_name", "options", "search_path":
+		case "client_encoding", "timezone": // every connection sets its own
+			delete(config.RuntimeParams, option)
+		default:
+			which := "an option, " + strconv.Quote(option) + ","
+			if strings.Contains(url, "password=") { // it may be the rest of a password with & in it
+				which = "an option"
+			}
+			return fmt.Errorf("the database URL has %s that keepwatch does not take; the usual ones are sslmode, sslrootcert, "+
+				"sslcert, sslkey, connect_timeout, target_session_attrs, application_name and search_path", which)
+		}
+	}
+	return nil
 }

@@ -7,6 +7,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+
+	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
 
 // Backup copies the audit at path, as it is at one moment, to the new file
@@ -19,7 +21,7 @@ func Backup(ctx context.Context, path, dest string) error {
 }
 
 func backup(ctx context.Context, d *database, dest string) error {
-	if err := requireCurrent(d.inspect()); err != nil {
+	if err := migration.RequireTables(d.inspect()); err != nil {
 		return err
 	}
 	dest, err := filepath.Abs(dest) // which SQLite cannot mistake for a URI

@@ -47,6 +47,7 @@ func (d *database) Claim() (io.Closer, error) {
 }
 
 func (d *database) Claimed() (bool, error) {
+	d = d.current()
 	if _, err := os.Stat(d.lockPath()); errors.Is(err, fs.ErrNotExist) {
 		return false, nil
 	}

@@ -19,6 +19,11 @@ func code(err error) sqlite3.ErrNo {
 
 func isBusy(err error) bool { return code(err) == sqlite3.ErrBusy }
 
+func (*database) Refuses(err error) bool {
+	c := code(err)
+	return c == sqlite3.ErrConstraint || c == sqlite3.ErrMismatch || c == sqlite3.ErrTooBig
+}
+
 // explain adds what to do next to SQLite's reasons for not opening a file.
 func explain(err error) error {
 	switch code(err) {

@@ -8,4 +8,6 @@ var errNoCgo = errors.New("this program was built without cgo, which SQLite need
 
 func isBusy(error) bool { return false }
 
+func (*database) Refuses(error) bool { return false }
+
 func explain(error) error { return errNoCgo }

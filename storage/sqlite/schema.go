@@ -3,22 +3,23 @@ package sqlite
 import (
 	"context"
 	"database/sql"
-	_ "embed" // for the migrations
+	"embed"
 	"errors"
 	"fmt"
 	"strings"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
 
 // applicationID marks a file as keepwatch's. It spells "kpwt".
 const applicationID = 0x6b707774
 
-//go:embed migrations/001_audit.sql
-var auditSchema string
+//go:embed migrations
+var migrationFiles embed.FS
 
-// migrations[n] takes a database from user_version n to n+1. One that has been
-// released is never edited.
-var migrations = []string{auditSchema}
+var migrations = migration.MustLoad(migrationFiles)
 
 // pageCheckBudget keeps a large database from delaying a broker's start.
 const pageCheckBudget = time.Second
@@ -53,11 +54,8 @@ func schemaVersion(db rowQuerier) (int, error) {
 		return 0, err
 	case h.applicationID != applicationID || h.version < 1:
 		return 0, errForeign
-	case h.version > len(migrations):
-		return 0, fmt.Errorf("written by a newer keepwatch (schema version %d, and this one knows %d); upgrade keepwatch",
-			h.version, len(migrations))
 	}
-	return h.version, nil
+	return h.version, migrations.Check(h.version)
 }
 
 // inspect locates the file, runs checks on it and returns its schema version,
@@ -97,19 +95,9 @@ func checkPages(db *sql.DB) error {
 	return err
 }
 
-// requireCurrent passes on the result of inspect, refusing a database that only
-// a broker could make usable.
-func requireCurrent(version int, err error) error {
-	if err == nil && version < len(migrations) {
-		return fmt.Errorf("the database is empty or out of date (schema version %d, need %d); start a broker on it first",
-			version, len(migrations))
-	}
-	return err
-}
-
-// migrate brings db up to date, in one transaction.
-func migrate(db *sql.DB) error {
-	tx, err := db.Begin()
+// migrate brings the database up to date, in one transaction.
+func (d *database) migrate() error {
+	tx, err := d.writer.Begin()
 	if err != nil {
 		return err
 	}
@@ -119,10 +107,21 @@ func migrate(db *sql.DB) error {
 	if err != nil {
 		return err
 	}
-	script := strings.Join(migrations[version:], "\n") +
-		fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, len(migrations))
-	if _, err := tx.Exec(script); err != nil {
-		return fmt.Errorf("migrate from schema version %d: %w", version, err)
+	if 0 < version && version < len(migrations) {
+		running, err := d.Claimed()
+		if err != nil {
+			return err
+		}
+		if running {
+			return fmt.Errorf("it is %w, of an older version; stop that one first", storage.ErrClaimed)
+		}
+	}
+	if err := migrations.Apply(context.Background(), tx, version); err != nil {
+		return err
+	}
+	_, err = tx.Exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, len(migrations)))
+	if err != nil {
+		return err
 	}
 	return tx.Commit()
 }

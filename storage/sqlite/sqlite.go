@@ -16,9 +16,11 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync/atomic"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
 
 // How long a writer waits for the write lock. SQLite's wait cannot be
@@ -38,38 +40,40 @@ const poolParams = "&_stmt_cache_size=64&_mutex=no"
 // Like the other functions here, it refuses a file that is corrupt, belongs to
 // another program or was written by a newer keepwatch, and leaves it untouched.
 func Open(path string) (*storage.Store, error) {
-	return open(path, func(d *database) error {
-		if errNoCgo != nil {
-			return errNoCgo // before there is a file to leave behind
-		}
-		if err := createIfMissing(path, 0o600); err != nil {
+	return open(path, (*database).openForBroker)
+}
+
+func (d *database) openForBroker() error {
+	if errNoCgo != nil {
+		return errNoCgo // before there is a file to leave behind
+	}
+	if err := createIfMissing(d.name, 0o600); err != nil {
+		return err
+	}
+	version, err := d.inspect(checkPages)
+	if err != nil {
+		return err
+	}
+	if version == 0 { // perhaps an empty file that someone else made
+		if err := os.Chmod(d.path, d.perm&^0o007); err != nil {
 			return err
 		}
-		version, err := d.inspect(checkPages)
-		if err != nil {
-			return err
-		}
-		if version == 0 { // perhaps an empty file that someone else made
-			if err := os.Chmod(d.path, d.perm&^0o007); err != nil {
-				return err
-			}
-			d.perm &^= 0o007
-		}
-		if err := d.connect(brokerPatience); err != nil {
-			return err
-		}
-		if version < len(migrations) {
-			return migrate(d.writer)
-		}
-		return nil
-	})
+		d.perm &^= 0o007
+	}
+	if err := d.connect(brokerPatience); err != nil {
+		return err
+	}
+	if version < len(migrations) {
+		return d.migrate()
+	}
+	return nil
 }
 
 // OpenExisting opens the audit at path for changes, such as pruning, whether
 // or not a broker is running on it. It never creates or migrates a database.
 func OpenExisting(path string) (*storage.Store, error) {
 	return open(path, func(d *database) error {
-		if err := requireCurrent(d.inspect(checkPages)); err != nil {
+		if err := migration.RequireTables(d.inspect(checkPages)); err != nil {
 			return err
 		}
 		return d.connect(guestPatience)
@@ -80,7 +84,7 @@ func OpenExisting(path string) (*storage.Store, error) {
 // running on it. It never creates or changes a database.
 func OpenReadOnly(path string) (*storage.Store, error) {
 	return open(path, func(d *database) error {
-		if err := requireCurrent(d.inspect()); err != nil {
+		if err := migration.RequireTables(d.inspect()); err != nil {
 			return err
 		}
 		d.reader = openPool(d.path, d.visitorParams()+"&_query_only=1"+poolParams)
@@ -107,19 +111,25 @@ type database struct {
 
 	reader, writer *sql.DB
 	readOnly       bool
+
+	watch  *watch                 // nil until a broker starts
+	rescue atomic.Pointer[rescue] // nil unless the file has been lost
 }
 
 func (d *database) Name() string    { return d.name }
-func (d *database) Reader() *sql.DB { return d.reader }
-func (d *database) Writer() *sql.DB { return d.writer }
+func (d *database) Reader() *sql.DB { return d.current().reader }
+func (d *database) Writer() *sql.DB { return d.current().writer }
 
 func (d *database) Optimize(ctx context.Context) error {
 	// 0x10012: analyze, within a limit, any table whose size has changed tenfold.
-	_, err := d.writer.ExecContext(ctx, "PRAGMA optimize = 0x10012")
+	_, err := d.Writer().ExecContext(ctx, "PRAGMA optimize = 0x10012")
 	return err
 }
 
 func (d *database) Close() error {
+	if r := d.rescue.Load(); r != nil {
+		return r.close()
+	}
 	if d.reader == nil {
 		return nil
 	}

@@ -1,0 +1,63 @@
+// Package migration holds what both engines know about versions of the schema.
+//
+// To change the schema, add a script with the next number to the migrations folder
+// of each engine. One that has been released is never edited. A script only adds
+// tables, indexes and columns with defaults, because older brokers keep running on
+// a shared database while it is migrated. And only a broker migrates, so a query
+// must work without what the script adds. A new table also belongs in the lists of
+// storage.Copy and Store.Prune.
+package migration
+
+import (
+	"context"
+	"database/sql"
+	"errors"
+	"fmt"
+	"io/fs"
+)
+
+// Scripts are SQL. The one at index n takes a database from version n to n+1.
+type Scripts []string
+
+// MustLoad returns the scripts in an embedded folder called migrations, by name.
+func MustLoad(embedded fs.FS) (scripts Scripts) {
+	names, err := fs.Glob(embedded, "migrations/*.sql")
+	if err != nil {
+		panic(err)
+	}
+	for _, name := range names {
+		script, err := fs.ReadFile(embedded, name)
+		if err != nil {
+			panic(err)
+		}
+		scripts = append(scripts, string(script))
+	}
+	return scripts
+}
+
+// Check refuses a version that is newer than the scripts.
+func (s Scripts) Check(version int) error {
+	if version > len(s) {
+		return fmt.Errorf("written by a newer keepwatch (schema version %d, and this one knows %d); upgrade keepwatch", version, len(s))
+	}
+	return nil
+}
+
+// Apply runs the scripts that follow version. The caller records the new one.
+func (s Scripts) Apply(ctx context.Context, tx *sql.Tx, version int) error {
+	for i := version; i < len(s); i++ {
+		if _, err := tx.ExecContext(ctx, s[i]); err != nil {
+			return fmt.Errorf("migrate to schema version %d: %w", i+1, err)
+		}
+	}
+	return nil
+}
+
+// RequireTables passes on the result of reading a version, and refuses a database
+// that has none yet. Any later one can be queried as it is.
+func RequireTables(version int, err error) error {
+	if err == nil && version == 0 {
+		return errors.New("the database is empty; start a broker on it first")
+	}
+	return err
+}
