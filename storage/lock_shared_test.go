@@ -9,6 +9,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -144,4 +145,12 @@ func TestMoreOverdueLocksThanOneLookTakesAllExpire(t *testing.T) {
 	a.exec(`INSERT INTO lock_history (token, name, owner, identity, request_id, ttl_ms, granted_at, expires_at)
 		SELECT n, n, 'o', '', '', CASE WHEN n <= 5000 THEN 86400000 ELSE 100 END, now(), to_timestamp(n) FROM generate_series(1, 10000) AS n`)
 	eventually(t, func() bool { return a.value(`SELECT count(*) FROM locks WHERE ttl_ms = 100`) == "0" })
+}
+
+func TestTokensRiseWhenAFailoverLosesGrants(t *testing.T) {
+	a := openAudit(t, pgtest.URL(t))
+	m := manage(t, a.start(storage.RunOptions{}))
+	lost := hold(t, m, "door", time.Hour)
+	a.exec(`DELETE FROM lock_history; SELECT setval('lock_tokens', 7)`)
+	assert.Greater(t, hold(t, m, "door", time.Hour).Token, lost.Token)
 }
