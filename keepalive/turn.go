@@ -85,6 +85,8 @@ func (w *Wheel[T]) settle(now instant) {
 	sleep := heartbeat
 	if w.clock.renew() {
 		sleep = renewEvery
+	} else if w.entries == 0 && w.opts.OnStall == nil {
+		sleep = dormancy
 	}
 	// Counting from the start of the turn, a stall within it shows next time.
 	w.plan(now, now+sleep)

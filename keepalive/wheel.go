@@ -19,6 +19,8 @@ const (
 	// that MQTT leaves a device with a keepalive of 1 s.
 	heartbeat  = 100 * time.Millisecond
 	stallAfter = 250 * time.Millisecond
+	// A wheel that is empty, and has no OnStall, has no use for its heartbeat.
+	dormancy = 24 * time.Hour
 	// maxGraces is how many stalls can excuse one silence.
 	maxGraces = 2
 )
@@ -138,6 +140,10 @@ func (w *Wheel[T]) Watch(value T, timeout time.Duration) *Entry[T] {
 
 	w.mu.Lock()
 	defer w.mu.Unlock()
+	if w.wakeAt-w.ranAt == dormancy {
+		w.ranAt = w.clock.now()
+		w.plan(w.ranAt, w.ranAt+heartbeat)
+	}
 	w.entries++
 	w.schedule(e, timeout)
 	return e

@@ -282,3 +282,24 @@ func TestTouchTakesNoLockAndAllocatesNothing(t *testing.T) {
 	assert.Zero(t, testing.AllocsPerRun(100, func() { e.Touch() }))
 	assert.LessOrEqual(t, unsafe.Sizeof(*e), 40+unsafe.Sizeof(e.value))
 }
+
+func TestAnEmptyWheelSleepsAndStillNoticesAStallOnceItIsUsed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		expired := 0
+		w := newWheel(Options[int]{OnExpire: func(batch []Expiry[int]) { expired += len(batch) }})
+		w.turn()
+		time.Sleep(time.Hour)
+		require.Greater(t, w.wakeAt, w.clock.now())
+		require.False(t, w.StalledWithin(time.Hour))
+
+		w.Watch(1, time.Second)
+		time.Sleep(2 * time.Second) // without a turn
+		w.turn()
+		require.Zero(t, expired)
+		for range time.Second / heartbeat {
+			time.Sleep(heartbeat)
+			w.turn()
+		}
+		require.Equal(t, 1, expired)
+	})
+}

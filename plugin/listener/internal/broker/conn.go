@@ -65,9 +65,10 @@ const (
 type rare struct {
 	keepalive *keepalive.Entry[deadline] // unless a hook has claimed the connection
 	blocked   *blockage                  // while the client is not taking what it is sent
-	pause     *pause                     // while it should wait for a subscriber
+	pause     pause
 	will      willExtras
-	excess    int // what is yet to come of a CONNECT that is too large
+	refused   bool // its CONNECT is too large
+	excess    int  // what is yet to come of that
 	mayRead   func(topic string) bool
 }
 
@@ -179,7 +180,12 @@ func (d deadline) expire() {
 // silence returns how long the broker has been waiting for the client in vain.
 func (c *conn) silence() time.Duration {
 	// In this order, bytes cannot slip between the three.
-	if c.stream.Socket.Arrived() || c.handling.Load() {
+	if socket := c.stream.Socket; socket.Arrived() {
+		socket.Refresh() // a read stops short at urgent data, and nothing announces the rest
+		c.Wake()
+		return 0
+	}
+	if c.handling.Load() {
 		return 0
 	}
 	return c.broker.now() - time.Duration(c.heardAt.Load())

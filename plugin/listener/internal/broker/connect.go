@@ -56,8 +56,8 @@ func (c *conn) greet(b []byte, size int, err error) (int, error) {
 // refuseSize answers a CONNECT that is too large, once its version has come. Only
 // MQTT 5 has a code for it. It returns how much of b is dealt with.
 func (c *conn) refuseSize(b []byte, size, limit int) int {
-	if c.rare == nil {
-		c.extras()
+	if !c.extras().refused {
+		c.rare.refused = true
 		c.handshakeFailed(fmt.Errorf("CONNECT has %d bytes, and the limit is %d", size, limit))
 		time.AfterFunc(refusalTimeout, func() { c.end(packets.ErrPacketTooLarge) })
 	}
@@ -298,7 +298,7 @@ func (c *conn) openSession(deadline time.Time) (present bool) {
 
 // tidyExtras frees what only the start of a connection needed.
 func (c *conn) tidyExtras() {
-	if c.rare != nil && c.rare.will == (willExtras{}) {
+	if c.rare != nil && c.rare.will == (willExtras{}) && !c.isBlocked() {
 		c.rare = nil
 	}
 }

@@ -147,7 +147,7 @@ func (c *conn) stopWatching() {
 		c.rare.keepalive.Stop()
 	}
 	c.unblock()
-	c.unpause()
+	c.stopWaiting(&c.rare.pause)
 }
 
 // observer tells hooks what time has done to the session store.
@@ -168,6 +168,9 @@ func (b *Broker) report(out session.Outcome, cl *mqtt.Client) {
 	}
 	if cl == nil {
 		cl = b.standIn(out.Owner)
+	}
+	if out.Overflow > 0 {
+		b.countDropped(out.Overflow, queueIsFull)
 	}
 	if out.Will != nil {
 		b.guard(cl.ID, func() { b.publishWill(cl, out.Will) })

@@ -100,7 +100,7 @@ func (b *Broker) adopt(cl *mqtt.Client, queue []packets.Packet) {
 			saved.Queue = append(saved.Queue, session.Delivery{PacketID: pk.PacketID, QoS: 2, Dup: true})
 		case packets.Publish: // mochi does not know whether it has been sent
 			saved.Queue = append(saved.Queue, session.Delivery{
-				Message: b.restoredMessage(&pk), Identifiers: wire.PublishOf(&pk).Identifiers,
+				Message: b.restoredMessage(&pk), Identifiers: wire.Identifiers(&pk.Properties),
 				PacketID: pk.PacketID, QoS: pk.FixedHeader.Qos, Retain: pk.FixedHeader.Retain, Dup: true,
 			})
 		}

@@ -27,7 +27,7 @@ var (
 	errStopped      = errors.New("the client was stopped")
 )
 
-// maxWrittenByHooks bounds what a client that does not read can be sent past its queue.
+// maxWrittenByHooks is maxUnsent for large packets, which that does not count.
 const maxWrittenByHooks = 256 << 20
 
 // Write takes whole packets, as Client.WritePacket gives them, and never blocks.
@@ -152,9 +152,7 @@ func (c *conn) Deliver(pk packets.Packet) {
 	if !ok {
 		return
 	}
-	for _, id := range pk.Properties.SubscriptionIdentifier {
-		t.Identifiers += wire.Identifier(id)
-	}
+	t.Identifiers = wire.Identifiers(&pk.Properties)
 	c.broker.enqueue([]session.Target{t}, nil, 0)
 }
 

@@ -132,6 +132,10 @@ func (m *mochi) OnSubscribed(cl *mqtt.Client, pk packets.Packet, codes []byte) {
 	}
 	for i, sub := range pk.Filters {
 		switch {
+		case isStandIn(cl) && granted(codes[i]): // which mochi cannot deliver to
+			m.broker.unsubscribeInMochi(cl.ID, sub.Filter)
+			cl.State.Subscriptions.Delete(sub.Filter)
+			codes[i] = packets.ErrUnspecifiedError.Code
 		case !ours:
 			m.cacheRetained(sub.Filter)
 		case granted(codes[i]):

@@ -99,8 +99,8 @@ func (c *conn) checkPublish(pk *packets.Packet) error {
 // mean what they do in mochi.
 func (c *conn) offer(pk *packets.Packet, qos byte, id uint16) bool {
 	err := c.broker.onPublish(c.client, pk)
+	pk.Ignore = pk.Ignore || pk.TopicName == "" || len(pk.TopicName) > math.MaxUint16
 	if err == nil {
-		pk.Ignore = pk.Ignore || pk.TopicName == "" || len(pk.TopicName) > math.MaxUint16
 		return true
 	}
 	code, isCode := errors.AsType[packets.Code](err)

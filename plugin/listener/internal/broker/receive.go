@@ -18,34 +18,36 @@ import (
 // receive reads once, and handles the packets that are then whole. It reports
 // whether there is more to read.
 func (c *conn) receive() (more bool) {
-	if c.paused() {
-		return false
-	}
 	c.handling.Store(true)
-	alive := false
-	if c.wholePacketWaits() { // behind a pause, and more must not pile up
-		more, alive = true, true
+	if c.paused() {
 		c.handleAll(nil)
-	} else {
-		more, alive = c.read()
+		if !c.paused() { // the time that it was not read is not held against it
+			c.heardAt.Store(int64(c.broker.now()))
+		}
 	}
+	if c.paused() && len(c.unread) >= maxReadAhead {
+		return false // and it is not the client that is being waited for
+	}
+	more, alive, err := c.read()
 	if alive {
 		c.heardAt.Store(int64(c.broker.now()))
 	}
-	c.handling.Store(c.wholePacketWaits())
+	if err != nil {
+		c.drain()
+		if c.client == nil {
+			c.handshakeFailed(err)
+		}
+		c.fail(err)
+	}
+	c.handling.Store(false)
 	return more
-}
-
-func (c *conn) wholePacketWaits() bool {
-	size, _ := wire.Size(c.unread)
-	return size > 0 && size <= len(c.unread)
 }
 
 type smallBuffer [2 << 10]byte
 
 var smallBuffers = sync.Pool{New: func() any { return new(smallBuffer) }}
 
-func (c *conn) read() (more, alive bool) {
+func (c *conn) read() (more, alive bool, err error) {
 	// A hook may block thousands of connections at once, so the usual small read
 	// gives the large buffer back first.
 	large := transport.Buffers.Get().(*transport.Buffer)
@@ -60,33 +62,40 @@ func (c *conn) read() (more, alive bool) {
 		c.handleAll(large[:n])
 		transport.Buffers.Put(large)
 	}
-	if err != nil && !c.wholePacketWaits() { // or the next read fails again
-		if c.client == nil {
-			c.handshakeFailed(err)
-		}
-		c.fail(err)
-	}
-	return more, alive
+	return more, alive, err
 }
 
 // handleAll handles the whole packets in what was left unread and fresh, and keeps
 // the rest. Memory grows only with what has arrived.
 func (c *conn) handleAll(fresh []byte) {
 	if len(c.unread) == 0 {
-		if rest := fresh[c.handleWhole(fresh):]; len(rest) > 0 {
-			c.unread = append([]byte(nil), rest...)
-		}
-		return
+		c.unread = append([]byte(nil), fresh[c.handleWhole(fresh):]...)
+	} else {
+		c.keep(fresh)
+		c.consume(c.handleWhole(c.unread))
 	}
+	if c.paused() {
+		c.handleOvertaking()
+	}
+}
+
+func (c *conn) keep(fresh []byte) {
 	if size, _ := wire.Size(c.unread); len(c.unread)+len(fresh) > cap(c.unread) {
 		c.unread = slices.Grow(c.unread, max(len(fresh), min(len(c.unread), size-len(c.unread))))
 	}
 	c.unread = append(c.unread, fresh...)
-	switch n := c.handleWhole(c.unread); {
-	case n == len(c.unread):
+}
+
+func (c *conn) consume(n int) {
+	c.unread = c.unread[n:]
+	switch {
+	case len(c.unread) == 0:
 		c.unread = nil
-	case n > 0:
-		c.unread = bytes.Clone(c.unread[n:])
+	case n > len(c.unread): // or a large packet would stay in memory
+		c.unread = bytes.Clone(c.unread)
+	}
+	if c.rare != nil {
+		c.rare.pause.searched = max(c.rare.pause.searched-n, 0)
 	}
 }
 
@@ -194,7 +203,7 @@ const lastWordsFor = time.Second
 // readLastWords ends a connection for another with its id. A device that reconnects
 // at once may have published, and even sent DISCONNECT, only just now.
 func (c *conn) readLastWords() {
-	c.unpause()
+	c.drain()
 	for start, more := time.Now(), true; more && !c.ended() && time.Since(start) < lastWordsFor; {
 		c.stream.Socket.Refresh()
 		more = c.receive() || c.stream.Socket.Arrived()

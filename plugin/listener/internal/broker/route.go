@@ -17,6 +17,8 @@ type receipt struct {
 	id   uint16
 }
 
+const queueIsFull = "messages are being dropped: their subscriber's queue is full"
+
 var targetLists = sync.Pool{New: func() any { return new([]session.Target) }}
 
 // route queues a message for the sessions that have subscribed to it and may read
@@ -102,7 +104,7 @@ func (b *Broker) enqueue(targets []session.Target, from *session.Handle, id uint
 		t := &targets[i]
 		if t.Full {
 			b.forTarget(t, func(cl *mqtt.Client) {
-				b.dropped(cl, &t.Delivery, "messages are being dropped: their subscriber's queue is full")
+				b.dropped(cl, &t.Delivery, queueIsFull)
 			})
 		}
 		if t.Lost && t.PacketID != 0 {

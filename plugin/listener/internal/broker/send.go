@@ -24,7 +24,7 @@ const (
 	batchesPerTurn = 8
 
 	// maxUnsent bounds the answers to a client that asks and never reads.
-	maxUnsent = 1 << 20
+	maxUnsent = 2 << 20
 )
 
 // send ends a turn: it writes what has been queued, and the messages that are due.
@@ -85,24 +85,39 @@ func (c *conn) deliver(d *session.Delivery, watched bool) {
 	if (d.Dup || d.Unchecked) && d.QoS > 0 && b.hooks.Provides(mqtt.OnQosPublish) {
 		b.hooks.OnQosPublish(c.client, packetOf(d), d.Message.Created, 0)
 	}
-	switch p := d.Publish(); {
-	case p.Size(c.version) > int(c.maxSize): // [MQTT-3.1.2-25]
+	sent := false
+	if watched {
+		sent = c.publishWatched(d)
+	} else {
+		sent = c.queuePublish(new(d.Publish()))
+	}
+	if !sent {
 		b.dropped(c.client, d, "messages are being dropped: they are larger than their subscriber accepts")
 		c.giveUp(d)
-	case watched:
-		c.deliverWatched(d)
-	default:
-		b.countSent(packets.Publish, c.stream.Queue(func(b []byte) []byte { return p.AppendHeader(b, c.version) }, p.Payload))
 	}
 }
 
-func (c *conn) deliverWatched(d *session.Delivery) {
-	pk := packetOf(d)
-	encoded := c.encode(&pk)
-	if encoded == nil {
-		c.giveUp(d)
+// queuePublish reports false if the packet is too large for the client [MQTT-3.1.2-25].
+func (c *conn) queuePublish(p *wire.Publish) bool {
+	size := p.Size(c.version)
+	if size > int(c.maxSize) {
+		return false
 	}
-	c.stream.Queue(transport.Bytes(nil), encoded)
+	c.stream.Queue(func(b []byte) []byte { return p.AppendHeader(b, c.version) }, p.Payload)
+	c.broker.countSent(packets.Publish, size)
+	return true
+}
+
+func (c *conn) publishWatched(d *session.Delivery) bool {
+	pk := packetOf(d)
+	c.showOutgoing(&pk)
+	if !c.queuePublish(new(wire.PublishOf(&pk))) {
+		return false
+	}
+	if hooks := c.broker.hooks; hooks.Provides(mqtt.OnPacketSent) {
+		hooks.OnPacketSent(c.client, pk, wire.Encode(&pk, int(c.maxSize)))
+	}
+	return true
 }
 
 // giveUp ends a delivery as if the client had acknowledged it.
@@ -122,9 +137,8 @@ func (b *Broker) watchesOutput() bool {
 // reply queues a packet.
 func (c *conn) reply(pk *packets.Packet) { c.stream.Queue(transport.Bytes(c.encode(pk)), nil) }
 
-// encode returns the bytes of a packet that is about to be queued, as the hooks
-// leave it, or nil if it is larger than the client accepts.
-func (c *conn) encode(pk *packets.Packet) []byte {
+// showOutgoing lets hooks change a packet that is about to be encoded.
+func (c *conn) showOutgoing(pk *packets.Packet) {
 	b, cl := c.broker, c.client
 	asked, kind := &cl.Properties.Props, pk.FixedHeader.Type
 	pk.ProtocolVersion = c.version
@@ -137,13 +151,20 @@ func (c *conn) encode(pk *packets.Packet) []byte {
 	if b.hooks.Provides(mqtt.OnPacketEncode) {
 		*pk = b.hooks.OnPacketEncode(cl, *pk)
 	}
+}
+
+// encode returns the bytes of a packet that is about to be queued, as the hooks
+// leave it, or nil if it is larger than the client accepts.
+func (c *conn) encode(pk *packets.Packet) []byte {
+	b := c.broker
+	c.showOutgoing(pk)
 	encoded := wire.Encode(pk, int(c.maxSize))
 	if encoded == nil {
 		return nil
 	}
-	b.countSent(kind, len(encoded))
+	b.countSent(pk.FixedHeader.Type, len(encoded))
 	if b.hooks.Provides(mqtt.OnPacketSent) {
-		b.hooks.OnPacketSent(cl, *pk, encoded)
+		b.hooks.OnPacketSent(c.client, *pk, encoded)
 	}
 	return encoded
 }

@@ -168,6 +168,9 @@ func (c *conn) sendRetained(r *request) {
 		}
 		one[0] = t
 		b.enqueue(one[:], nil, 0)
+		if one[0].Full {
+			return
+		}
 		if !one[0].Lost && b.hooks.Provides(mqtt.OnRetainPublished) {
 			b.hooks.OnRetainPublished(c.client, retainedPacket(m))
 		}

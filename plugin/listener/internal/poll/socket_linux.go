@@ -78,6 +78,7 @@ func (f *file) Read(p []byte) (int, error) {
 	case errors.Is(err, unix.EAGAIN):
 		return 0, ErrWouldBlock
 	case err != nil:
+		f.readable.Store(true) // the end of the stream follows
 		return 0, &net.OpError{Op: "read", Err: err}
 	}
 	// A short read has emptied the socket, but the end of the stream may follow.

@@ -49,6 +49,8 @@ type Delivery struct {
 	group    *Group // that chose this session, if the subscription is shared
 }
 
+func (d *Delivery) size() int { return deliveryOverhead + len(d.Identifiers) }
+
 // Publish returns the packet that carries the message now.
 func (d *Delivery) Publish() wire.Publish {
 	m := d.Message

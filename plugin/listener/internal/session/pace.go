@@ -15,7 +15,7 @@ const (
 func (st *Store) congested(s *Session) bool {
 	q := s.queue
 	return q != nil && s.handle != nil &&
-		(q.messages >= st.limits.PendingMessages || q.bytes >= min(st.room()/2, maxPendingBytes))
+		(q.messages >= st.limits.PendingMessages || q.bytes >= min(st.room(st.limits.QueuedBytes)/2, maxPendingBytes))
 }
 
 func (st *Store) worthWaitingFor(s *Session) bool {

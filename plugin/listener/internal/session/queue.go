@@ -15,8 +15,9 @@ type queue struct {
 
 	// Retained messages that answer a SUBSCRIBE come all at once, and are in memory
 	// anyway. They are counted apart, so as to crowd nothing out.
-	messages, bytes, snapshots int
-	plain                      int // how many of messages are at QoS 0
+	messages, bytes          int
+	snapshots, snapshotBytes int
+	plain                    int // how many of messages are at QoS 0
 
 	progress time.Time         // while it is congested: when it last moved
 	waiters  map[Peer]struct{} // publishers that wait for it to clear
@@ -79,18 +80,18 @@ func (d *deque) index(id uint16) int {
 	return -1
 }
 
-// room returns how many bytes a queue may hold. It shrinks as all the queues
-// together near their limit, so that the longest stop growing first.
-func (st *Store) room() int {
-	return min(st.limits.QueuedBytes, 4*(st.limits.TotalQueuedBytes-st.queuedBytes))
+// room returns how many bytes a queue may hold, given its limit. That shrinks as all
+// the queues together near theirs, so that the longest stop growing first.
+func (st *Store) room(limit int) int {
+	return min(limit, 4*(st.limits.TotalQueuedBytes-st.queuedBytes))
 }
 
 func (st *Store) fits(s *Session, d *Delivery) bool {
-	q, added := s.queue, deliveryOverhead
+	q, added := s.queue, d.size()
 	if d.Message.queues == 0 {
 		added += d.Message.size()
 	}
-	switch {
+	switch size := len(d.Identifiers) + d.Message.size(); {
 	case q == nil && s.handle != nil: // which is about to take it
 		return true
 	case st.queuedBytes+added > st.limits.TotalQueuedBytes:
@@ -98,9 +99,10 @@ func (st *Store) fits(s *Session, d *Delivery) bool {
 	case q == nil:
 		return true
 	case d.snapshot:
-		return q.snapshots < 2*st.limits.RetainedMessages
+		return q.snapshots < st.limits.QueuedMessages+2*st.retainedCount && q.snapshotBytes+size <= st.room(2*st.limits.RetainedBytes)
+	default:
+		return q.messages < st.limits.QueuedMessages && q.bytes+size <= st.room(st.limits.QueuedBytes)
 	}
-	return q.messages < st.limits.QueuedMessages && q.bytes+d.Message.size() <= st.room()
 }
 
 // Enqueue queues a message for its targets, and marks those that do not get it.
@@ -175,11 +177,18 @@ func (st *Store) push(s *Session, d *Delivery) {
 
 // passOn gives a shared message to another member, since this one's session has
 // ended. At QoS 2, one that has been sent may not be [MQTT-4.8.2-5].
-func (st *Store) passOn(d Delivery) {
-	if d.group != nil && len(d.group.members) > 0 && d.Message != nil && (d.QoS < 2 || !d.Dup) {
-		t := st.substitute(&d)
-		st.enqueue(&t)
+//
+// It returns how many messages that cost, for lack of room.
+func (st *Store) passOn(d Delivery) (lost int) {
+	if d.group == nil || len(d.group.members) == 0 || d.Message == nil || d.QoS == 2 && d.Dup {
+		return 0
 	}
+	t := st.substitute(&d)
+	lost = st.enqueue(&t)
+	if t.Full {
+		lost++
+	}
+	return lost
 }
 
 func (st *Store) substitute(d *Delivery) Target {
@@ -192,7 +201,7 @@ func (st *Store) substitute(d *Delivery) Target {
 func (st *Store) release(q *queue, d *Delivery) { st.account(q, d, -1) }
 
 func (st *Store) account(q *queue, d *Delivery, sign int) {
-	st.queuedBytes += sign * deliveryOverhead
+	st.queuedBytes += sign * d.size()
 	if d.QoS > 0 {
 		count(&st.info.Inflight, sign)
 	}
@@ -213,9 +222,11 @@ func (st *Store) accountMessage(q *queue, d *Delivery, sign int) {
 	if m == nil {
 		return
 	}
-	if !d.snapshot {
-		q.bytes += sign * m.size()
+	held := &q.bytes
+	if d.snapshot {
+		held = &q.snapshotBytes
 	}
+	*held += sign * (len(d.Identifiers) + m.size())
 	was := m.queues
 	m.queues += int32(sign)
 	if was == 0 || m.queues == 0 {

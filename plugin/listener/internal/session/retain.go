@@ -120,7 +120,7 @@ func (st *Store) Snapshot(h *Handle, o *Options, m *Message) (t Target, ok bool)
 	t, ok = st.Direct(h, m)
 	if ok {
 		t.QoS, t.snapshot = 0, true
-		t.add(o)
+		t.addOnly(o)
 	}
 	return t, ok
 }

@@ -63,12 +63,13 @@ func (h *Handle) held() bool { return h.session != nil && h.session.handle == h 
 
 // An Outcome is what hooks have to be told of a change to a session.
 type Outcome struct {
-	Owner   *Owner
-	Will    *Will    // to be published now
-	Dropped []uint16 // the packet ids of messages that will never be delivered
-	Filters []string // the subscriptions that have gone with it
-	Ended   bool
-	Expired bool // which is why it ended
+	Owner    *Owner
+	Will     *Will    // to be published now
+	Dropped  []uint16 // the packet ids of messages that will never be delivered
+	Filters  []string // the subscriptions that have gone with it
+	Overflow int      // messages that were dropped as its shared ones were passed on
+	Ended    bool
+	Expired  bool // which is why it ended
 }
 
 // An Opening says how a connection wants its session.
@@ -85,7 +86,7 @@ type Opening struct {
 func (st *Store) Admits(id string) bool {
 	st.mu.Lock()
 	defer st.mu.Unlock()
-	return st.sessions[id] != nil || len(st.sessions) < st.limits.Sessions && st.stateBytes < maxTotalState
+	return st.sessions[id] != nil || len(st.sessions) < st.limits.Sessions && st.stateBytes < 2*maxTotalState
 }
 
 // Open gives h the session of its client id, or else a new one. It reports whether
@@ -292,7 +293,7 @@ func (st *Store) end(s *Session, out *Outcome) {
 	if q := s.queue; q != nil {
 		for _, list := range q.lists() {
 			for _, d := range list {
-				st.passOn(d)
+				out.Overflow += st.passOn(d)
 				st.release(q, &d)
 				out.Dropped = append(out.Dropped, d.PacketID)
 			}

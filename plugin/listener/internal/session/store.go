@@ -33,6 +33,8 @@ type Limits struct {
 const (
 	maxSessionState = 64 << 20
 	maxTotalState   = 1 << 30
+	// assuredState is left to each session, however much the others have taken.
+	assuredState = 8 << 10
 )
 
 // An Observer is told what time has done to a [Store], on a goroutine that may wait.

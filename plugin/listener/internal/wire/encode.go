@@ -21,14 +21,11 @@ type Publish struct {
 
 // PublishOf returns what is sent of pk.
 func PublishOf(pk *packets.Packet) Publish {
-	p := Publish{
-		Topic: pk.TopicName, Payload: pk.Payload, Properties: Forwarded(&pk.Properties), Expiry: pk.Properties.MessageExpiryInterval,
+	return Publish{
+		Topic: pk.TopicName, Payload: pk.Payload, Expiry: pk.Properties.MessageExpiryInterval,
+		Properties: Forwarded(&pk.Properties), Identifiers: Identifiers(&pk.Properties),
 		PacketID: pk.PacketID, QoS: pk.FixedHeader.Qos, Retain: pk.FixedHeader.Retain, Dup: pk.FixedHeader.Dup,
 	}
-	for _, id := range pk.Properties.SubscriptionIdentifier {
-		p.Identifiers += Identifier(id)
-	}
-	return p
 }
 
 // Packet is the reverse of [PublishOf].

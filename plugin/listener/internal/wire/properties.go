@@ -8,9 +8,14 @@ import (
 	"github.com/keepwatch/keepwatch/internal/topic"
 )
 
-// maxUserProperties bounds those of one packet, since five bytes on the wire take
-// 32 in memory.
-const maxUserProperties = 10_000
+// The properties of one packet are bounded, since each subscriber is sent a copy,
+// and five bytes of a user property take 32 in memory.
+const (
+	maxPropertyBytes  = 256 << 10
+	maxUserProperties = 10_000
+)
+
+var errTooManyProperties = packets.Code{Code: packets.ErrPacketTooLarge.Code, Reason: "too many properties in one packet"}
 
 // messageProperties are those that PUBLISH and a will have in common.
 const messageProperties = 1<<packets.PropPayloadFormat | 1<<packets.PropMessageExpiryInterval |
@@ -46,6 +51,9 @@ func (r *reader) properties(p *packets.Properties, kind byte) {
 		return
 	}
 	list := reader{rest: r.take(r.varint()), version: V5}
+	if len(list.rest) > maxPropertyBytes {
+		list.fail(errTooManyProperties)
+	}
 	allowed, seen := allowedIn(kind), uint64(0)
 	for list.more() {
 		id := list.byte()
@@ -111,7 +119,7 @@ func (r *reader) property(p *packets.Properties, id byte) {
 	case packets.PropUser:
 		p.User = append(p.User, packets.UserProperty{Key: r.string(), Val: r.string()})
 		if len(p.User) > maxUserProperties {
-			r.fail(packets.Code{Code: packets.ErrPacketTooLarge.Code, Reason: "too many user properties in one packet"})
+			r.fail(errTooManyProperties)
 		}
 	default:
 		r.fail(packets.ErrMalformedBadProperty)
@@ -158,12 +166,21 @@ func Forwarded(p *packets.Properties) Properties {
 	return Properties(b)
 }
 
-// Identifier returns a Subscription Identifier, or nothing for 0.
-func Identifier(id int) Properties {
+// AppendIdentifier appends a Subscription Identifier, or nothing for 0.
+func AppendIdentifier(b []byte, id int) []byte {
 	if id <= 0 {
-		return ""
+		return b
 	}
-	return Properties(binary.AppendUvarint([]byte{packets.PropSubscriptionIdentifier}, uint64(id)))
+	return binary.AppendUvarint(append(b, packets.PropSubscriptionIdentifier), uint64(id))
+}
+
+// Identifiers returns the Subscription Identifiers in p.
+func Identifiers(p *packets.Properties) Properties {
+	var b []byte
+	for _, id := range p.SubscriptionIdentifier {
+		b = AppendIdentifier(b, id)
+	}
+	return Properties(b)
 }
 
 // AddTo decodes the properties into p.

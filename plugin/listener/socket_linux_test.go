@@ -28,3 +28,21 @@ func TestOnlyAClientWithoutKeepaliveIsProbed(t *testing.T) {
 		assert.Equal(t, keepalive == 0, <-probed, id)
 	}
 }
+
+func TestUrgentDataHidesNeitherAPingNorASilence(t *testing.T) {
+	t.Parallel()
+	held := make(chan struct{})
+	b := start(t, setup{login: func(*mqtt.Client) bool { <-held; return true }})
+	c, err := mqtttest.Start(b.dial("tcp"), mqtttest.Hello{ID: "c", Keepalive: 1})
+	require.NoError(t, err)
+	raw, err := c.Socket().SyscallConn()
+	require.NoError(t, err)
+	require.NoError(t, raw.Control(func(fd uintptr) {
+		for _, flags := range []int{0, unix.MSG_OOB, 0} {
+			data := map[int]string{0: "\xc0\x00", unix.MSG_OOB: "!"}[flags]
+			assert.NoError(t, unix.Sendto(int(fd), []byte(data), flags, nil))
+		}
+	}))
+	close(held)
+	assert.Equal(t, "\x20\x02\x00\x00\xd0\x00\xd0\x00", string(requireClosed(t, c)))
+}
