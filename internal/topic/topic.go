@@ -32,6 +32,10 @@ func SplitShared(subscription string) (group, filter string, ok bool) {
 	return group, filter, group != "" && !HasWildcard(group) && ValidFilter(filter) // [MQTT-4.8.2-1] [MQTT-4.8.2-2]
 }
 
+// Reserved reports whether a topic is in keepwatch's own tree. What a client has left
+// there is never restored, since the hook that guards it may have been off.
+func Reserved(name string) bool { return strings.HasPrefix(name, "$keepwatch/") }
+
 // HasWildcard reports whether s holds a + or a #.
 func HasWildcard(s string) bool {
 	return strings.IndexByte(s, '+') >= 0 || strings.IndexByte(s, '#') >= 0

@@ -22,6 +22,10 @@ type (
 
 // A bubble is a server on pipes and a fake clock.
 type bubble struct {
+	limits Limits
+	hooks  []mqtt.Hook
+	disk   *disk // nil to keep nothing
+
 	t      *testing.T
 	server *mqtt.Server
 	pipes  *mqtttest.Pipes
@@ -29,22 +33,34 @@ type bubble struct {
 }
 
 func inBubble(t *testing.T, limits Limits, test func(*testing.T, *bubble), hooks ...mqtt.Hook) {
+	(&bubble{limits: limits, hooks: hooks}).run(t, test)
+}
+
+func (b *bubble) run(t *testing.T, test func(*testing.T, *bubble)) {
 	synctest.Test(t, func(t *testing.T) {
-		b := &bubble{t: t, pipes: mqtttest.NewPipes()}
-		b.server = mqtt.New(&mqtt.Options{InlineClient: true, SysTopicResendInterval: 1 << 20, Logger: slog.New(slog.NewTextHandler(&b.log, nil))})
-		l, err := Over(Config{}, b.pipes)
-		require.NoError(t, err)
-		require.NoError(t, Attach(b.server, limits, l))
-		for _, h := range append(hooks, new(loginHook)) {
-			require.NoError(t, b.server.AddHook(h, nil))
-		}
-		require.NoError(t, Serve(b.server))
+		b.t = t
+		b.start()
 		defer func() {
 			require.NoError(t, b.server.Close())
 			time.Sleep(time.Minute) // for the bubble to empty
 		}()
 		test(t, b)
 	})
+}
+
+func (b *bubble) start() {
+	b.pipes = mqtttest.NewPipes()
+	b.server = mqtt.New(&mqtt.Options{InlineClient: true, SysTopicResendInterval: 1 << 20, Logger: slog.New(slog.NewTextHandler(&b.log, nil))})
+	l, err := Over(Config{}, b.pipes)
+	require.NoError(b.t, err)
+	require.NoError(b.t, Attach(b.server, b.limits, l))
+	for _, h := range append(b.hooks, new(loginHook)) {
+		require.NoError(b.t, b.server.AddHook(h, nil))
+	}
+	if b.disk != nil {
+		b.disk.mount(b.t, b.server)
+	}
+	require.NoError(b.t, Serve(b.server))
 }
 
 func (b *bubble) connect(h hello) *client {

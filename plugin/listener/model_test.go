@@ -126,10 +126,15 @@ func (d *device) requireAll(from *device) {
 	}
 }
 
+// Half of the seeds keep the state on a disk that lags, and crash the broker.
 func TestDeliveryAgainstAModel(t *testing.T) {
-	for seed := range uint64(40) {
+	for seed := range uint64(60) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
-			inBubble(t, Limits{MaxPendingWrites: 8}, func(t *testing.T, b *bubble) { playModel(t, b, rand.New(rand.NewPCG(seed, 0))) })
+			b := &bubble{limits: Limits{MaxPendingWrites: 8}}
+			if seed%2 == 1 {
+				b.disk = new(disk)
+			}
+			b.run(t, func(t *testing.T, b *bubble) { playModel(t, b, rand.New(rand.NewPCG(seed, 0))) })
 		})
 	}
 }
@@ -146,7 +151,7 @@ func playModel(t *testing.T, b *bubble, random *rand.Rand) {
 		}
 		d.connect(b)
 		d.send(mqtttest.Subscription("t/+", d.takes))
-		synctest.Wait()
+		b.commit()
 		all = append(all, d)
 	}
 	for range 300 {
@@ -162,19 +167,27 @@ func playModel(t *testing.T, b *bubble, random *rand.Rand) {
 		case dice < 96:
 			d.conn.Close()
 			d.connect(b)
+		case dice < 98 && b.disk != nil:
+			b.crash()
+			for _, d := range all {
+				d.connect(b)
+			}
 		default:
 			time.Sleep(time.Duration(random.IntN(1500)) * time.Millisecond)
+		}
+		if b.disk != nil && random.IntN(2) == 0 {
+			b.disk.step()
 		}
 		if random.IntN(2) == 0 { // or else the broker races with the next step
 			synctest.Wait()
 		}
 	}
-	for busy := true; busy; {
+	for quiet := 0; quiet < 3; quiet++ {
 		time.Sleep(2 * time.Second)
-		busy = false
+		b.commit()
 		for _, d := range all {
 			for d.step() {
-				busy = true
+				quiet = 0
 			}
 		}
 	}
@@ -187,4 +200,9 @@ func playModel(t *testing.T, b *bubble, random *rand.Rand) {
 	}
 	require.Zero(t, atomic.LoadInt64(&b.server.Info.Inflight))
 	require.Zero(t, b.dropped())
+	if b.disk != nil {
+		require.Empty(t, b.disk.messages)
+		require.Empty(t, b.disk.deliveries)
+		require.Empty(t, b.disk.receipts)
+	}
 }

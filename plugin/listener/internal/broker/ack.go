@@ -11,8 +11,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
 )
 
-// An ack is a PUBACK, PUBREC, PUBREL or PUBCOMP that hooks have seen. The zero ack
-// is none.
+// An ack is an acknowledgement that hooks have seen. The zero ack is none.
 type ack struct {
 	kind    byte
 	id      uint16
@@ -53,16 +52,10 @@ func (a ack) append(b []byte) []byte {
 	return append(b, a.encoded...)
 }
 
-func (c *conn) queueAck(a ack) {
-	if a.kind != 0 || a.encoded != nil {
-		c.stream.Queue(a.append, nil)
-	}
-}
-
 // answer acknowledges a PUBLISH that goes no further. MQTT 3 cannot be told why.
 func (c *conn) answer(qos byte, id uint16, code packets.Code) {
 	if qos > 0 {
-		c.queueAck(c.newAck(answers[qos], id, code))
+		c.queueAck(c.newAck(answers[qos], id, code), 0)
 	}
 }
 
@@ -85,7 +78,7 @@ func (c *conn) prepareAnswer(qos byte, id uint16) ack {
 // pubrel ends the receipt of a QoS 2 message [MQTT-4.3.3-11].
 func (c *conn) pubrel(pk *packets.Packet) {
 	known := c.broker.store.Forget(&c.handle, pk.PacketID)
-	c.queueAck(c.newAck(packets.Pubcomp, pk.PacketID, codeFor(known)))
+	c.queueAck(c.newAck(packets.Pubcomp, pk.PacketID, codeFor(known)), c.broker.store.BatchOf(&c.handle))
 	if known {
 		c.completed(pk)
 	}
@@ -104,7 +97,7 @@ func (c *conn) acknowledged(pk *packets.Packet) {
 	switch kind := pk.FixedHeader.Type; {
 	case kind == packets.Pubrec && pk.ReasonCode < packets.ErrUnspecifiedError.Code: // [MQTT-4.3.3-4]
 		known := store.Release(&c.handle, id)
-		c.queueAck(c.newAck(packets.Pubrel, id, codeFor(known)))
+		c.queueAck(c.newAck(packets.Pubrel, id, codeFor(known)), store.BatchOf(&c.handle))
 	case kind == packets.Pubrec:
 		if found := store.Finish(&c.handle, id, session.AwaitsPubrec); found { // [MQTT-4.4.0-2]
 			c.broker.hooks.OnQosDropped(c.client, *pk)
@@ -130,7 +123,8 @@ var pingresp = []byte{packets.Pingresp << 4, 0}
 
 func (c *conn) pingresp() { // [MQTT-3.12.4-1]
 	if c.broker.watchesOutput() {
-		c.reply(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingresp}})
+		pk := packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Pingresp}}
+		c.stream.Queue(transport.Bytes(c.encode(&pk)), nil)
 		return
 	}
 	c.broker.countSent(packets.Pingresp, c.stream.Queue(transport.Bytes(pingresp), nil))

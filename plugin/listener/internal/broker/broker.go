@@ -59,6 +59,8 @@ type Broker struct {
 
 	// lean is set if mochi's sweeps do not run. See [Broker.Serve].
 	lean atomic.Bool
+	// durable is set if the state is kept on disk, and started once it is too late for that.
+	durable, started atomic.Bool
 
 	start, stop func()
 	quit        chan struct{}
@@ -92,7 +94,7 @@ func Add(server *mqtt.Server, limits Limits, entrances []*Entrance) error {
 		},
 	})
 	b.mochi = newMochi(b)
-	b.start, b.stop = sync.OnceFunc(b.adoptRestored), sync.OnceFunc(b.shutDown)
+	b.start, b.stop = sync.OnceFunc(b.startUp), sync.OnceFunc(b.shutDown)
 	return server.AddHook(b.mochi, nil)
 }
 
@@ -104,6 +106,16 @@ func leanCopy(server *mqtt.Server) *mqtt.Server {
 	options.Capabilities, lean.Options = &caps, &options
 	lean.Log = slog.New(slog.DiscardHandler) // a client only warns of short keepalives, which are exact here
 	return &lean
+}
+
+// startUp comes before the first connection, when all the hooks are in place.
+func (b *Broker) startUp() {
+	b.started.Store(true)
+	for _, out := range b.store.Resume() {
+		b.report(out)
+	}
+	b.listLoaded()
+	b.adoptRestored()
 }
 
 // shutDown ends every connection. mochi's Close waits until that is done.

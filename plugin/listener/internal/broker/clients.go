@@ -59,6 +59,15 @@ func (b *Broker) listAsAway(cl *mqtt.Client) {
 	}
 }
 
+// listLoaded lists the sessions that have come from disk.
+func (b *Broker) listLoaded() {
+	if !b.lean.Load() {
+		for _, o := range b.store.Owners() {
+			b.server.Clients.Add(b.standIn(o))
+		}
+	}
+}
+
 // delist takes a client out of Server.Clients, unless another has its id by now.
 func (b *Broker) delist(cl *mqtt.Client) {
 	if listed, _ := b.server.Clients.Get(cl.ID); listed == cl {

@@ -65,6 +65,7 @@ const (
 type rare struct {
 	keepalive *keepalive.Entry[deadline] // unless a hook has claimed the connection
 	blocked   *blockage                  // while the client is not taking what it is sent
+	held      held
 	pause     pause
 	will      willExtras
 	refused   bool // its CONNECT is too large
@@ -77,6 +78,15 @@ func (c *conn) extras() *rare {
 		c.rare = new(rare)
 	}
 	return c.rare
+}
+
+// tidyExtras frees them once none is in use.
+func (c *conn) tidyExtras() {
+	r := c.rare
+	if r != nil && r.keepalive == nil && r.blocked == nil && r.held.acks == nil && r.will == (willExtras{}) &&
+		r.pause.slow == nil && !r.pause.active && !r.refused {
+		c.rare = nil
+	}
 }
 
 // Run takes a turn. If one is under way, it has that go round again.
@@ -123,9 +133,11 @@ func (c *conn) work() {
 		c.readLastWords()
 		return
 	}
+	c.releaseAcks() // which a PUBLISH may be waiting for
 	more := c.receive()
 	runLater(&c.after)
 	c.send()
+	c.tidyExtras()
 	if more {
 		c.Wake() // behind the others
 	}

@@ -282,25 +282,20 @@ func (c *conn) openSession(deadline time.Time) (present bool) {
 	c.handle.Window = int(cmp.Or(cl.Properties.Props.ReceiveMaximum, b.caps.MaximumInflight))
 	opening := session.Opening{Owner: b.ownerOf(cl), Deadline: deadline}
 	opening.Owner.ID = c.id
+	if b.durable.Load() {
+		opening.Will = c.will()
+	}
 	if c.rare != nil {
 		opening.MayRead = c.rare.mayRead
 	}
-	c.tidyExtras()
 	present, old := b.store.Open(&c.handle, opening)
-	b.report(old, nil)
+	b.report(old)
 	if present {
 		for _, o := range b.store.Subscriptions(&c.handle) {
 			cl.State.Subscriptions.Add(o.Filter, mochiSubscription(o))
 		}
 	}
 	return present
-}
-
-// tidyExtras frees what only the start of a connection needed.
-func (c *conn) tidyExtras() {
-	if c.rare != nil && c.rare.will == (willExtras{}) && !c.isBlocked() {
-		c.rare = nil
-	}
 }
 
 // connack accepts the client, and announces every limit that MQTT 5 has a property

@@ -103,20 +103,14 @@ func (c *conn) finish() {
 		return
 	}
 
-	expiry, held := c.sessionExpiry(), b.store.Holds(&c.handle)
-	var now, delayed *session.Will
-	if held && was == connected {
-		now = c.will()
+	var will *session.Will
+	if was == connected {
+		will = c.will()
 	}
-	if now != nil && min(now.Delay, expiry) > 0 {
-		now, delayed = nil, now
-	}
-	out := b.store.Leave(&c.handle, expiry, delayed)
-	if now != nil {
-		b.guard(c.id, func() { b.publishWill(c.client, now) })
-	}
-	b.guard(c.id, func() { b.hooks.OnDisconnect(c.client, cause, held && expiry == 0) })
-	b.report(out, c.client)
+	out, held := b.store.Leave(&c.handle, c.sessionExpiry(), will)
+	b.reportWill(out, c.client)
+	b.guard(c.id, func() { b.hooks.OnDisconnect(c.client, cause, out.Ended) })
+	b.reportLosses(out, c.client)
 	if held && !out.Ended {
 		b.listAsAway(c.client)
 	}
@@ -153,27 +147,33 @@ func (c *conn) stopWatching() {
 // observer tells hooks what time has done to the session store.
 type observer struct{ *Broker }
 
-func (o observer) SessionChanged(out session.Outcome) { o.report(out, nil) }
+func (o observer) SessionChanged(out session.Outcome) { o.report(out) }
 
 func (o observer) RetainedExpired(topic string) {
 	o.mochi.forgetRetained(topic)
 	o.guard("", func() { o.hooks.OnRetainedExpired(topic) })
 }
 
-// report publishes an outcome's will, and tells the hooks of the rest. cl is the
-// session's client, or nil if that is away.
-func (b *Broker) report(out session.Outcome, cl *mqtt.Client) {
-	if out.Will == nil && len(out.Dropped) == 0 && !out.Ended {
-		return
+// report publishes an outcome's will, and tells the hooks of the rest. It is for a
+// session whose client is away.
+func (b *Broker) report(out session.Outcome) {
+	if out.Will != nil || len(out.Dropped) > 0 || out.Ended {
+		cl := b.standIn(out.Owner)
+		b.reportWill(out, cl)
+		b.reportLosses(out, cl)
 	}
-	if cl == nil {
-		cl = b.standIn(out.Owner)
-	}
-	if out.Overflow > 0 {
-		b.countDropped(out.Overflow, queueIsFull)
-	}
+}
+
+func (b *Broker) reportWill(out session.Outcome, cl *mqtt.Client) {
 	if out.Will != nil {
 		b.guard(cl.ID, func() { b.publishWill(cl, out.Will) })
+		b.store.Published(out)
+	}
+}
+
+func (b *Broker) reportLosses(out session.Outcome, cl *mqtt.Client) {
+	if out.Overflow > 0 {
+		b.countDropped(out.Overflow, queueIsFull)
 	}
 	b.guard(cl.ID, func() {
 		b.qosDropped(cl, out.Dropped)

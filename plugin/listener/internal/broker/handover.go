@@ -24,7 +24,9 @@ import (
 // adoptRestored takes over what mochi has loaded from its storage hooks.
 func (b *Broker) adoptRestored() {
 	for _, pk := range b.server.Topics.Retained.GetAll() {
-		b.keep(b.restoredMessage(&pk))
+		if !topic.Reserved(pk.TopicName) {
+			b.keep(b.restoredMessage(&pk))
+		}
 	}
 	if !b.hooks.Provides(mqtt.StoredClients) {
 		return

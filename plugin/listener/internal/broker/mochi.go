@@ -2,6 +2,7 @@ package broker
 
 import (
 	"bytes"
+	"errors"
 	"log/slog"
 	"math"
 	"sync"
@@ -11,6 +12,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/mochi-mqtt/server/v2/system"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
@@ -69,9 +71,9 @@ func (m *mochi) heard(cl *mqtt.Client, _ packets.Subscription, pk packets.Packet
 	if message.Retain && b.caps.RetainAvailable != 0 {
 		b.keep(message)
 	}
-	slow := b.route(message, &pk, nil)
+	queued := b.route(message, &pk, nil)
 	if pk.Origin != "" { // or this is $SYS, on the goroutine of mochi's sweeps
-		b.await(slow)
+		b.await(queued.Slow)
 	}
 }
 
@@ -113,6 +115,18 @@ func (*mochi) ID() string { return "keepwatch-listener" }
 func (*mochi) Provides(call byte) bool {
 	const calls uint64 = 1<<mqtt.OnStarted | 1<<mqtt.OnSessionEstablish | 1<<mqtt.OnSubscribed | 1<<mqtt.OnUnsubscribed
 	return calls>>call&1 != 0
+}
+
+// Keep makes the hook a durable.Keeper.
+func (m *mochi) Keep(state *durable.State) (durable.Journal, error) {
+	if m.broker.started.Load() {
+		return nil, errors.New("the server is already serving")
+	}
+	journal, err := m.broker.store.Load(state)
+	if err == nil {
+		m.broker.durable.Store(true)
+	}
+	return journal, err
 }
 
 // OnStarted comes before Serve returns, which the listeners' own start may not.

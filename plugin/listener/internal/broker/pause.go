@@ -44,7 +44,7 @@ func (c *conn) mustWait() bool {
 		return false
 	}
 	p := &c.rare.pause
-	p.active = !p.draining && c.subscriberIsBehind(p)
+	p.active = !p.draining && (len(c.rare.held.acks) >= maxHeld || c.subscriberIsBehind(p))
 	return p.active
 }
 

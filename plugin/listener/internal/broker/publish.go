@@ -30,7 +30,7 @@ func (c *conn) publish(pk *packets.Packet) error {
 		already, unreleased := b.store.Received(&c.handle, id)
 		switch {
 		case already: // [MQTT-4.3.3-10]
-			c.answer(qos, id, packets.CodeSuccess)
+			c.queueAck(c.newAck(packets.Pubrec, id, packets.CodeSuccess), b.store.BatchOf(&c.handle))
 			return nil
 		case c.version == wire.V5 && b.caps.ReceiveMaximum > 0 && unreleased >= int(b.caps.ReceiveMaximum): // [MQTT-3.3.4-7]
 			return packets.ErrReceiveMaximum
@@ -47,8 +47,9 @@ func (c *conn) publish(pk *packets.Packet) error {
 	}
 
 	m := b.message(pk)
+	var retainedIn session.Batch
 	if !pk.Ignore {
-		b.retain(cl, m, pk)
+		retainedIn = b.retain(cl, m, pk)
 	}
 	// Hooks see the answer before the deliveries, as with mochi. The client does not.
 	ack := c.prepareAnswer(qos, id)
@@ -56,11 +57,12 @@ func (c *conn) publish(pk *packets.Packet) error {
 	if qos == 2 {
 		from = &receipt{&c.handle, id}
 	}
-	c.waitFor(b.route(m, pk, from))
+	queued := b.route(m, pk, from)
+	c.waitFor(queued.Slow)
 	if !pk.Ignore {
 		b.mochi.forward(pk)
 	}
-	c.queueAck(ack)
+	c.queueAck(ack, max(retainedIn, queued.Batch))
 	if b.hooks.Provides(mqtt.OnPublished) {
 		b.hooks.OnPublished(cl, *pk)
 	}
@@ -170,23 +172,25 @@ func retainedPacket(m *session.Message) packets.Packet {
 	return packetOf(&session.Delivery{Message: m, QoS: m.QoS, Retain: true})
 }
 
-// retain keeps a client's message, if it asks for that.
-func (b *Broker) retain(cl *mqtt.Client, m *session.Message, pk *packets.Packet) {
+// retain keeps a client's message, if it asks for that, and returns the batch that
+// stores it.
+func (b *Broker) retain(cl *mqtt.Client, m *session.Message, pk *packets.Packet) session.Batch {
 	if !m.Retain || b.caps.RetainAvailable == 0 {
-		return
+		return 0
 	}
-	change := b.keep(m)
+	change, batch := b.keep(m)
 	b.mochi.forgetRetained(m.Topic)
 	if b.hooks.Provides(mqtt.OnRetainMessage) {
 		b.hooks.OnRetainMessage(cl, *pk, int64(change))
 	}
+	return batch
 }
 
-func (b *Broker) keep(m *session.Message) session.Change {
-	change := b.store.Retain(m)
-	if change != session.NoRoom {
-		return change
+func (b *Broker) keep(m *session.Message) (session.Change, session.Batch) {
+	change, batch := b.store.Retain(m)
+	if change == session.NoRoom {
+		b.countDropped(1, "messages are not being retained: the limit has been reached", "client", m.Origin)
+		change = session.Cleared
 	}
-	b.countDropped(1, "messages are not being retained: the limit has been reached", "client", m.Origin)
-	return session.Cleared
+	return change, batch
 }

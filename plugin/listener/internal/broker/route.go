@@ -22,9 +22,8 @@ const queueIsFull = "messages are being dropped: their subscriber's queue is ful
 var targetLists = sync.Pool{New: func() any { return new([]session.Target) }}
 
 // route queues a message for the sessions that have subscribed to it and may read
-// it. It returns one that the publisher should wait for, or nil. m may not be used
-// afterwards.
-func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (slow *session.Session) {
+// it. m may not be used afterwards.
+func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (queued session.Queued) {
 	list := targetLists.Get().(*[]session.Target)
 	if !pk.Ignore {
 		*list = b.store.Match(*list, m)
@@ -32,9 +31,9 @@ func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (slow
 	targets := b.permitted(b.selectShared(*list, pk))
 	switch {
 	case r != nil:
-		slow = b.enqueue(targets, r.from, r.id)
+		queued = b.enqueue(targets, r.from, r.id)
 	case len(targets) > 0:
-		slow = b.enqueue(targets, nil, 0)
+		queued = b.enqueue(targets, nil, 0)
 	}
 	if len(*list) == 0 && !m.Retain {
 		messages.Put(m)
@@ -42,7 +41,7 @@ func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (slow
 	clear(*list)
 	*list = (*list)[:0]
 	targetLists.Put(list)
-	return slow
+	return queued
 }
 
 // permitted keeps the targets that may read their message. A group's goes to
@@ -87,7 +86,7 @@ func (b *Broker) forTarget(t *session.Target, call func(*mqtt.Client)) {
 }
 
 // enqueue is the one way into a session's queue, for every kind of message.
-func (b *Broker) enqueue(targets []session.Target, from *session.Handle, id uint16) (slow *session.Session) {
+func (b *Broker) enqueue(targets []session.Target, from *session.Handle, id uint16) (queued session.Queued) {
 	tell := b.hooks.Provides(mqtt.OnQosPublish)
 	for i := range targets {
 		// Before it is queued, or its acknowledgement could reach hooks first.
@@ -96,9 +95,9 @@ func (b *Broker) enqueue(targets []session.Target, from *session.Handle, id uint
 			b.forTarget(t, func(cl *mqtt.Client) { b.hooks.OnQosPublish(cl, packetOf(&t.Delivery), t.Message.Created, 0) })
 		}
 	}
-	evicted, slow := b.store.Enqueue(targets, from, id)
-	if evicted > 0 {
-		b.countDropped(evicted, "messages at QoS 0 are being dropped, to make room for others in a full queue")
+	queued = b.store.Enqueue(targets, from, id)
+	if queued.Evicted > 0 {
+		b.countDropped(queued.Evicted, "messages at QoS 0 are being dropped, to make room for others in a full queue")
 	}
 	for i := range targets {
 		t := &targets[i]
@@ -111,7 +110,7 @@ func (b *Broker) enqueue(targets []session.Target, from *session.Handle, id uint
 			b.forTarget(t, func(cl *mqtt.Client) { b.qosDropped(cl, []uint16{t.PacketID}) })
 		}
 	}
-	return slow
+	return queued
 }
 
 // dropped accounts for a message that its subscriber will not get.

@@ -12,7 +12,6 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
-	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
 )
 
@@ -29,6 +28,7 @@ const (
 
 // send ends a turn: it writes what has been queued, and the messages that are due.
 func (c *conn) send() {
+	c.releaseAcks()
 	if c.isBlocked() {
 		c.flush()
 	}
@@ -51,7 +51,7 @@ func (c *conn) catchUp() {
 }
 
 func (c *conn) canDeliver() bool {
-	return c.handle.Pending() && c.phase == connected && !c.isBlocked() && !c.ended() && !c.replaced.Load()
+	return c.handle.Pending() && c.phase == connected && !c.isBlocked() && !c.holdsSuback() && !c.ended() && !c.replaced.Load()
 }
 
 var batches = sync.Pool{New: func() any { return new([batchMessages]session.Delivery) }}
@@ -75,7 +75,7 @@ func (c *conn) deliverDue() {
 func (c *conn) deliver(d *session.Delivery, watched bool) {
 	b := c.broker
 	if d.Message == nil {
-		c.queueAck(c.newAck(packets.Pubrel, d.PacketID, packets.CodeSuccess))
+		c.queueAck(c.newAck(packets.Pubrel, d.PacketID, packets.CodeSuccess), 0)
 		return
 	}
 	if d.Unchecked && !b.hooks.OnACLCheck(c.client, d.Message.Topic, false) {
@@ -133,9 +133,6 @@ func (c *conn) giveUp(d *session.Delivery) {
 func (b *Broker) watchesOutput() bool {
 	return b.hooks.Provides(mqtt.OnPacketEncode, mqtt.OnPacketSent)
 }
-
-// reply queues a packet.
-func (c *conn) reply(pk *packets.Packet) { c.stream.Queue(transport.Bytes(c.encode(pk)), nil) }
 
 // showOutgoing lets hooks change a packet that is about to be encoded.
 func (c *conn) showOutgoing(pk *packets.Packet) {

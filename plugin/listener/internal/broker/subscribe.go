@@ -41,7 +41,7 @@ func (c *conn) subscribe(pk *packets.Packet) error {
 		}
 	}
 
-	c.reply(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Suback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.8.4-1]
+	c.answerFilters(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Suback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.8.4-1]
 	for i := range requests {
 		c.sendRetained(&requests[i])
 	}
@@ -189,5 +189,5 @@ func (c *conn) unsubscribe(pk *packets.Packet) {
 	for h := range b.others(mqtt.OnUnsubscribed) {
 		h.OnUnsubscribed(c.client, *pk)
 	}
-	c.reply(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsuback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.10.4-4]
+	c.answerFilters(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsuback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.10.4-4]
 }

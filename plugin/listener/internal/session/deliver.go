@@ -15,6 +15,7 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 	}
 	s, q := h.session, h.session.queue
 	before := q.messages + q.snapshots
+	stored := true
 	for bytes > 0 && len(due) < cap(due) && q.ready(h.Window) {
 		if q.sent == q.inflight.len() {
 			d := q.waiting.all()[0]
@@ -30,9 +31,14 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 				}
 				continue
 			}
-			q.launch(d)
+			st.launch(s, d)
 		}
 		d := &q.inflight.all()[q.sent]
+		// After a crash, the client must not know of more at QoS 2 than the file does.
+		stored = d.QoS < 2 || st.await(h, d.batch)
+		if !stored {
+			break
+		}
 		q.sent++
 		due = append(due, *d)
 		d.Dup, d.Unchecked = true, false
@@ -40,7 +46,7 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 			bytes -= d.Message.size()
 		}
 	}
-	h.pending.Store(q.ready(h.Window))
+	h.pending.Store(stored && q.ready(h.Window))
 	if q.messages+q.snapshots < before { // above QoS 0, only an acknowledgement is progress
 		st.moved(s)
 	}
@@ -58,7 +64,8 @@ func (q *queue) ready(window int) bool {
 
 // launch puts a message in flight. Its id can still be taken by one that the
 // client has left unacknowledged for 65,535 others [MQTT-2.2.1-4].
-func (q *queue) launch(d Delivery) {
+func (st *Store) launch(s *Session, d Delivery) {
+	q, given := s.queue, d.PacketID
 	if all := q.inflight.all(); len(all) == 0 {
 		q.shuffled = false
 	} else if first, last := all[0].PacketID, all[len(all)-1].PacketID; d.PacketID-first <= last-first {
@@ -66,6 +73,9 @@ func (q *queue) launch(d Delivery) {
 	}
 	for q.shuffled && (d.PacketID == 0 || q.inflight.index(d.PacketID) >= 0) {
 		d.PacketID-- // the ids behind it have just been freed
+	}
+	if d.PacketID != given {
+		st.updateDelivery(s, &d)
 	}
 	q.inflight.push(d)
 }
@@ -130,9 +140,12 @@ func (st *Store) Release(h *Handle, id uint16) bool {
 	if q == nil {
 		return false
 	}
-	all := q.inflight.all()
-	st.accountMessage(q, &all[i], -1)
-	all[i].Message = nil
+	if d := &q.inflight.all()[i]; d.Message != nil {
+		st.accountMessage(q, d, -1)
+		st.deleteMessage(d)
+		d.Message = nil
+		st.updateDelivery(h.session, d)
+	}
 	st.moved(h.session)
 	return true
 }
@@ -150,11 +163,12 @@ func (st *Store) receive(h *Handle, id uint16) bool {
 	if !h.held() { // the connection that has the session will be sent it again
 		return false
 	}
-	h.session.noteReceived(id)
+	st.noteReceived(h.session, id)
 	return true
 }
 
-func (s *Session) noteReceived(id uint16) {
+func (st *Store) noteReceived(s *Session, id uint16) {
+	st.saveReceipt(s, id, true)
 	if s.received == nil {
 		s.received = map[uint16]struct{}{}
 	}
@@ -170,6 +184,7 @@ func (st *Store) Forget(h *Handle, id uint16) bool {
 	if _, ok := s.received[id]; !ok || !h.held() {
 		return false
 	}
+	st.saveReceipt(s, id, false)
 	delete(s.received, id)
 	if len(s.received) == 0 {
 		s.received = nil

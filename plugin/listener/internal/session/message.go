@@ -19,8 +19,10 @@ type Message struct {
 	Retain     bool
 
 	// These are guarded by the store's mutex.
-	replaced bool  // it was retained, and is no longer
-	queues   int32 // that it is in
+	replaced   bool  // it was retained, and is no longer
+	queues     int32 // that it is in
+	deliveries int32 // of it that are stored
+	id         int64 // while there are any
 }
 
 // The memory that a message and its place in a queue take, besides the content.
@@ -45,6 +47,8 @@ type Delivery struct {
 	Dup         bool // it may have been sent before
 	Unchecked   bool // it was passed on by a member of its group, so the ACL has not been asked
 
+	id       int64  // 0 unless it is stored
+	batch    Batch  // that last changed it
 	snapshot bool   // it is retained, and answers a SUBSCRIBE
 	group    *Group // that chose this session, if the subscription is shared
 }

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"slices"
 	"sync"
 	"time"
 )
@@ -32,54 +31,6 @@ func (q *queue) lists() [2][]Delivery { return [2][]Delivery{q.inflight.all(), q
 // Most queues hold one message for a moment, so they are reused.
 var queues = sync.Pool{New: func() any { return new(queue) }}
 
-// A deque is a list that is mostly taken from at the front.
-type deque struct {
-	items []Delivery
-	head  int
-}
-
-func (d *deque) all() []Delivery { return d.items[d.head:] }
-func (d *deque) len() int        { return len(d.items) - d.head }
-
-func (d *deque) push(item Delivery) {
-	if len(d.items) == cap(d.items) && d.head > len(d.items)/2 {
-		d.items, d.head = slices.Delete(d.items, 0, d.head), 0
-	}
-	d.items = append(d.items, item)
-}
-
-func (d *deque) remove(i int) {
-	all := d.all()
-	copy(all[1:], all[:i])
-	all[0] = Delivery{}
-	d.head++
-}
-
-// truncate keeps the first n items.
-func (d *deque) truncate(n int) {
-	clear(d.all()[n:])
-	d.items = d.items[:d.head+n]
-}
-
-// reset readies an empty deque for another session, unless it has grown large.
-func (d *deque) reset() deque {
-	const keep = 256
-	if cap(d.items) > keep {
-		return deque{}
-	}
-	return deque{items: d.items[:0]}
-}
-
-func (d *deque) index(id uint16) int {
-	all := d.all()
-	for i := range all {
-		if all[i].PacketID == id {
-			return i
-		}
-	}
-	return -1
-}
-
 // room returns how many bytes a queue may hold, given its limit. That shrinks as all
 // the queues together near theirs, so that the longest stop growing first.
 func (st *Store) room(limit int) int {
@@ -105,29 +56,38 @@ func (st *Store) fits(s *Session, d *Delivery) bool {
 	}
 }
 
+// Queued is what Enqueue has done.
+type Queued struct {
+	Evicted int      // older messages at QoS 0 that had to make room
+	Slow    *Session // that the publisher should wait for, if any
+	Batch   Batch    // that the acknowledgement has to wait for
+}
+
 // Enqueue queues a message for its targets, and marks those that do not get it.
-// It returns how many older messages at QoS 0 had to make room, and a session
-// that the publisher should wait for.
 //
 // If the message came at QoS 2, from is its publisher and id its packet id. That
 // is noted in the same step, for [Store.Received].
-func (st *Store) Enqueue(targets []Target, from *Handle, id uint16) (evicted int, slow *Session) {
+func (st *Store) Enqueue(targets []Target, from *Handle, id uint16) (done Queued) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if from != nil && !st.receive(from, id) {
 		for i := range targets {
 			targets[i].Lost = true
 		}
-		return 0, nil
+		return done
+	}
+	if from != nil {
+		done.Batch = from.session.batch
 	}
 	for i := range targets {
 		t := &targets[i]
-		evicted += st.enqueue(t)
+		done.Evicted += st.enqueue(t)
+		done.Batch = max(done.Batch, t.batch)
 		if !t.Lost && st.worthWaitingFor(t.Session) {
-			slow = t.Session
+			done.Slow = t.Session
 		}
 	}
-	return evicted, slow
+	return done
 }
 
 func (st *Store) enqueue(t *Target) (evicted int) {
@@ -166,6 +126,7 @@ func (st *Store) push(s *Session, d *Delivery) {
 		d.PacketID = s.NextID()
 	}
 	q := s.queue
+	st.insertDelivery(s, d)
 	q.waiting.push(*d)
 	st.account(q, d, 1)
 	st.planPurge(s, d.Message.Expires)
@@ -198,7 +159,10 @@ func (st *Store) substitute(d *Delivery) Target {
 }
 
 // release takes d out of the accounts. The caller takes it out of its list.
-func (st *Store) release(q *queue, d *Delivery) { st.account(q, d, -1) }
+func (st *Store) release(q *queue, d *Delivery) {
+	st.account(q, d, -1)
+	st.deleteDelivery(d)
+}
 
 func (st *Store) account(q *queue, d *Delivery, sign int) {
 	st.queuedBytes += sign * d.size()
@@ -278,30 +242,4 @@ func (st *Store) shrunk(s *Session) {
 		s.queue = nil
 		queues.Put(q)
 	}
-}
-
-// purgeEvery is how often, at most, a queue is searched for expired messages. None
-// is sent late meanwhile.
-const purgeEvery = time.Second
-
-// planPurge has expired messages removed once one expires at the given time.
-func (st *Store) planPurge(s *Session, expires int64) {
-	q := s.queue
-	if expires == 0 || q.purgeAt != 0 && q.purgeAt-purgeEvery.Milliseconds() <= expires {
-		return
-	}
-	q.purgeAt = max(expires, time.Now().Add(purgeEvery).UnixMilli())
-	q.purge.set(st, time.UnixMilli(q.purgeAt), func() { st.report(s, st.purge) })
-}
-
-func (st *Store) purge(s *Session) Outcome {
-	// A message that has been sent is seen through [MQTT-4.3.3-7].
-	ids := st.discard(s, func(d *Delivery) bool { return !d.Dup && d.Message.expired() })
-	if q := s.queue; q != nil {
-		q.purgeAt = 0
-		for _, d := range q.waiting.all() {
-			st.planPurge(s, d.Message.Expires)
-		}
-	}
-	return Outcome{Owner: s.owner, Dropped: ids}
 }

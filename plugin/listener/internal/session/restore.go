@@ -24,21 +24,24 @@ func (st *Store) Restore(saved *Saved) {
 	if st.sessions[saved.Owner.ID] != nil {
 		return
 	}
-	s := new(Session)
-	st.sessions[saved.Owner.ID] = s
-	st.setOwner(s, saved.Owner)
-	for _, o := range saved.Subscriptions {
-		st.subscribe(s, o)
-	}
+	s := st.newSession(saved.Owner)
+	st.saveSession(s, saved.Left)
+	st.restoreParts(s, saved)
 	for i := range saved.Queue {
 		st.restoreDelivery(s, &saved.Queue[i])
 	}
-	for _, id := range saved.Received {
-		s.noteReceived(id)
-	}
-	st.beginAbsence(s, saved.Left, saved.Will)
+	st.beginAbsence(s, saved.Left, saved.Will, st.saveWill(s, saved.Will, 0))
 	if s.away != nil {
 		st.planAbsence(s)
+	}
+}
+
+func (st *Store) restoreParts(s *Session, saved *Saved) {
+	for _, o := range saved.Subscriptions {
+		st.subscribe(s, o)
+	}
+	for _, id := range saved.Received {
+		st.noteReceived(s, id)
 	}
 }
 
@@ -51,6 +54,7 @@ func (st *Store) restoreDelivery(s *Session, d *Delivery) {
 	if s.queue == nil {
 		s.queue = &queue{shuffled: true}
 	}
+	st.insertDelivery(s, d)
 	s.queue.inflight.push(*d)
 	st.account(s.queue, d, 1)
 }
@@ -77,6 +81,7 @@ func (st *Store) Take(id string) *Saved {
 			saved.Queue = append(saved.Queue, list...)
 		}
 	}
+	st.cancelWill(s)
 	st.end(s, new(Outcome))
 	return saved
 }

@@ -3,7 +3,6 @@ package session
 import (
 	"cmp"
 	"slices"
-	"strings"
 	"sync/atomic"
 	"time"
 
@@ -21,9 +20,6 @@ func retainedSize(m *Message) int {
 	return m.size() + len(m.Topic) + route.NodeSize*topic.Levels(m.Topic)
 }
 
-// limited reports whether m counts against the limits. The server's own do not.
-func limited(m *Message) bool { return !strings.HasPrefix(m.Topic, "$SYS/") }
-
 // A Change is what Retain did. Those that mochi knows have its values.
 type Change int64
 
@@ -36,8 +32,8 @@ const (
 )
 
 // Retain makes m its topic's retained message, or clears that if m has no payload
-// [MQTT-3.3.1-5] [MQTT-3.3.1-6].
-func (st *Store) Retain(m *Message) Change {
+// [MQTT-3.3.1-5] [MQTT-3.3.1-6]. The acknowledgement has to wait for the batch.
+func (st *Store) Retain(m *Message) (Change, Batch) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	change := Unchanged
@@ -48,19 +44,18 @@ func (st *Store) Retain(m *Message) Change {
 	}
 	switch {
 	case len(m.Payload) == 0:
-	case limited(m) && (st.retainedCount >= st.limits.RetainedMessages || st.retainedBytes+retainedSize(m) > st.limits.RetainedBytes):
+	case !ownTopic(m.Topic) && (st.retainedCount >= st.limits.RetainedMessages || st.retainedBytes+retainedSize(m) > st.limits.RetainedBytes):
 		change = NoRoom
 	default:
-		st.retain(m)
-		return Stored
+		return Stored, st.saveRetained(m.Topic, old, st.retain(m))
 	}
 	if old != nil {
 		st.retained.Delete(m.Topic)
 	}
-	return change
+	return change, st.saveRetained(m.Topic, old, nil)
 }
 
-func (st *Store) retain(m *Message) {
+func (st *Store) retain(m *Message) *retained {
 	st.retains++
 	r := &retained{Message: m, order: st.retains}
 	st.retained.Set(m.Topic, r)
@@ -68,6 +63,7 @@ func (st *Store) retain(m *Message) {
 	if m.Expires != 0 {
 		r.expiry.set(st, time.UnixMilli(m.Expires), func() { st.expireRetained(r) })
 	}
+	return r
 }
 
 // unretain takes r out of the accounts. The caller takes it out of the tree.
@@ -78,7 +74,7 @@ func (st *Store) unretain(r *retained) {
 }
 
 func (st *Store) countRetained(m *Message, sign int) {
-	if limited(m) {
+	if !ownTopic(m.Topic) {
 		st.retainedCount += sign
 		st.retainedBytes += sign * retainedSize(m)
 	}
@@ -91,6 +87,7 @@ func (st *Store) expireRetained(r *retained) {
 	if current {
 		st.unretain(r)
 		st.retained.Delete(r.Topic)
+		st.saveRetained(r.Topic, r, nil)
 	}
 	st.mu.Unlock()
 	if current {

@@ -1,7 +1,6 @@
 package session
 
 import (
-	"cmp"
 	"math"
 	"sync/atomic"
 	"time"
@@ -35,18 +34,14 @@ type Session struct {
 	queue         *queue              // nil while it is empty
 	received      map[uint16]struct{} // the client's QoS 2 messages that await PUBREL
 
+	id    int64 // 0 unless it is stored
+	batch Batch // see Store.BatchOf
+
 	lastID     atomic.Uint32
 	stateBytes int32
 	match      uint32 // the last Match that found it,
 	target     int32  // and where that put it
 	ended      bool
-}
-
-// An absence holds the deadlines of a session whose client is away.
-type absence struct {
-	will            *Will
-	willAt, expires time.Time // zero for never
-	alarm           alarm
 }
 
 // A Handle is one connection's hold on a session. Once another has taken the
@@ -56,6 +51,8 @@ type Handle struct {
 	Window int // how many messages the client takes unacknowledged
 
 	session *Session
+	willID  int64       // of the connection's will, if that is stored
+	timed   bool        // see journal.timed
 	pending atomic.Bool // Next may have something
 }
 
@@ -70,11 +67,14 @@ type Outcome struct {
 	Overflow int      // messages that were dropped as its shared ones were passed on
 	Ended    bool
 	Expired  bool // which is why it ended
+
+	willID int64 // see Store.Published
 }
 
 // An Opening says how a connection wants its session.
 type Opening struct {
 	Owner *Owner
+	Will  *Will // in case of a crash
 	// MayRead, if set, keeps another user's session from the client, and the queued
 	// messages that it refuses. It is called under the store's mutex.
 	MayRead func(topic string) bool
@@ -102,13 +102,22 @@ func (st *Store) Open(h *Handle, o Opening) (present bool, old Outcome) {
 	}
 	present = s != nil && !s.ended // [MQTT-3.2.2-2] [MQTT-3.2.2-3]
 	if !present {
-		s = new(Session)
-		st.sessions[o.Owner.ID] = s
+		s = st.newSession(o.Owner)
 	}
 	st.setOwner(s, o.Owner)
 	s.handle, h.session = h, s
+	st.saveSession(s, time.Time{})
+	st.startTiming(h, o.Will)
+	h.willID = st.saveWill(s, o.Will, 0)
 	h.pending.Store(s.queue != nil)
 	return present, old
+}
+
+func (st *Store) newSession(o *Owner) *Session {
+	s := new(Session)
+	st.sessions[o.ID] = s
+	st.setOwner(s, o)
+	return s
 }
 
 // awaitObserver keeps a new connection behind the will or the expiry of the last.
@@ -134,7 +143,8 @@ func (st *Store) resume(s *Session, o Opening) Outcome {
 	case o.Owner.Clean, s.owner.Expiry == 0, foreign: // [MQTT-3.1.2-4]
 		st.end(s, &out)
 	default:
-		st.endAbsence(s) // and the will with it [MQTT-3.1.3-9]
+		st.cancelWill(s) // [MQTT-3.1.3-9]
+		st.endAbsence(s)
 		if o.MayRead != nil {
 			out.Dropped = st.discard(s, func(d *Delivery) bool { return !o.MayRead(d.Message.Topic) })
 		}
@@ -142,30 +152,30 @@ func (st *Store) resume(s *Session, o Opening) Outcome {
 	return out
 }
 
-// Leave ends h's connection. The session lasts for expiry seconds more, and keeps
-// a will that is delayed.
-func (st *Store) Leave(h *Handle, expiry uint32, delayed *Will) (out Outcome) {
+// Leave ends h's connection, and reports whether the session was still its own. That
+// lasts for expiry seconds more. The will, if any, is in the outcome or is delayed.
+func (st *Store) Leave(h *Handle, expiry uint32, will *Will) (out Outcome, held bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if !h.held() {
-		return out
+		return out, false
 	}
-	s := h.session
+	s, now, willID := h.session, time.Now(), int64(0)
 	if s.owner.Expiry != expiry {
 		owner := *s.owner
 		owner.Expiry = expiry
 		st.setOwner(s, &owner)
 	}
+	if will != nil {
+		willID, h.willID = h.willID, 0 // or else it goes with the connection
+	}
+	if will != nil && will.Delay > 0 {
+		willID = st.saveWill(s, will, willID)
+	}
 	st.detach(s)
-	st.beginAbsence(s, time.Now(), delayed)
-	return st.catchUp(s)
-}
-
-// Holds reports whether the session is still h's.
-func (st *Store) Holds(h *Handle) bool {
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	return h.held()
+	st.saveSession(s, now)
+	st.beginAbsence(s, now, will, willID)
+	return st.catchUp(s), true
 }
 
 func (st *Store) setOwner(s *Session, o *Owner) {
@@ -184,96 +194,15 @@ func (st *Store) charge(s *Session, bytes int) {
 // detach takes the session from its connection. What that has not had acknowledged
 // is sent again [MQTT-4.4.0-1], and what waits at QoS 0 is not kept.
 func (st *Store) detach(s *Session) {
-	s.handle = nil
+	if h := s.handle; h != nil {
+		st.stopTiming(h)
+		st.deleteWill(h.willID)
+		s.handle = nil
+	}
 	if q := s.queue; q != nil {
+		st.saveSent(s)
 		q.sent = 0
 		st.discard(s, func(d *Delivery) bool { return d.QoS == 0 })
-	}
-}
-
-func (st *Store) beginAbsence(s *Session, since time.Time, will *Will) {
-	if will == nil && s.owner.Expiry == Forever {
-		return
-	}
-	s.away = &absence{will: will}
-	if s.owner.Expiry != Forever {
-		s.away.expires = since.Add(time.Duration(s.owner.Expiry) * time.Second)
-	}
-	if will != nil {
-		s.away.willAt = since.Add(time.Duration(min(will.Delay, s.owner.Expiry)) * time.Second)
-		st.charge(s, will.size())
-	}
-}
-
-// endAbsence returns the will that was still waiting.
-func (st *Store) endAbsence(s *Session) (will *Will) {
-	if s.away != nil {
-		s.away.alarm.stop()
-		will = st.takeWill(s)
-		s.away = nil
-	}
-	return will
-}
-
-func (st *Store) takeWill(s *Session) (will *Will) {
-	will, s.away.will, s.away.willAt = s.away.will, nil, time.Time{}
-	if will != nil {
-		st.charge(s, -will.size())
-	}
-	return will
-}
-
-// catchUp does what is due to a session by now, and sets its alarm for the rest.
-func (st *Store) catchUp(s *Session) Outcome {
-	out := Outcome{Owner: s.owner}
-	a := s.away
-	if a == nil {
-		return out
-	}
-	now := time.Now()
-	if !a.expires.IsZero() && !now.Before(a.expires) {
-		st.end(s, &out)
-		out.Expired = s.owner.Expiry > 0
-		return out
-	}
-	if a.will != nil && !now.Before(a.willAt) {
-		out.Will = st.takeWill(s)
-	}
-	st.planAbsence(s)
-	return out
-}
-
-func (st *Store) planAbsence(s *Session) {
-	next := cmp.Or(s.away.willAt, s.away.expires)
-	if next.IsZero() {
-		st.endAbsence(s)
-		return
-	}
-	s.away.alarm.set(st, next, func() { st.report(s, st.catchUp) })
-}
-
-// report changes a session for an alarm, and tells the observer.
-func (st *Store) report(s *Session, change func(*Session) Outcome) {
-	st.mu.Lock()
-	if s.ended {
-		st.mu.Unlock()
-		return
-	}
-	id, out, told := s.owner.ID, change(s), make(chan struct{})
-	before := st.reporting[id]
-	st.reporting[id] = told
-	st.mu.Unlock()
-
-	if before != nil {
-		<-before
-	}
-	st.observer.SessionChanged(out)
-
-	st.mu.Lock()
-	defer st.mu.Unlock()
-	close(told)
-	if st.reporting[id] == told {
-		delete(st.reporting, id)
 	}
 }
 
@@ -281,9 +210,8 @@ func (st *Store) report(s *Session, change func(*Session) Outcome) {
 // [MQTT-3.1.2-8].
 func (st *Store) end(s *Session, out *Outcome) {
 	out.Owner, out.Ended = s.owner, true
-	if will := st.endAbsence(s); will != nil {
-		out.Will = will
-	}
+	st.takeWill(s, out)
+	st.endAbsence(s)
 	for len(s.subscriptions) > 0 {
 		sub := s.subscriptions[len(s.subscriptions)-1]
 		out.Filters = append(out.Filters, sub.Filter)
@@ -302,6 +230,7 @@ func (st *Store) end(s *Session, out *Outcome) {
 		s.queue = nil
 	}
 	st.charge(s, -int(s.stateBytes))
+	st.deleteSession(s)
 	delete(st.sessions, s.owner.ID)
 }
 

@@ -52,7 +52,10 @@ type Store struct {
 	wheel    *keepalive.Wheel[func()]
 	ringing  sync.WaitGroup // alarms whose observer is running
 
+	journal *journal // nil unless the state is kept on disk; set before the store is in use
+
 	mu            sync.Mutex
+	overdue       []Outcome // between Load and Resume
 	sessions      map[string]*Session
 	reporting     map[string]chan struct{} // by client id; closed once the observer has been told
 	subscriptions map[subscriptionKey]*Subscription
@@ -93,6 +96,16 @@ func (st *Store) Len() int {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	return len(st.sessions)
+}
+
+// Owners returns those of all the sessions.
+func (st *Store) Owners() (all []*Owner) {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	for _, s := range st.sessions {
+		all = append(all, s.owner)
+	}
+	return all
 }
 
 // An alarm is a deadline on the store's wheel. The zero alarm is not set.

@@ -79,8 +79,12 @@ func (st *Store) Subscribe(h *Handle, o Options) (existed, ok bool) {
 
 func (st *Store) subscribe(s *Session, o Options) {
 	key := subscriptionKey{s, o.Filter}
-	if sub := st.subscriptions[key]; sub != nil {
-		sub.Options = o
+	old := st.subscriptions[key]
+	if old == nil || old.Options != o {
+		st.saveSubscription(s, o, old == nil)
+	}
+	if old != nil {
+		old.Options = o
 		return
 	}
 	group, filter, _ := topic.SplitShared(o.Filter)
@@ -122,6 +126,7 @@ func (st *Store) remove(sub *Subscription) {
 		st.filters.Delete(filter)
 	}
 	delete(st.subscriptions, subscriptionKey{s, sub.Filter})
+	st.deleteSubscription(s, sub.Filter)
 	sub.session = nil
 	st.charge(s, -filterSize(sub.Filter))
 	count(&st.info.Subscriptions, -1)
