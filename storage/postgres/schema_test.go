@@ -34,7 +34,7 @@ func TestBrokersAreUpgradedOneByOne(t *testing.T) {
 	defer old.Close()
 	run, err := old.StartRun(t.Context(), storage.RunOptions{})
 	require.NoError(t, err)
-	defer run.Stop(context.Background())
+	defer func() { assert.NoError(t, run.Stop(context.Background())) }()
 	before := version()
 
 	undo := postgres.AddMigration(t, nextMigration+"\nSELECT nonsense")
