@@ -47,10 +47,10 @@ func TestAPausedBrokerCostsNobodyALock(t *testing.T) {
 	time.AfterFunc(3*ttl, func() { _ = s.cmd.Process.Signal(syscall.SIGCONT) })
 	end := time.Now().Add(4 * ttl)
 	beatUntil(func() bool { return time.Now().After(end) })
-	assert.Equal(t, "1|holder", query(t, db, "select token, owner from locks"))
+	assert.Equal(t, fmt.Sprint(g.Token, "|holder"), query(t, db, "select token, owner from locks"))
 
-	assert.Equal(t, "2\n", rival.exits(0), "once the heartbeats have stopped")
-	assert.Equal(t, "expired", query(t, db, "select end_reason from lock_history where token = 1"))
+	assert.Equal(t, fmt.Sprintln(g.Token+1), rival.exits(0), "once the heartbeats have stopped")
+	assert.Equal(t, "expired", query(t, db, fmt.Sprint("select end_reason from lock_history where token = ", g.Token)))
 }
 
 // clientOf reaches whichever broker is up. Each has a new port, and a dead one's

@@ -3,6 +3,7 @@ package listener
 import (
 	"io"
 	"net"
+	"slices"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
@@ -31,7 +32,7 @@ func FuzzConnection(f *testing.F) {
 			mqtttest.Ack(packets.Pubcomp, 1), mqtttest.Bare(packets.Pingreq), mqtttest.Bare(packets.Disconnect),
 		} {
 			f.Add(append(script, c.Encode(pk)...), script)
-			script = append(script[:len(script):len(script)], c.Encode(pk)...)
+			script = append(slices.Clip(script), c.Encode(pk)...)
 		}
 		f.Add(append(c.Encode(h.Packet()), "\x82\x06\x00\x01\x00\x00\x01a"...), []byte("GET / HTTP/1.1\r\n\r\n"))
 		near.Close()

@@ -68,7 +68,7 @@ func (s *spy) OnPacketProcessed(cl *mqtt.Client, pk packet, _ error) {
 }
 func (s *spy) OnSubscribe(cl *mqtt.Client, pk packet) packet { return s.packet(cl, "Subscribe", pk) }
 func (s *spy) OnSubscribed(cl *mqtt.Client, pk packet, codes []byte) {
-	s.packet(cl, fmt.Sprint("Subscribed", codes), pk)
+	s.packet(cl, fmt.Sprintf("Subscribed %x", codes), pk)
 }
 func (s *spy) OnUnsubscribe(cl *mqtt.Client, pk packet) packet {
 	return s.packet(cl, "Unsubscribe", pk)

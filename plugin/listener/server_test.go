@@ -60,7 +60,7 @@ func TestPacketsCanBeInjectedAndWrittenForAClient(t *testing.T) {
 
 		subscribe := mqtttest.Subscription("t", 0)
 		require.NoError(t, b.server.InjectPacket(cl, subscribe))
-		for got := 0; got < 2; got++ { // SUBACK and the retained message, in either order
+		for range 2 { // SUBACK and the retained message, in either order
 			pk, err := c.Next()
 			require.NoError(t, err)
 			assert.True(t, pk.FixedHeader.Type == packets.Suback || string(pk.Payload) == "kept")

@@ -85,7 +85,7 @@ func (c *conn) deliver(d *session.Delivery, watched bool) {
 	if (d.Dup || d.Unchecked) && d.QoS > 0 && b.hooks.Provides(mqtt.OnQosPublish) {
 		b.hooks.OnQosPublish(c.client, packetOf(d), d.Message.Created, 0)
 	}
-	sent := false
+	var sent bool
 	if watched {
 		sent = c.publishWatched(d)
 	} else {

@@ -107,8 +107,10 @@ func (c *Conn) Read(p []byte) (n int, more, alive bool, err error) {
 func (c *Conn) readLayers(p []byte) (n int, more, alive bool, err error) {
 	l := c.layers
 	l.base.heard = false
-	for got := 0; n < len(p) && err == nil; n += got { // TLS returns a record at a time
+	for n < len(p) && err == nil { // TLS returns a record at a time
+		var got int
 		got, err = l.top.Read(p[n:])
+		n += got
 	}
 	more, alive, err = err == nil, l.base.heard, unlessWaiting(err)
 	if l.frames != nil && n > 0 {
