@@ -7,7 +7,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 // turns measures a difference that is smaller than that between two rounds of a

@@ -4,7 +4,7 @@ import (
 	"flag"
 	"testing"
 
-	"github.com/keepwatch/keepwatch/internal/pgtest"
+	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 )
 
 func TestMain(m *testing.M) {

@@ -13,7 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/testtool"
+	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
 
 // auditV1 has audits that the first release wrote, and its answers from them.

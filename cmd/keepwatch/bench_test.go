@@ -8,7 +8,7 @@ import (
 
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/testtool"
+	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
 
 // BenchmarkExport times exports of 1,000,000 timeouts beside the sqlite3 shell's.

@@ -19,9 +19,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/locktest"
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
-	"github.com/keepwatch/keepwatch/internal/pgtest"
+	"github.com/keepwatch/keepwatch/internal/testing/locktest"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )

@@ -16,9 +16,9 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/config"
-	"github.com/keepwatch/keepwatch/internal/pgtest"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
-	"github.com/keepwatch/keepwatch/internal/testtool"
+	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
+	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
 
 // patience bounds every wait. It is only ever used up by a failing test.

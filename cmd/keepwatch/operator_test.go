@@ -18,8 +18,8 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 func (s *server) url() string { return strings.TrimSuffix(s.healthURL, "/healthz") }

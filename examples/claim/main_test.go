@@ -11,7 +11,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/browsertest"
+	"github.com/keepwatch/keepwatch/internal/testing/browsertest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 )
 

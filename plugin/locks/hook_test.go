@@ -18,8 +18,8 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/lockwire"
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
-	"github.com/keepwatch/keepwatch/internal/testtool"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/listener"

@@ -13,7 +13,7 @@ import (
 	"github.com/chromedp/chromedp"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/testtool"
+	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
 
 // patience bounds each step, so that a page that never gets there fails its
