@@ -15,8 +15,9 @@ db: keepwatch.db
 # Delete audit records older than this. The default is to keep them all.
 #retention: 90d
 
-# Keep persistent sessions, their queues and retained messages across restarts.
-#persistence: sessions.bolt
+# Where persistent sessions, their queues and retained messages are kept. The
+# default is beside the audit; see docs/persistence.md. "none" keeps nothing.
+#persistence: state.db
 
 # Beyond loopback, a listener needs a password file, client certificates or
 # allow_anonymous. Types are tcp, tls, ws, wss and unix.

@@ -21,7 +21,6 @@ import (
 )
 
 // stopPatience is how long after a stop has begun mochi is still waited for.
-// What can hold it up is saving thousands of retained wills, one by one.
 const stopPatience = 4 * time.Second
 
 // sysInterval is the seconds between updates of $SYS, as in Mosquitto.
@@ -38,6 +37,7 @@ type broker struct {
 	listeners []*listener.Listener
 	web       web
 	store     *storage.Store
+	persisted *persist.Store // nil if no MQTT state is kept
 	metrics   *metrics.Collector
 	reloadOK  prometheus.Gauge
 }
@@ -109,8 +109,9 @@ func (b *broker) run(state *state) error {
 	if err == nil && opts.Locks {
 		err = b.server.AddHook(new(locks.Hook), &locks.Options{Manager: b.hook.Locks(), Sessions: &b.hook})
 	}
-	if err == nil && b.config.Persistence != "" {
-		err = b.config.Blame("persistence", persist.Attach(b.server, string(b.config.Persistence)))
+	if file := b.config.StateFile(); err == nil && file != "" {
+		b.persisted, err = persist.Open(b.server, string(file))
+		err = b.config.Blame("persistence", err)
 	}
 	if err != nil {
 		return err
@@ -128,7 +129,7 @@ func (b *broker) wait(ctx context.Context) (err error) {
 	return errors.Join(err, b.stop())
 }
 
-// stop ends every session and flushes the audit.
+// stop ends every session and flushes the audit and the MQTT state.
 func (b *broker) stop() error {
 	impatient := time.After(stopPatience)
 	b.web.stop()
@@ -144,6 +145,9 @@ func (b *broker) stop() error {
 	case <-closed:
 	case <-impatient:
 		b.log.always.Warn("stopping before every connection has ended; some wills may not have been sent or saved")
+	}
+	if b.persisted != nil {
+		err = errors.Join(err, b.persisted.Close())
 	}
 	return errors.Join(err, b.store.Close())
 }

@@ -36,7 +36,7 @@ func check(cmd *cobra.Command) error {
 	warnOfVariables(log.always, cfg)
 
 	_, err = loadState(cfg, log)
-	err = cmp.Or(err, cfg.Blame("db", checkStore(cfg.DB)), cfg.Blame("persistence", hasPlace(cfg.Persistence)))
+	err = cmp.Or(err, cfg.Blame("db", checkStore(cfg.DB)), cfg.Blame("persistence", hasPlace(cfg.StateFile())))
 	for i, l := range cfg.Listeners {
 		err = cmp.Or(err, cfg.Blame(fmt.Sprintf("listeners[%d].path", i), hasPlace(l.Path)))
 	}
@@ -44,6 +44,7 @@ func check(cmd *cobra.Command) error {
 		return err
 	}
 	cmd.Printf("%s: OK\n", cmp.Or(cfg.File, "no config file"))
+	printStateFile(cmd, cfg)
 	return nil
 }
 

@@ -1,18 +1,14 @@
 package main
 
 import (
-	"context"
 	"errors"
-	"fmt"
 	"io/fs"
 	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 func copyCommand() *cobra.Command {
@@ -68,75 +64,4 @@ func copyAudit(cmd *cobra.Command, fromDB, toDB config.Database) error {
 		cmd.Printf("Copied %s from %s to %s.\n", count(rows, "row"), from.Name(), to.Name())
 	}
 	return closeErr
-}
-
-func backupCommand() *cobra.Command {
-	var db config.Database
-	cmd := &cobra.Command{
-		Use:   "backup FILE",
-		Short: "Copy the audit to a new SQLite file, also while brokers write to it",
-		Args: func(_ *cobra.Command, args []string) error {
-			if len(args) != 1 {
-				return errors.New("backup takes one argument, the FILE to create")
-			}
-			if file, err := config.ParseDatabase(args[0]); err != nil || file.Shared() {
-				return errors.New("backup takes the name of a FILE to create; --db says what to back up")
-			}
-			return nil
-		},
-		RunE: func(cmd *cobra.Command, args []string) error { return backup(cmd, db, args[0]) },
-	}
-	dbFlag(cmd, &db)
-	return cmd
-}
-
-func backup(cmd *cobra.Command, db config.Database, file string) error {
-	ctx, p := cmd.Context(), startProgress(cmd, "Copying")
-	defer p.stop()
-	store, err := openStore(ctx, db, toRead)
-	if err != nil {
-		return err
-	}
-	defer store.Close()
-	if !store.Shared() {
-		err = sqlite.Backup(ctx, string(db), file)
-	} else if err = snapshot(ctx, store, file, p.rows.Store); err != nil {
-		err = fmt.Errorf("back up to %s: %w", file, err)
-	}
-	if p.stop(); err == nil {
-		cmd.Printf("Copied %s to %s.\n", store.Name(), file)
-	}
-	return err
-}
-
-// snapshot writes from to a new file. It works in a directory beside that, so that
-// neither SQLite's side files nor half a backup end up under the name.
-func snapshot(ctx context.Context, from *storage.Store, file string, progress func(rows int64)) (err error) {
-	reserved, err := os.OpenFile(file, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%w; choose a new name", fs.ErrExist)
-	} else if err != nil {
-		return err
-	}
-	reserved.Close()
-	defer func() {
-		if err != nil {
-			err = errors.Join(err, os.Remove(file))
-		}
-	}()
-	dir, err := os.MkdirTemp(filepath.Dir(file), "keepwatch-backup-")
-	if err != nil {
-		return err
-	}
-	defer os.RemoveAll(dir)
-
-	to, err := sqlite.Open(filepath.Join(dir, "audit.db"))
-	if err != nil {
-		return err
-	}
-	_, err = storage.Snapshot(ctx, from, to, progress)
-	if err = errors.Join(err, to.Close()); err != nil {
-		return err
-	}
-	return os.Rename(to.Name(), file)
 }

@@ -95,7 +95,7 @@ func startDemoBroker(cmd *cobra.Command, db, mqtt, http string, rules config.Rul
 	if err := refuseRealAudit(cmd.Context(), db); err != nil {
 		return nil, err
 	}
-	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": mqtt, "http": http}})
+	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": mqtt, "http": http, "persistence": "none"}})
 	if err != nil {
 		return nil, err
 	}

@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"os"
 	"os/signal"
 	"syscall"
@@ -65,7 +66,12 @@ func (b *broker) printAddresses(cmd *cobra.Command) {
 		cmd.Printf("MQTT      %s%s\n", scheme, l.Addr())
 	}
 	cmd.Printf("Dashboard %[1]s/\nHealth    %[1]s/healthz\nMetrics   %[1]s/metrics\nAudit     %s\n", b.web.url, b.store.Name())
+	printStateFile(cmd, b.config)
 	if b.store.Shared() {
 		cmd.Printf("Node      %s\n", b.hook.Node())
 	}
+}
+
+func printStateFile(cmd *cobra.Command, cfg *config.Config) {
+	cmd.Printf("State     %s\n", cmp.Or(cfg.StateFile(), "none: sessions and retained messages end with the broker"))
 }

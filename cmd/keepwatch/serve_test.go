@@ -189,7 +189,7 @@ func TestHealthz(t *testing.T) {
 	} {
 		for shared, status := range map[bool]int{false: c.status, true: 200} {
 			w := httptest.NewRecorder()
-			healthz(func() storage.Health { return c.health }, shared)(w, nil)
+			healthz(func() storage.Health { return c.health }, nil, shared)(w, nil)
 			assert.Equal(t, status, w.Code)
 			assert.JSONEq(t, c.body, w.Body.String())
 		}

@@ -19,6 +19,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
+	"github.com/keepwatch/keepwatch/plugin/metrics"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -81,10 +82,16 @@ func (b *broker) routes() http.Handler {
 	registry.MustRegister(b.metrics, b.reloadOK,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
+	var stateErr func() error
+	if b.persisted != nil {
+		stateErr = b.persisted.Err
+		registry.MustRegister(metrics.Persistence(stateErr))
+	}
+
 	guard, mux := &b.web.guard, http.NewServeMux()
-	mux.Handle("GET /healthz", healthz(b.hook.Health, b.store.Shared()))
+	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Guard: guard, Log: b.log.always})
+	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Guard: guard, Log: b.log.always})
 	b.web.server.RegisterOnShutdown(handler.Close)
 	mux.Handle(api.Prefix, handler)
 	mux.Handle("/", guard.Public(dashboard.Handler()))
@@ -96,26 +103,37 @@ func (b *broker) routes() http.Handler {
 // shared: its outage strikes every broker at once, and a load balancer would take
 // them all away from devices that they can still serve.
 //
+// It also says so while MQTT state cannot be written, always with a 503, since that
+// file is this broker's alone. stateErr is nil if no state is kept.
+//
 // It asks for no token, so it leaves the error, which can name files, to the API
 // and the log.
-func healthz(health func() storage.Health, shared bool) http.HandlerFunc {
+func healthz(health func() storage.Health, stateErr func() error, shared bool) http.HandlerFunc {
 	type audit struct {
 		Queued  int   `json:"queued"`
 		LagMS   int64 `json:"lag_ms"`
 		Lost    int64 `json:"lost_records"`
 		Failing bool  `json:"failing"`
 	}
+	type persistence struct {
+		Failing bool `json:"failing"`
+	}
 	type answer struct {
-		Status string `json:"status"`
-		Audit  audit  `json:"audit"`
+		Status      string       `json:"status"`
+		Audit       audit        `json:"audit"`
+		Persistence *persistence `json:"persistence,omitempty"`
 	}
 	return func(w http.ResponseWriter, _ *http.Request) {
 		h := health()
 		a := answer{Status: "ok", Audit: audit{Queued: h.Queued, LagMS: h.Lag.Milliseconds(), Lost: h.Lost, Failing: h.Err != nil}}
 		w.Header().Set("Content-Type", "application/json")
-		if h.Err != nil || h.Lost > 0 {
+		stateFailing := stateErr != nil && stateErr() != nil
+		if stateErr != nil {
+			a.Persistence = &persistence{stateFailing}
+		}
+		if h.Err != nil || h.Lost > 0 || stateFailing {
 			a.Status = "degraded"
-			if !shared {
+			if !shared || stateFailing {
 				w.WriteHeader(http.StatusServiceUnavailable)
 			}
 		}

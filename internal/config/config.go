@@ -37,7 +37,7 @@ type Config struct {
 	Node        string        `key:"node"`
 	DB          Database      `key:"db"`
 	Retention   time.Duration `key:"retention"`
-	Persistence Path          `key:"persistence"`
+	Persistence Persistence   `key:"persistence"`
 	Listeners   Listeners     `key:"listeners"`
 	Auth        Auth          `key:"auth" reload:"live"`
 	Keepalive   Keepalive     `key:"keepalive"`
@@ -51,7 +51,8 @@ type Config struct {
 	File             string   // the config file; "" if there is none
 	UnknownVariables []string // KEEPWATCH_* variables that were ignored
 
-	origins map[string]origin // by key, of what is not a default
+	stateDirectory string            // that systemd has given the service
+	origins        map[string]origin // by key, of what is not a default
 }
 
 func defaults() *Config {
@@ -69,7 +70,7 @@ func defaults() *Config {
 
 func (c *Config) validate() (string, error) {
 	switch {
-	case c.Persistence == Path(c.DB):
+	case c.StateFile() == Path(c.DB):
 		return "persistence", errors.New("want a file other than the audit")
 	case c.DB.Shared() && c.Limits.MaxClientIDLength > storage.MaxSharedText:
 		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", storage.MaxSharedText)

@@ -27,10 +27,14 @@ var foreignVariable = regexp.MustCompile(`^KEEPWATCH_(TOKEN$|LOCK_(TOKEN|NAME)$|
 // Load lays the file, the variables and then the flags over the defaults, and
 // validates the result. The only file that it reads is the config file.
 func Load(src Sources) (*Config, error) {
+	c := defaults()
 	env := map[string]string{}
 	for _, entry := range src.Env {
-		if name, value, _ := strings.Cut(entry, "="); strings.HasPrefix(name, envPrefix) && value != "" {
+		switch name, value, _ := strings.Cut(entry, "="); {
+		case strings.HasPrefix(name, envPrefix) && value != "":
 			env[name] = value
+		case name == "STATE_DIRECTORY":
+			c.stateDirectory, _, _ = strings.Cut(value, ":")
 		}
 	}
 	take := func(key string) (name, value string) {
@@ -40,7 +44,6 @@ func Load(src Sources) (*Config, error) {
 		return name, value
 	}
 
-	c := defaults()
 	c.origins = map[string]origin{}
 	_, file := take("config")
 	if c.File = cmp.Or(src.Flags["config"], file); c.File != "" {

@@ -55,6 +55,13 @@ func resolve(path, dir string) string {
 	return filepath.Join(dir, path)
 }
 
+func parsePath(text, dir string) (Path, error) {
+	if strings.Contains(text, "://") {
+		return "", errors.New("want a file name, not a URL")
+	}
+	return Path(resolve(text, dir)), nil
+}
+
 // parse sets a scalar from text. A relative path is taken to be in dir. The
 // error says what was expected, and leaves out the text, which may be a secret.
 func (s setting) parse(text, dir string) (err error) {
@@ -62,10 +69,9 @@ func (s setting) parse(text, dir string) (err error) {
 	case encoding.TextUnmarshaler:
 		return p.UnmarshalText([]byte(text))
 	case *Path:
-		if strings.Contains(text, "://") {
-			return errors.New("want a file name, not a URL")
-		}
-		*p = Path(resolve(text, dir))
+		*p, err = parsePath(text, dir)
+	case *Persistence:
+		*p, err = parsePersistence(text, dir)
 	case *Database:
 		if *p, err = ParseDatabase(text); !p.Shared() {
 			*p = Database(resolve(string(*p), dir))

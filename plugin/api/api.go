@@ -48,6 +48,8 @@ type Options struct {
 	Store *storage.Store
 	// Locks grants the locks. Without it, their routes answer 501.
 	Locks *lock.Manager
+	// Persistence is the Err method of the server's persist.Store, if it has one.
+	Persistence func() error
 	// Guard decides who is served. The default serves only loopback.
 	Guard *Guard
 	// Log is told who changed what. The default is slog.Default().
@@ -62,6 +64,8 @@ type Handler struct {
 	guard *Guard
 	log   *slog.Logger
 	mux   http.ServeMux
+
+	persistence func() error
 
 	queries, answers, streams, waiters slots
 
@@ -117,7 +121,8 @@ func (h *Handler) routes() []route {
 func New(opts Options) *Handler {
 	h := &Handler{
 		hook: opts.Hook, store: opts.Store, locks: opts.Locks, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
-		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
+		persistence: opts.Persistence,
+		queries:     make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
 	}
 	h.closed, h.close = context.WithCancel(context.Background())
 

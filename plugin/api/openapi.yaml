@@ -309,7 +309,7 @@ components:
         timeout_ms: {type: integer, description: "From when the client was last heard, or 0 for unlimited"}
     Status:
       type: object
-      required: [now, node, shared, sessions, devices, audit, caller]
+      required: [now, node, shared, sessions, devices, audit, persistence, caller]
       properties:
         now: {type: string, format: date-time}
         node: {type: [string, "null"], description: "This broker's name in the audit"}
@@ -317,6 +317,7 @@ components:
         sessions: {type: integer, description: "Open now, on this broker"}
         devices: {description: "Of all brokers", oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
         audit: {oneOf: [{$ref: "#/components/schemas/Audit"}, {type: "null"}]}
+        persistence: {description: "Null if no MQTT state is kept", oneOf: [{$ref: "#/components/schemas/Persistence"}, {type: "null"}]}
         caller: {$ref: "#/components/schemas/Caller"}
     Counts:
       type: object
@@ -335,6 +336,11 @@ components:
         lag_ms: {type: integer, description: "How long the oldest has waited"}
         lost_records: {type: integer}
         error: {type: [string, "null"], description: "Of the last write"}
+    Persistence:
+      type: object
+      required: [error]
+      properties:
+        error: {type: [string, "null"], description: "Why MQTT state cannot be saved"}
     Caller:
       type: object
       required: [name, role]

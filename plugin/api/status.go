@@ -9,13 +9,14 @@ import (
 )
 
 type status struct {
-	Now      report.Value          `json:"now"`
-	Node     report.Value          `json:"node"` // null without a store
-	Shared   bool                  `json:"shared"`
-	Sessions int                   `json:"sessions"`
-	Devices  map[storage.State]int `json:"devices"` // nil without presence
-	Audit    *auditStatus          `json:"audit"`   // nil without a store
-	Caller   callerStatus          `json:"caller"`
+	Now         report.Value          `json:"now"`
+	Node        report.Value          `json:"node"` // null without a store
+	Shared      bool                  `json:"shared"`
+	Sessions    int                   `json:"sessions"`
+	Devices     map[storage.State]int `json:"devices"`     // nil without presence
+	Audit       *auditStatus          `json:"audit"`       // nil without a store
+	Persistence *persistenceStatus    `json:"persistence"` // nil if no MQTT state is kept
+	Caller      callerStatus          `json:"caller"`
 }
 
 type auditStatus struct {
@@ -23,6 +24,10 @@ type auditStatus struct {
 	Lag    int64   `json:"lag_ms"`
 	Lost   int64   `json:"lost_records"`
 	Error  *string `json:"error"`
+}
+
+type persistenceStatus struct {
+	Error *string `json:"error"`
 }
 
 type callerStatus struct {
@@ -40,11 +45,18 @@ func (h *Handler) status(w http.ResponseWriter, r *http.Request) error {
 	if h.store != nil {
 		s.Node, s.Shared = report.Text(h.hook.Node()), h.store.Shared()
 		health := h.hook.Health()
-		s.Audit = &auditStatus{Queued: health.Queued, Lag: health.Lag.Milliseconds(), Lost: health.Lost}
-		if health.Err != nil {
-			s.Audit.Error = new(health.Err.Error())
-		}
+		s.Audit = &auditStatus{Queued: health.Queued, Lag: health.Lag.Milliseconds(), Lost: health.Lost, Error: errorText(health.Err)}
+	}
+	if h.persistence != nil {
+		s.Persistence = &persistenceStatus{errorText(h.persistence())}
 	}
 	writeJSON(w, http.StatusOK, s)
 	return nil
+}
+
+func errorText(err error) *string {
+	if err == nil {
+		return nil
+	}
+	return new(err.Error())
 }

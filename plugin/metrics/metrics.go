@@ -65,6 +65,20 @@ func New(hook *plugin.Hook) *Collector {
 	return c
 }
 
+// Persistence returns a collector of the health of the file of MQTT state. Give it
+// the Err method of a persist.Store.
+func Persistence(err func() error) prometheus.Collector {
+	opts := prometheus.GaugeOpts{Name: prefix + "persistence_failing", Help: "1 while MQTT state cannot be saved, else 0."}
+	return prometheus.NewGaugeFunc(opts, func() float64 { return failing(err()) })
+}
+
+func failing(err error) float64 {
+	if err != nil {
+		return 1
+	}
+	return 0
+}
+
 func (c *Collector) count(e plugin.Event) {
 	switch e := e.(type) {
 	case plugin.Connected:
@@ -96,10 +110,6 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 		ch <- prometheus.MustNewConstMetric(prometheus.NewDesc(prefix+name, help, nil, nil), kind, value)
 	}
 	stats, health := c.hook.Stats(), c.hook.Health()
-	failing := 0.0
-	if health.Err != nil {
-		failing = 1
-	}
 	report(gauge, "sessions", float64(stats.Sessions), "Sessions that are open.")
 	for state, n := range stats.Devices {
 		ch <- prometheus.MustNewConstMetric(devices, gauge, float64(n), string(state))
@@ -109,7 +119,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	report(gauge, "audit_queued_records", float64(health.Queued), "Records that wait to be written.")
 	report(gauge, "audit_lag_seconds", health.Lag.Seconds(), "How long the oldest queued record has waited.")
 	report(counter, "audit_lost_records_total", float64(health.Lost), "Records dropped because the audit's queue was full.")
-	report(gauge, "audit_failing", failing, "1 if the last write to the audit failed, else 0.")
+	report(gauge, "audit_failing", failing(health.Err), "1 if the last write to the audit failed, else 0.")
 
 	if manager := c.hook.Locks(); manager != nil {
 		locks := manager.Stats()

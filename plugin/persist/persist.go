@@ -1,165 +1,70 @@
-// Package persist keeps a mochi server's persistent sessions, their queues and
-// its retained messages across restarts and crashes.
+// Package persist keeps a server's MQTT state in a SQLite file: retained messages,
+// persistent sessions with their queues, and wills that must outlive a crash.
 //
-//	err := errors.Join(persist.ResumeInOrder(server), persist.Attach(server, "sessions.bolt"))
+//	err := listener.Attach(server, limits, l)
+//	...
+//	err = persist.Attach(server, "state.db")
 //
-// It is mochi's bolt hook, mended. Each change waits for the disk, so it does not
-// suit a high rate of retained messages, or of QoS 1 to persistent sessions.
+// A client's packet is acknowledged once what it changed is on the disk, and clients
+// share commits. It works only with keepwatch's listeners, and needs cgo. See
+// docs/persistence.md.
 package persist
 
 import (
-	"cmp"
 	"errors"
 	"fmt"
-	"os"
-	"strconv"
-	"strings"
-	"sync"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
-	stored "github.com/mochi-mqtt/server/v2/hooks/storage"
-	"github.com/mochi-mqtt/server/v2/hooks/storage/bolt"
-	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/durable"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
-// persistence is mochi's bolt hook, mended. Every write of that hook waits for
-// the disk, so this one also keeps from it all that a restart has no use for.
-type persistence struct {
-	bolt.Hook
-	server *mqtt.Server
-	kept   sync.Map // the ids of the sessions in the file
-}
-
-// Attach keeps the server's state in the file at path, which only its owner can
-// read. Call it after adding all other hooks, and before the server serves.
+// Attach restores the state in the file at path, and keeps it there until the server
+// is closed. Call it after listener.Attach and all other hooks, and before the server
+// serves.
+//
+// It creates the file if need be, readable only by its owner, and migrates one of
+// mochi's bolt hook. It refuses a file that is in use, is damaged, belongs to another
+// program or was written by a newer keepwatch, and leaves that untouched.
 func Attach(server *mqtt.Server, path string) error {
-	if err := server.AddHook(&persistence{server: server}, &bolt.Options{Path: path}); err != nil {
-		return fmt.Errorf("open %s: %w; want a new file, or a bolt file that no other broker has open", path, cmp.Or(errors.Unwrap(err), err))
-	}
-	return os.Chmod(path, 0o600) // in case someone else created it
+	_, err := Open(server, path)
+	return err
 }
 
-func (p *persistence) Provides(call byte) bool {
-	return p.Hook.Provides(call) && call != mqtt.OnSysInfoTick && call != mqtt.StoredSysInfo && call != mqtt.OnWillSent
+// A Store is a file that is attached to a server. It is safe for concurrent use.
+type Store struct{ writer *writer }
+
+// Open is [Attach] for a program that wants to know how the file is doing.
+func Open(server *mqtt.Server, path string) (*Store, error) {
+	keeper, ok := link.FindHook[durable.Keeper](server)
+	if !ok {
+		return nil, errors.New("MQTT state is kept only for keepwatch's listeners: call listener.Attach first")
+	}
+	f, journal, err := restore(path, keeper, server.Log)
+	if err != nil {
+		return nil, fmt.Errorf("open %s: %w", path, err)
+	}
+	s := &Store{startWriter(f, journal, server.Log.With("file", path))}
+	if err := server.AddHook(&hook{store: s}, nil); err != nil {
+		return nil, errors.Join(err, s.Close())
+	}
+	return s, nil
 }
 
-func (p *persistence) keeps(cl *mqtt.Client) bool {
-	_, ok := p.kept.Load(cl.ID)
-	return ok
+// Err returns why the file cannot be written, or nil while it can. Until then,
+// nothing that needs the file is acknowledged.
+func (s *Store) Err() error { return s.writer.err() }
+
+// Close writes what is left and closes the file. The server's Close does that too,
+// but does not return the error, which further calls do.
+func (s *Store) Close() error { return s.writer.close() }
+
+// hook is there to be stopped, which mochi does once every connection has ended.
+type hook struct {
+	mqtt.HookBase
+	store *Store
 }
 
-func (p *persistence) OnSessionEstablished(cl *mqtt.Client, pk packets.Packet) {
-	props := &cl.Properties
-	if props.ProtocolVersion == 5 && props.Props.SessionExpiryInterval == 0 || props.ProtocolVersion < 5 && props.Clean {
-		p.forget(cl)
-		return
-	}
-	p.kept.Store(cl.ID, true)
-	p.Hook.OnSessionEstablished(cl, pk)
-}
-
-func (p *persistence) OnDisconnect(cl *mqtt.Client, _ error, expire bool) {
-	if expire && !cl.IsTakenOver() {
-		p.forget(cl)
-	}
-}
-
-func (p *persistence) OnClientExpired(cl *mqtt.Client) {
-	if current, _ := p.server.Clients.Get(cl.ID); current == cl {
-		p.forget(cl)
-	}
-}
-
-// forget removes a session. bolt would leave its subscriptions and messages
-// for the next client with that id.
-func (p *persistence) forget(cl *mqtt.Client) {
-	if _, ok := p.kept.LoadAndDelete(cl.ID); !ok {
-		return
-	}
-	for _, pk := range cl.State.Inflight.GetAll(false) {
-		p.Hook.OnQosComplete(cl, pk)
-	}
-	for _, sub := range cl.State.Subscriptions.GetAll() {
-		p.Hook.OnUnsubscribed(cl, packets.Packet{Filters: packets.Subscriptions{sub}})
-	}
-	p.Hook.OnClientExpired(cl)
-}
-
-// OnSubscribed leaves out refused filters, which a restart would grant.
-func (p *persistence) OnSubscribed(cl *mqtt.Client, pk packets.Packet, codes []byte) {
-	for i, code := range codes {
-		if code < packets.ErrUnspecifiedError.Code && p.keeps(cl) {
-			p.Hook.OnSubscribed(cl, packets.Packet{Filters: pk.Filters[i : i+1]}, []byte{code})
-		}
-	}
-}
-
-func (p *persistence) OnUnsubscribed(cl *mqtt.Client, pk packets.Packet) {
-	if p.keeps(cl) {
-		p.Hook.OnUnsubscribed(cl, pk)
-	}
-}
-
-func (p *persistence) OnQosPublish(cl *mqtt.Client, pk packets.Packet, sent int64, resends int) {
-	if pk.FixedHeader.Type != packets.Puback && !pk.FixedHeader.Dup && p.keeps(cl) {
-		p.Hook.OnQosPublish(cl, pk, sent, resends)
-	}
-}
-
-func (p *persistence) OnQosComplete(cl *mqtt.Client, pk packets.Packet) {
-	if p.keeps(cl) {
-		p.Hook.OnQosComplete(cl, pk)
-	}
-}
-
-// OnQosDropped spares the messages of a session that is being resumed. mochi
-// drops them and then stores them again, so a crash in between would lose them.
-func (p *persistence) OnQosDropped(cl *mqtt.Client, pk packets.Packet) {
-	if !cl.IsTakenOver() {
-		p.OnQosComplete(cl, pk)
-	}
-}
-
-func (p *persistence) StoredClients() ([]stored.Client, error) {
-	clients, err := p.Hook.StoredClients()
-	for i, c := range clients {
-		p.kept.Store(c.ID, true)
-		clients[i].Properties.SessionExpiryIntervalFlag = true // not stored, and without it nothing expires
-		clients[i].Properties.TopicAliasMaximum = 0            // aliases end with their connection
-	}
-	return clients, err
-}
-
-// StoredInflightMessages restores the queues itself. bolt leaves the packet id
-// out of all but the key, so mochi would keep one message per client, as id 0.
-func (p *persistence) StoredInflightMessages() ([]stored.Message, error) {
-	messages, err := p.Hook.StoredInflightMessages()
-	for _, m := range messages {
-		id, err := strconv.ParseUint(m.ID[strings.LastIndex(m.ID, ":")+1:], 10, 16)
-		if err != nil {
-			return nil, err
-		}
-		if cl, ok := p.server.Clients.Get(m.Client); ok {
-			m.PacketID = uint16(id)
-			cl.State.Inflight.Set(restore(m))
-		}
-	}
-	return nil, err
-}
-
-func (p *persistence) StoredRetainedMessages() ([]stored.Message, error) {
-	messages, err := p.Hook.StoredRetainedMessages()
-	for _, m := range messages {
-		p.server.Topics.RetainMessage(restore(m))
-	}
-	return nil, err
-}
-
-// restore returns a message with its expiry, which mochi would forget.
-func restore(m stored.Message) packets.Packet {
-	pk := m.ToPacket()
-	if interval := pk.Properties.MessageExpiryInterval; interval > 0 {
-		pk.ProtocolVersion, pk.Expiry = 5, pk.Created+int64(interval)
-	}
-	return pk
-}
+func (*hook) ID() string    { return "keepwatch-persist" }
+func (h *hook) Stop() error { return h.store.Close() }

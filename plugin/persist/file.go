@@ -1,0 +1,264 @@
+package persist
+
+import (
+	_ "embed" // for the schema
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"runtime"
+	"strings"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/durable"
+)
+
+//go:embed schema.sql
+var schema string
+
+// What follows a file's name in the names of those that belong to it.
+const (
+	lockSuffix     = "-lock" // never removed: two brokers could then each lock their own
+	draftSuffix    = "-new"  // takes the file's place once it is complete
+	originalSuffix = ".orig" // the bolt file that it was migrated from
+)
+
+var logSuffixes = []string{"-wal", "-shm"}
+
+const (
+	maxLog      = 8 << 20 // bytes; twice the size at which SQLite starts the log over
+	sparePages  = 64      // that may be free however little is stored
+	shrinkPages = 4096    // given back at a time, since clients wait meanwhile
+)
+
+// A file is a state file that a broker has claimed. It is for one goroutine.
+type file struct {
+	path   string
+	log    *slog.Logger
+	claim  *conn                  // in an exclusive transaction on the lock file
+	conn   *conn                  // nil if a rescue got only as far as the draft
+	held   map[string]fs.FileInfo // the files that are open, by suffix
+	untidy bool                   // it may have room to give back
+}
+
+// restore hands what is at path to keeper. Only then does it open that for writing.
+func restore(path string, keeper durable.Keeper, log *slog.Logger) (_ *file, _ durable.Journal, err error) {
+	if path, err = locate(path); err != nil {
+		return nil, nil, err
+	}
+	if _, err := identify(path); err != nil { // before there is a lock file to leave behind
+		return nil, nil, err
+	}
+	f := &file{path: path, log: log, held: map[string]fs.FileInfo{}, untidy: true}
+	defer func() {
+		if err != nil {
+			_ = f.close() // err says more
+		}
+	}()
+	if err := f.lock(); err != nil {
+		return nil, nil, err
+	}
+	if err := f.prepare(); err != nil {
+		return nil, nil, err
+	}
+	state, err := readState(path)
+	if err != nil {
+		return nil, nil, err
+	}
+	journal, err := keeper.Keep(state)
+	if err != nil {
+		return nil, nil, err
+	}
+	return f, journal, f.open()
+}
+
+// lock claims the file with SQLite's own locking, which works on every platform and
+// within one process, and ends with the process.
+func (f *file) lock() error {
+	if err := createPrivate(f.path + lockSuffix); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	c, err := connect(f.path+lockSuffix, "_journal_mode=memory&_busy_timeout=250")
+	if err == nil {
+		err = c.exec("BEGIN EXCLUSIVE")
+	}
+	if err == nil {
+		err = f.hold(lockSuffix)
+	}
+	if err != nil {
+		_ = c.close() // err says more
+		if strings.Contains(err.Error(), "database is locked") {
+			return errors.New("another broker is using it; stop that one, or give each a file of its own")
+		}
+		return err
+	}
+	_ = f.claim.close() // on a file that is gone, if any
+	f.claim = c
+	return nil
+}
+
+// prepare sees to it that a state file is at the path.
+func (f *file) prepare() error {
+	k, err := identify(f.path)
+	switch {
+	case err != nil || k == stateFile:
+		return err
+	case k == boltFile:
+		return f.migrate()
+	}
+	if err := f.draft(new(durable.Changes)); err != nil {
+		return err
+	}
+	return f.install()
+}
+
+// draft writes a new file with the given content, for install.
+func (f *file) draft(content *durable.Changes) error {
+	return f.fillDraft(func(path string) error {
+		c, err := connect(path, "_auto_vacuum=incremental&_journal_mode=memory&_synchronous=full")
+		if err != nil {
+			return err
+		}
+		err = c.exec(fmt.Sprintf("BEGIN; %s PRAGMA application_id = %d; PRAGMA user_version = %d; COMMIT", schema, applicationID, version))
+		if err == nil {
+			err = apply(c, content)
+		}
+		return errors.Join(err, c.close())
+	})
+}
+
+func (f *file) fillDraft(fill func(path string) error) error {
+	path := f.path + draftSuffix
+	if err := removeIfThere(path); err != nil {
+		return err
+	}
+	return fillNew(path, fill)
+}
+
+// install puts the draft in the file's place, at one stroke.
+func (f *file) install() error {
+	for _, suffix := range logSuffixes { // which SQLite would take for the new file's
+		if err := removeIfThere(f.path + suffix); err != nil {
+			return err
+		}
+	}
+	if err := os.Rename(f.path+draftSuffix, f.path); err != nil {
+		return err
+	}
+	return syncDir(f.path)
+}
+
+func (f *file) open() error {
+	if err := os.Chmod(f.path, 0o600); err != nil { // SQLite gives the side files the same
+		return err
+	}
+	c, err := connect(f.path, "_synchronous=full&_busy_timeout=100&_cache_size=-8192")
+	if err != nil {
+		return err
+	}
+	var mode string
+	err = errors.Join(
+		c.pragma("journal_mode = wal", &mode),
+		c.pragma(fmt.Sprint("journal_size_limit = ", maxLog)),
+		c.pragma("user_version"), // a first read makes the side files
+	)
+	if err == nil && mode != "wal" {
+		err = errors.New("SQLite cannot keep a write-ahead log there; put the file on a local file system")
+	}
+	if err == nil {
+		err = f.hold(append(logSuffixes, "")...)
+	}
+	if err != nil {
+		return errors.Join(err, c.close())
+	}
+	f.conn = c
+	return nil
+}
+
+func (f *file) close() error { return errors.Join(f.conn.close(), f.claim.close()) }
+
+// write returns nil only if the changes are in the file that a restart would find.
+func (f *file) write(changes *durable.Changes) error {
+	if err := f.rescue(); err != nil {
+		return err
+	}
+	f.untidy = true
+	if err := apply(f.conn, changes); err != nil {
+		_ = f.conn.pragma("wal_checkpoint(PASSIVE)") // so that the next try can reuse the log's room
+		return err
+	}
+	if f.lost() {
+		return errLost
+	}
+	return nil
+}
+
+// upkeep writes nothing unless the file has been lost or has room to give back.
+func (f *file) upkeep() error {
+	if err := f.rescue(); err != nil {
+		return err
+	}
+	if f.untidy {
+		// A failure must not hold up writes, which may still work, and which report their own.
+		done, err := f.shrink()
+		f.untidy = !done || err != nil
+	}
+	return nil
+}
+
+// shrink gives back some free pages if they are over a quarter of the file, and a log
+// that a large commit or a long backup has made grow.
+func (f *file) shrink() (done bool, err error) {
+	var free, all int
+	if err := errors.Join(f.conn.pragma("freelist_count", &free), f.conn.pragma("page_count", &all)); err != nil {
+		return false, err
+	}
+	switch {
+	case free > max(sparePages, all/4):
+		return false, errors.Join(f.conn.pragma(fmt.Sprintf("incremental_vacuum(%d)", shrinkPages)), f.truncateLog())
+	case sizeOf(f.path+"-wal") > maxLog:
+		return false, f.truncateLog()
+	}
+	return true, nil
+}
+
+func (f *file) truncateLog() error { return f.conn.pragma("wal_checkpoint(TRUNCATE)") }
+
+// fillNew makes a file that only its owner can read, and removes it unless fill succeeds.
+func fillNew(path string, fill func(path string) error) error {
+	if err := createPrivate(path); err != nil {
+		return err
+	}
+	if err := fill(path); err != nil {
+		return errors.Join(err, os.Remove(path))
+	}
+	return nil
+}
+
+func createPrivate(path string) error {
+	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
+	if err != nil {
+		return fmt.Errorf("cannot create a file in %s: %w", filepath.Dir(path), errors.Unwrap(err))
+	}
+	return f.Close()
+}
+
+func removeIfThere(path string) error {
+	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// syncDir makes the name of the file at path survive a power cut.
+func syncDir(path string) error {
+	if runtime.GOOS == "windows" { // which has no such call
+		return nil
+	}
+	dir, err := os.Open(filepath.Dir(path))
+	if err != nil {
+		return err
+	}
+	return errors.Join(dir.Sync(), dir.Close())
+}
