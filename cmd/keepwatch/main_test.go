@@ -137,7 +137,7 @@ func startServer(t *testing.T, db string, flags ...string) *server {
 func start(t *testing.T, args ...string) *server {
 	t.Helper()
 	s := &server{cmd: exec.CommandContext(t.Context(), "keepwatch", args...)}
-	s.cmd.Stderr = &s.stderr
+	s.cmd.Stderr, s.cmd.Dir = &s.stderr, t.TempDir() // for the MQTT state of a broker on PostgreSQL
 	stdout, err := s.cmd.StdoutPipe()
 	require.NoError(t, err)
 	require.NoError(t, s.cmd.Start())

@@ -203,7 +203,7 @@ func TestCheckReadsEverythingAndCreatesNothing(t *testing.T) {
 	check := []string{"check", "--config", site.path("k.yaml"), "--http", busy.Addr().String()}
 
 	before, _ := os.ReadDir(site.dir)
-	assert.Equal(t, site.path("k.yaml")+": OK", output(t, "keepwatch", check...))
+	assert.Equal(t, site.path("k.yaml")+": OK\nState     "+site.path("state.db"), output(t, "keepwatch", check...))
 	after, _ := os.ReadDir(site.dir)
 	assert.Equal(t, fmt.Sprint(before), fmt.Sprint(after))
 	assert.Contains(t, failure(t, append(slices.Clone(check), "--db", site.path("none/a.db"))...), "--db: want a file in a directory")

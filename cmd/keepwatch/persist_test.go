@@ -15,7 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
-const persistentConfig = "{persistence: state, listeners: [{address: 127.0.0.1:0}]}"
+const persistentConfig = "{listeners: [{address: 127.0.0.1:0}]}"
 
 func persistent(id string, version byte, expiry uint32) mqtttest.Hello {
 	return mqtttest.Hello{ID: id, Version: version, Resume: true, Properties: packets.Properties{
@@ -74,6 +74,7 @@ func TestSessionsQueuesAndRetainedMessagesSurvive(t *testing.T) {
 			}
 			require.NoError(t, c.Ping())
 		}
+		flush(t, s) // nothing waits for a PUBACK to be stored
 		_ = s.stop(sig)
 
 		s = site.start()
@@ -83,9 +84,11 @@ func TestSessionsQueuesAndRetainedMessagesSurvive(t *testing.T) {
 			require.NoError(t, c.Subscribe("state", 0))
 			expectMessage(t, c, "state kept")
 		}
-		info, err := os.Stat(site.path("state"))
-		require.NoError(t, err)
-		assert.Equal(t, os.FileMode(0o600), info.Mode())
+		for _, name := range []string{"state.db", "state.db-wal", "state.db-shm"} {
+			info, err := os.Stat(site.path(name))
+			require.NoError(t, err)
+			assert.Equal(t, os.FileMode(0o600), info.Mode(), name)
+		}
 	}
 }
 

@@ -28,8 +28,9 @@ var logSuffixes = []string{"-wal", "-shm"}
 
 const (
 	maxLog      = 8 << 20 // bytes; twice the size at which SQLite starts the log over
-	sparePages  = 64      // that may be free however little is stored
-	shrinkPages = 4096    // given back at a time, since clients wait meanwhile
+	maxIdleLog  = 256 << 10
+	sparePages  = 64   // that may be free however little is stored
+	shrinkPages = 4096 // given back at a time, since clients wait meanwhile
 )
 
 // A file is a state file that a broker has claimed. It is for one goroutine.
@@ -39,6 +40,7 @@ type file struct {
 	claim  *conn                  // in an exclusive transaction on the lock file
 	conn   *conn                  // nil if a rescue got only as far as the draft
 	held   map[string]fs.FileInfo // the files that are open, by suffix
+	busy   bool                   // it has been written since the last upkeep
 	untidy bool                   // it may have room to give back
 }
 
@@ -183,7 +185,7 @@ func (f *file) write(changes *durable.Changes) error {
 	if err := f.rescue(); err != nil {
 		return err
 	}
-	f.untidy = true
+	f.busy, f.untidy = true, true
 	if err := apply(f.conn, changes); err != nil {
 		_ = f.conn.pragma("wal_checkpoint(PASSIVE)") // so that the next try can reuse the log's room
 		return err
@@ -204,11 +206,12 @@ func (f *file) upkeep() error {
 		done, err := f.shrink()
 		f.untidy = !done || err != nil
 	}
+	f.busy = false
 	return nil
 }
 
-// shrink gives back some free pages if they are over a quarter of the file, and a log
-// that a large commit or a long backup has made grow.
+// shrink gives back some free pages if they are over a quarter of the file, and the
+// log once writes have paused.
 func (f *file) shrink() (done bool, err error) {
 	var free, all int
 	if err := errors.Join(f.conn.pragma("freelist_count", &free), f.conn.pragma("page_count", &all)); err != nil {
@@ -217,7 +220,9 @@ func (f *file) shrink() (done bool, err error) {
 	switch {
 	case free > max(sparePages, all/4):
 		return false, errors.Join(f.conn.pragma(fmt.Sprintf("incremental_vacuum(%d)", shrinkPages)), f.truncateLog())
-	case sizeOf(f.path+"-wal") > maxLog:
+	case f.busy:
+		return false, nil
+	case sizeOf(f.path+"-wal") > maxIdleLog:
 		return false, f.truncateLog()
 	}
 	return true, nil

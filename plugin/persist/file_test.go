@@ -1,0 +1,144 @@
+package persist
+
+import (
+	"cmp"
+	"log/slog"
+	"maps"
+	"os"
+	"path/filepath"
+	"slices"
+	"testing"
+
+	mqtt "github.com/mochi-mqtt/server/v2"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"pgregory.net/rapid"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/durable"
+)
+
+var quiet = slog.New(slog.DiscardHandler)
+
+type keeper struct{ state *durable.State }
+
+func (k *keeper) Keep(s *durable.State) (durable.Journal, error) {
+	k.state = s
+	return nil, nil
+}
+
+func reopen(t require.TestingT, path string) (*file, *durable.State) {
+	var k keeper
+	f, _, err := restore(path, &k, quiet)
+	require.NoError(t, err)
+	return f, k.state
+}
+
+func TestAttachNeedsTheListener(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	assert.ErrorContains(t, Attach(mqtt.New(&mqtt.Options{Logger: quiet}), path), "call listener.Attach first")
+	assert.NoFileExists(t, path)
+}
+
+// vary makes random changes to a table, and the same to a model of it.
+func vary[K comparable, R any](t *rapid.T, changes *durable.Table[K, R], model map[K]R, key func(*R, int64) K) {
+	for _, record := range rapid.SliceOfN(rapid.Make[R](), 0, 3).Draw(t, "records") {
+		k := key(&record, rapid.Int64Range(1, 3).Draw(t, "key"))
+		if rapid.Bool().Draw(t, "delete") {
+			changes.Delete(k)
+			delete(model, k)
+		} else {
+			changes.Update(k, &record)
+			model[k] = record
+		}
+	}
+}
+
+func same[K comparable, R any](t *rapid.T, model map[K]R, got []R) {
+	assert.ElementsMatch(t, slices.Collect(maps.Values(model)), got)
+}
+
+func TestEveryFieldOfEveryRecordComesBack(t *testing.T) {
+	dir := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		path := filepath.Join(dir, "a ?#%.db")
+		require.NoError(t, removeIfThere(path))
+		f, _ := reopen(t, path)
+		var (
+			sessions, deliveries = map[int64]durable.Session{}, map[int64]durable.Delivery{}
+			messages, retained   = map[int64]durable.Message{}, map[string]durable.Message{}
+			receipts, wills      = map[durable.Receipt]durable.Receipt{}, map[int64]durable.Will{}
+			subscriptions        = map[durable.SubscriptionKey]durable.Subscription{}
+			aliveUntil           int64
+		)
+		for range 2 {
+			c := durable.Changes{AliveUntil: rapid.Int64Range(0, 2).Draw(t, "alive")}
+			aliveUntil = cmp.Or(c.AliveUntil, aliveUntil)
+			vary(t, &c.Sessions, sessions, func(s *durable.Session, n int64) int64 { s.ID = n; return n })
+			vary(t, &c.Deliveries, deliveries, func(d *durable.Delivery, n int64) int64 { d.ID = n; return n })
+			vary(t, &c.Messages, messages, func(m *durable.Message, n int64) int64 {
+				m.ID, m.Payload = n, append([]byte{}, m.Payload...)
+				return n
+			})
+			vary(t, &c.Wills, wills, func(w *durable.Will, n int64) int64 {
+				w.ID, w.Payload = n, append([]byte{}, w.Payload...)
+				return n
+			})
+			vary(t, &c.Retained, retained, func(m *durable.Message, n int64) string {
+				m.Topic, m.Payload = "a\x00\xff"[:n], append([]byte{}, m.Payload...)
+				return m.Topic
+			})
+			vary(t, &c.Receipts, receipts, func(r *durable.Receipt, n int64) durable.Receipt {
+				r.Session, r.PacketID = n/2, uint16(n%2)
+				return *r
+			})
+			vary(t, &c.Subscriptions, subscriptions, func(s *durable.Subscription, n int64) durable.SubscriptionKey {
+				s.Session, s.Filter = n/2, "007"[n%2:]
+				return s.SubscriptionKey
+			})
+			require.NoError(t, f.write(&c))
+			require.NoError(t, f.write(&c), "twice does no harm")
+		}
+		require.NoError(t, f.close())
+
+		f, got := reopen(t, path)
+		require.NoError(t, f.close())
+		same(t, sessions, got.Sessions)
+		same(t, subscriptions, got.Subscriptions)
+		same(t, messages, got.Messages)
+		same(t, deliveries, got.Deliveries)
+		same(t, receipts, got.Receipts)
+		same(t, retained, got.Retained)
+		same(t, wills, got.Wills)
+		assert.Equal(t, aliveUntil, got.AliveUntil)
+		assert.True(t, slices.IsSortedFunc(got.Retained, func(a, b durable.Message) int { return cmp.Compare(a.ID, b.ID) }))
+		assert.True(t, slices.IsSortedFunc(got.Deliveries, func(a, b durable.Delivery) int { return cmp.Compare(a.ID, b.ID) }))
+	})
+}
+
+func retain(topic string) *durable.Changes {
+	var c durable.Changes
+	c.Retained.Insert(topic, &durable.Message{Topic: topic})
+	return &c
+}
+
+func TestAFileWhoseDirectoryIsGoneTakesNothingUntilThatIsBack(t *testing.T) {
+	dir := filepath.Join(t.TempDir(), "data")
+	path := filepath.Join(dir, "state.db")
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	f, _ := reopen(t, path)
+	require.NoError(t, f.write(retain("before")))
+
+	require.NoError(t, os.RemoveAll(dir))
+	require.ErrorIs(t, f.upkeep(), errLost)
+	require.ErrorIs(t, f.write(retain("after")), errLost)
+	require.NoError(t, os.Mkdir(dir, 0o700))
+	rival, _ := reopen(t, path)
+	require.ErrorContains(t, f.write(retain("after")), "another broker")
+	require.NoError(t, rival.close())
+
+	require.NoError(t, f.write(retain("after")))
+	require.NoError(t, f.close())
+	f, state := reopen(t, path)
+	require.NoError(t, f.close())
+	assert.Len(t, state.Retained, 2)
+}
