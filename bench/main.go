@@ -55,6 +55,9 @@ func suites() []suite {
 		{"pipes", "devices on in-memory connections; the figures include their ends of the pipes", []string{smallQueue, embeddedAll}, pipes},
 		{"storm", "5,000 devices time out while 5,000 reconnect and the dashboard is queried", []string{serve}, storm},
 		{"disk", "what the audit writes", []string{serve}, disk},
+		{"durable", "64 publishers at QoS 1 to a session that is offline; Mosquitto does not wait for the disk", []string{mosquitto, serve}, durable},
+		{"start", "a start with 100,000 stored sessions and as many retained messages", []string{serve}, startUp},
+		{"wills", "8,000 connects with a retained will, and as many with none", []string{serve}, wills},
 		{"locks", "lock and unlock, durably", []string{etcd, serve}, locks},
 		{"heartbeats", "100,000 locks heartbeat every 5 s while 2,000 devices time out", []string{embeddedAll}, heartbeats},
 	}

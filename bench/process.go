@@ -13,6 +13,7 @@ import (
 	"path/filepath"
 	"regexp"
 	"strconv"
+	"strings"
 	"syscall"
 	"time"
 
@@ -60,7 +61,7 @@ func freeAddress() string {
 }
 
 // start returns once the contender takes connections. scheme is tcp, tls or ws.
-func start(contender, scheme string) *process {
+func start(contender, scheme string, mosquittoSettings ...string) *process {
 	address := freeAddress()
 	p := &process{dir: get(os.MkdirTemp("", "keepwatch-bench")), url: scheme + "://" + address, http: freeAddress()}
 	write := func(name, content string) string {
@@ -81,7 +82,8 @@ func start(contender, scheme string) *process {
 		_, port, _ := net.SplitHostPort(address)
 		// As root it would change user, and so lose the signal that ends it with us.
 		p.cmd = exec.Command(mosquitto, "-c", write("mosquitto.conf",
-			"user root\nlog_dest none\nallow_anonymous true\nlistener "+port+" 127.0.0.1\n"))
+			"user root\nlog_dest none\nallow_anonymous true\nlistener "+port+" 127.0.0.1\n"+
+			"persistence_location "+p.dir+"/\n"+strings.Join(mosquittoSettings, "\n")+"\n"))
 	case etcd:
 		p.http = address
 		peers := "http://" + freeAddress()
@@ -90,18 +92,25 @@ func start(contender, scheme string) *process {
 	default:
 		p.cmd = self("broker", contender, p.dir, scheme, address)
 	}
+	p.launch()
+	time.Sleep(300 * time.Millisecond) // for the rest of its start
+	return p
+}
+
+// launch returns once the process listens.
+func (p *process) launch() {
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	must(p.cmd.Start())
 
+	_, address, _ := strings.Cut(p.url, "://")
 	for deadline := time.Now().Add(20 * time.Second); ; time.Sleep(20 * time.Millisecond) {
 		conn, err := net.Dial("tcp", address)
 		if err == nil {
 			conn.Close()
-			time.Sleep(300 * time.Millisecond) // for the rest of its start
-			return p
+			return
 		}
 		if time.Now().After(deadline) {
-			must(fmt.Errorf("%s did not start: %w", contender, err))
+			must(fmt.Errorf("%s did not start: %w", p.cmd, err))
 		}
 	}
 }
