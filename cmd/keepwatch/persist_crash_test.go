@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 // A counter publishes 0, 1, 2… to a topic that is its QoS, and keeps its side of

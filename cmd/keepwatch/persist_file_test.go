@@ -15,7 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 func (s site) read(name string) string {

@@ -14,7 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"golang.org/x/sys/unix"
 
-	"github.com/keepwatch/keepwatch/internal/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 // limitFiles makes the broker's writes beyond that size fail, as on a full disk.
