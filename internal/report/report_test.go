@@ -9,8 +9,8 @@ import (
 	"testing"
 	"time"
 	"unicode"
-	"unicode/utf8"
 
+	"github.com/mattn/go-runewidth"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
@@ -129,7 +129,7 @@ func TestAnyTextIsPrintedSafely(t *testing.T) {
 		lines := strings.Split(render(t, table(width), r), "\n")
 		require.Contains(t, []int{3, 5}, len(lines), "one row, flat or stacked")
 		for _, line := range lines {
-			require.LessOrEqual(t, utf8.RuneCountInString(strings.Map(dropMarks, line)), width)
+			require.LessOrEqual(t, cells(line), width)
 			require.False(t, strings.ContainsFunc(line, func(r rune) bool { return !unicode.IsPrint(r) }))
 		}
 
@@ -139,11 +139,11 @@ func TestAnyTextIsPrintedSafely(t *testing.T) {
 	})
 }
 
-func dropMarks(r rune) rune {
-	if unicode.Is(unicode.Mn, r) {
-		return -1
+func cells(line string) (n int) {
+	for _, r := range line {
+		n += (&runewidth.Condition{StrictEmojiNeutral: true}).RuneWidth(r)
 	}
-	return r
+	return n
 }
 
 func TestCSVDisarmsFormulas(t *testing.T) {

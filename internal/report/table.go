@@ -7,7 +7,8 @@ import (
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/mattn/go-runewidth"
 )
 
 const (
@@ -232,17 +233,5 @@ func displayWidth(s string) (width int) {
 	return width
 }
 
-// runeWidth estimates the terminal cells that r takes. A mistake costs only
-// the alignment of one line.
-func runeWidth(r rune) int {
-	switch {
-	case r <= unicode.MaxLatin1:
-		return 1
-	case unicode.Is(unicode.Mn, r):
-		return 0
-	case unicode.In(r, unicode.Han, unicode.Hiragana, unicode.Katakana, unicode.Hangul), r >= '🌀':
-		return 2
-	default:
-		return 1
-	}
-}
+// runeWidth returns the terminal cells that r takes, whatever the locale.
+var runeWidth = (&runewidth.Condition{StrictEmojiNeutral: true}).RuneWidth
