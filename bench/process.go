@@ -83,7 +83,7 @@ func start(contender, scheme string, mosquittoSettings ...string) *process {
 		// As root it would change user, and so lose the signal that ends it with us.
 		p.cmd = exec.Command(mosquitto, "-c", write("mosquitto.conf",
 			"user root\nlog_dest none\nallow_anonymous true\nlistener "+port+" 127.0.0.1\n"+
-			"persistence_location "+p.dir+"/\n"+strings.Join(mosquittoSettings, "\n")+"\n"))
+				"persistence_location "+p.dir+"/\n"+strings.Join(mosquittoSettings, "\n")+"\n"))
 	case etcd:
 		p.http = address
 		peers := "http://" + freeAddress()

@@ -40,8 +40,9 @@ type file struct {
 	claim  *conn                  // in an exclusive transaction on the lock file
 	conn   *conn                  // nil if a rescue got only as far as the draft
 	held   map[string]fs.FileInfo // the files that are open, by suffix
-	busy   bool                   // it has been written since the last upkeep
-	untidy bool                   // it may have room to give back
+	stamp  *stamp
+	busy   bool // it has been written since the last upkeep
+	untidy bool // it may have room to give back
 }
 
 // restore hands what is at path to keeper. Only then does it open that for writing.
@@ -171,6 +172,9 @@ func (f *file) open() error {
 	if err == nil {
 		err = f.hold(append(logSuffixes, "")...)
 	}
+	if err == nil {
+		f.stamp, err = openStamp(f.path)
+	}
 	if err != nil {
 		return errors.Join(err, c.close())
 	}
@@ -178,7 +182,17 @@ func (f *file) open() error {
 	return nil
 }
 
-func (f *file) close() error { return errors.Join(f.conn.close(), f.claim.close()) }
+func (f *file) disconnect() error {
+	if f.conn == nil {
+		return nil
+	}
+	// In this order: closing any descriptor of a file drops SQLite's locks on it.
+	err := errors.Join(f.conn.close(), f.stamp.file.Close())
+	f.conn, f.stamp = nil, nil
+	return err
+}
+
+func (f *file) close() error { return errors.Join(f.disconnect(), f.claim.close()) }
 
 // write returns nil only if the changes are in the file that a restart would find.
 func (f *file) write(changes *durable.Changes) error {
@@ -193,7 +207,7 @@ func (f *file) write(changes *durable.Changes) error {
 	if f.lost() {
 		return errLost
 	}
-	return nil
+	return f.stamp.check()
 }
 
 // upkeep writes nothing unless the file has been lost or has room to give back.

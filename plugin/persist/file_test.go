@@ -1,7 +1,10 @@
 package persist
 
 import (
+	"bytes"
 	"cmp"
+	"compress/gzip"
+	"io"
 	"log/slog"
 	"maps"
 	"os"
@@ -141,4 +144,53 @@ func TestAFileWhoseDirectoryIsGoneTakesNothingUntilThatIsBack(t *testing.T) {
 	f, state := reopen(t, path)
 	require.NoError(t, f.close())
 	assert.Len(t, state.Retained, 2)
+}
+
+func TestAnOverwrittenFileTakesNothing(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	f, _ := reopen(t, path)
+	defer f.close()
+	require.NoError(t, f.write(retain("before")))
+	require.NoError(t, Backup(t.Context(), path, path+".backup"))
+	require.NoError(t, f.write(retain("after the backup")))
+	backup, err := os.ReadFile(path + ".backup")
+	require.NoError(t, err)
+
+	for _, content := range [][]byte{backup, nil, bytes.Repeat([]byte("text"), 5000)} {
+		require.NoError(t, os.WriteFile(path, content, 0o600))
+		assert.ErrorIs(t, f.upkeep(), errOverwritten)
+		assert.ErrorIs(t, f.write(retain("after")), errOverwritten)
+	}
+}
+
+// version1 is what testdata/version1.db.gz holds. That file is never written again.
+func version1() *durable.State {
+	client := durable.Client{ID: "pump", Username: "ann", Remote: "10.0.0.1:5", Listener: "tcp", Version: 5}
+	return &durable.State{
+		Sessions: []durable.Session{{ID: 1, Client: client, Clean: true, Expiry: 60, LeftAt: 7}},
+		Subscriptions: []durable.Subscription{{
+			SubscriptionKey: durable.SubscriptionKey{Session: 1, Filter: "a/#"}, Identifier: 42, QoS: 1, RetainHandling: 2, NoLocal: true,
+		}},
+		Messages:   []durable.Message{{ID: 2, Topic: "a/b", Payload: []byte("queued"), Properties: "\x01\x01", Origin: "gate", CreatedAt: 5, ExpiresAt: 9, QoS: 2}},
+		Deliveries: []durable.Delivery{{ID: 3, Session: 1, Message: 2, Identifiers: "\x0b\x2a", PacketID: 8, QoS: 1, Sent: true}},
+		Receipts:   []durable.Receipt{{Session: 1, PacketID: 9}},
+		Retained:   []durable.Message{{ID: 4, Topic: "r", Payload: []byte("kept"), CreatedAt: 6, Retain: true}},
+		Wills:      []durable.Will{{ID: 5, Session: 1, Client: client, Topic: "w", Payload: []byte("gone"), Properties: "\x01\x01", Lifetime: 3, Delay: 4, QoS: 2}},
+		AliveUntil: 10,
+	}
+}
+
+func TestAFileOfVersion1OpensWhole(t *testing.T) {
+	packed, err := os.ReadFile("testdata/version1.db.gz")
+	require.NoError(t, err)
+	unpacked, err := gzip.NewReader(bytes.NewReader(packed))
+	require.NoError(t, err)
+	content, err := io.ReadAll(unpacked)
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "state.db")
+	require.NoError(t, os.WriteFile(path, content, 0o600))
+
+	f, got := reopen(t, path)
+	require.NoError(t, f.close())
+	assert.Equal(t, version1(), got)
 }

@@ -3,11 +3,48 @@ package persist
 import (
 	"errors"
 	"fmt"
+	"io"
 	"os"
 	"time"
 )
 
-var errLost = errors.New("the file has been deleted or replaced")
+var (
+	errLost        = errors.New("the file has been deleted or replaced")
+	errOverwritten = errors.New("the file has been overwritten; stop the broker, and restore a backup or delete the file")
+)
+
+// A stamp shows that other content has been copied over a file, which leaves nothing
+// to rescue. It is the part of SQLite's header that only a change of schema alters,
+// and which differs even in a backup.
+type stamp struct {
+	file *os.File
+	want [32]byte
+}
+
+const stampOffset = 40
+
+func openStamp(path string) (*stamp, error) {
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, err
+	}
+	s := &stamp{file: file}
+	if _, err := file.ReadAt(s.want[:], stampOffset); err != nil {
+		return nil, errors.Join(err, file.Close())
+	}
+	return s, nil
+}
+
+func (s *stamp) check() error {
+	var got [len(s.want)]byte
+	if _, err := s.file.ReadAt(got[:], stampOffset); err != nil && !errors.Is(err, io.EOF) {
+		return err
+	}
+	if got != s.want {
+		return errOverwritten
+	}
+	return nil
+}
 
 // hold notes which files are open under these names.
 func (f *file) hold(suffixes ...string) error {
@@ -39,8 +76,10 @@ func (f *file) lost() bool {
 // rescue puts a lost file back, from the descriptors that still lead to it. After a
 // failure, the next call carries on where this one stopped.
 func (f *file) rescue() error {
-	if f.conn != nil && !f.lost() {
-		return nil
+	if f.conn != nil {
+		if err := f.stamp.check(); err != nil || !f.lost() {
+			return err
+		}
 	}
 	if err := f.putBack(); err != nil {
 		return fmt.Errorf("%w, and cannot be put back: %w", errLost, err)
@@ -62,8 +101,7 @@ func (f *file) putBack() error {
 		if err := f.moveAside(); err != nil {
 			return err
 		}
-		_ = f.conn.close() // the draft has it all
-		f.conn = nil
+		_ = f.disconnect() // the draft has it all
 	}
 	if sizeOf(f.path+draftSuffix) > 0 {
 		if err := f.install(); err != nil {

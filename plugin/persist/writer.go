@@ -8,7 +8,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
@@ -17,6 +16,7 @@ const (
 	upkeepEvery = time.Second           // and so how soon an idle broker misses its file
 	firstRetry  = 10 * time.Millisecond
 	lastRetry   = 500 * time.Millisecond // clients wait this long after the disk is back
+	hungAfter   = 5 * time.Second        // a disk that does not answer is failing too
 	logEvery    = time.Minute
 )
 
@@ -30,13 +30,16 @@ type disk interface {
 // A writer is the one goroutine that moves changes from a journal to a disk. What
 // comes in during one commit makes up the next, so clients share them.
 type writer struct {
-	disk     disk
-	journal  durable.Journal
-	log      *slog.Logger
-	throttle throttle.Throttle
-	failure  atomic.Pointer[error] // nil while the disk works
-	stop     chan struct{}
-	close    func() error
+	disk    disk
+	journal durable.Journal
+	log     *slog.Logger
+	stop    chan struct{}
+	close   func() error
+
+	failure   atomic.Pointer[error]     // the outcome of the last attempt
+	busySince atomic.Pointer[time.Time] // nil between attempts
+
+	failedAt, loggedAt time.Time // loggedAt is zero once the log has said that all is well
 }
 
 func startWriter(d disk, journal durable.Journal, log *slog.Logger) *writer {
@@ -56,6 +59,9 @@ func startWriter(d disk, journal durable.Journal, log *slog.Logger) *writer {
 }
 
 func (w *writer) err() error {
+	if since := w.busySince.Load(); since != nil && time.Since(*since) > hungAfter {
+		return fmt.Errorf("the disk has not finished a write in %s", time.Since(*since).Round(time.Second))
+	}
 	if err := w.failure.Load(); err != nil {
 		return *err
 	}
@@ -99,24 +105,36 @@ func (w *writer) commit() error {
 
 // retry calls try until it succeeds, or has failed once more after the stop.
 func (w *writer) retry(try func() error) error {
-	err := try()
+	err := w.attempt(try)
 	for wait := firstRetry; err != nil; wait = min(2*wait, lastRetry) {
-		w.failure.Store(new(err))
-		if _, ok := w.throttle.Allow("failing", logEvery); ok {
-			w.log.Error("MQTT state cannot be saved; nothing that needs it is acknowledged until it can", "error", err)
-		}
 		select {
 		case <-time.After(wait):
-			err = try()
+			err = w.attempt(try)
 		case <-w.stop:
 			return try()
 		}
 	}
-	if w.err() != nil {
-		w.failure.Store(nil)
-		if _, ok := w.throttle.Allow("working", logEvery); ok {
-			w.log.Warn("MQTT state is being saved again")
-		}
+	// A disk that is nearly full works now and then, which is not yet news.
+	if !w.loggedAt.IsZero() && time.Since(w.failedAt) >= upkeepEvery {
+		w.loggedAt = time.Time{}
+		w.log.Warn("MQTT state is being saved again")
 	}
 	return nil
+}
+
+// attempt calls try, and reports how that went in the log and through err.
+func (w *writer) attempt(try func() error) error {
+	w.busySince.Store(new(time.Now()))
+	err := try()
+	w.failure.Store(&err)
+	w.busySince.Store(nil)
+	if err == nil {
+		return nil
+	}
+	w.failedAt = time.Now()
+	if time.Since(w.loggedAt) >= logEvery {
+		w.loggedAt = w.failedAt
+		w.log.Error("MQTT state cannot be saved; nothing that needs it is acknowledged until it can", "error", err)
+	}
+	return err
 }

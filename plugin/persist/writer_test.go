@@ -20,6 +20,7 @@ type bench struct {
 	mu             sync.Mutex
 	pending, taken int64
 	failure        error
+	delay          time.Duration // of a write
 	written, acked []int64
 }
 
@@ -42,6 +43,7 @@ func (b *bench) Take() *durable.Changes {
 func (b *bench) Committed() { b.do(func() { b.acked = append(b.acked, b.taken) }) }
 
 func (b *bench) write(c *durable.Changes) (err error) {
+	time.Sleep(b.delay)
 	b.do(func() {
 		if err = b.failure; err == nil {
 			b.written = append(b.written, c.AliveUntil)
@@ -103,5 +105,19 @@ func TestTheSameChangesAreRetriedAndNotAcknowledgedMeanwhile(t *testing.T) {
 		b.do(func() { b.failure, b.pending = full, 3 })
 		require.ErrorIs(t, w.close(), full)
 		b.expectAfter(t, 0, 1, 2)
+	})
+}
+
+func TestADiskThatHangsIsFailing(t *testing.T) {
+	onBench(t, func(t *testing.T, b *bench, w *writer) {
+		b.delay = time.Minute
+		b.change(1)
+		b.expectAfter(t, hungAfter)
+		require.NoError(t, w.err())
+		b.expectAfter(t, time.Second)
+		require.ErrorContains(t, w.err(), "has not finished")
+		b.expectAfter(t, time.Minute, 1)
+		require.NoError(t, w.err())
+		require.NoError(t, w.close())
 	})
 }
