@@ -131,7 +131,7 @@ func TestWaitersDoNotHoldUpAStop(t *testing.T) {
 	t.Parallel()
 	db := tempDB(t)
 	s := startServer(t, db)
-	s.lock(t, "acquire", "a", "--ttl=1h").exits(0)
+	token := strings.TrimSpace(s.lock(t, "acquire", "a", "--ttl=1h").exits(0))
 	waiter := s.lock(t, "acquire", "a", "--wait=1h").start()
 	require.NoError(t, s.join(t, mqtttest.Hello{ID: "b"}).Send(
 		mqtttest.Message("$keepwatch/locks/a/acquire", `{"ttl_ms":1000,"wait_ms":3600000}`, 0)))
@@ -139,6 +139,6 @@ func TestWaitersDoNotHoldUpAStop(t *testing.T) {
 
 	require.NoError(t, s.stop(syscall.SIGTERM))
 	assert.Empty(t, s.stderr.String())
-	assert.Equal(t, "1|", query(t, db, "select token, end_reason from lock_history"))
+	assert.Equal(t, token+"|", query(t, db, "select token, end_reason from lock_history"))
 	waiter.exits(1)
 }
