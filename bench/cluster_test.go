@@ -68,7 +68,7 @@ func BenchmarkClusterAudit(b *testing.B) {
 			var runs []*storage.Run
 			for i := range brokers {
 				runs = append(runs, get(openShared(b, url).StartRun(b.Context(), storage.RunOptions{Node: fmt.Sprint(i)})))
-				runs[i].Follow(func(storage.News) {})
+				runs[i].Peers().Follow(func(storage.PeerChanges) {})
 			}
 			b.ResetTimer()
 			var all sync.WaitGroup

@@ -116,7 +116,7 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 		background.Go(func() { h.leases.WriteCheckpoints(ctx) })
 	}
 	if opts.shared() {
-		h.audit.Follow(h.applyPeerChanges)
+		h.audit.Peers().Follow(h.applyPeerChanges)
 	}
 	if opts.Locks {
 		return h.startLocks() // last, since the locks that are held start to run out
@@ -132,7 +132,7 @@ func (h *Hook) startLocks() error {
 	return err
 }
 
-func (h *Hook) applyPeerChanges(changes storage.News) {
+func (h *Hook) applyPeerChanges(changes storage.PeerChanges) {
 	h.leases.ApplyPeerChanges(changes)
 	if h.devices != nil {
 		h.devices.ApplyPeerChanges(changes)

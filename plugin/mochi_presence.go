@@ -4,8 +4,8 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/plugin/internal/feed"
-	"github.com/keepwatch/keepwatch/storage"
 )
 
 // These are the methods that mochi calls only if presence is on.
@@ -30,7 +30,7 @@ func (h *Hook) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
 	switch will := &cl.Properties.Will; {
 	case will.Flag != 0 && feed.Reserved(will.TopicName):
 		refusal, before5 = packets.ErrNotAuthorized, packets.Err3NotAuthorized
-	case len(cl.ID) > storage.MaxSharedText && h.opts.shared():
+	case len(cl.ID) > cluster.MaxText && h.opts.shared():
 		refusal, before5 = packets.ErrClientIdentifierNotValid, packets.Err3ClientIdentifierNotValid
 	default:
 		return nil

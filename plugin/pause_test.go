@@ -18,6 +18,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
@@ -89,10 +90,10 @@ func TestPausedBrokerDropsOnlyTheSilent(t *testing.T) {
 		assert.Equal(t, []string{"silent"}, p.timedOut())
 		assert.Len(t, rows(t, p.store.Sessions(t.Context(), storage.SessionQuery{OpenOnly: true})), 201)
 		var longest time.Duration
-		incidents, err := p.store.Incidents(t.Context(), storage.IncidentQuery{})
+		incidents, err := analysis.Of(p.store).Incidents(t.Context(), analysis.IncidentQuery{})
 		require.NoError(t, err)
 		for _, inc := range incidents {
-			if inc.Kind == storage.IncidentStall {
+			if inc.Kind == analysis.IncidentStall {
 				longest = max(longest, inc.EndedAt.Sub(inc.At))
 			}
 		}

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
@@ -174,7 +175,7 @@ func TestASleeperThatWakesElsewhereIsNotOverdue(t *testing.T) {
 
 		a.link.Cut()
 		b.connect(hello{ID: "gw"})
-		eventually(t, "a knows that it is cut off", func() bool { return !a.audit.InStep() })
+		eventually(t, "a knows that it is cut off", func() bool { return !a.audit.Peers().InStep() })
 		require.NoError(t, a.SetRules([]Rule{{ClientID: "*", WakeEvery: time.Millisecond}}))
 		a.link.Mend()
 		a.awaitState("gw", storage.Online, "b")
@@ -213,7 +214,7 @@ func TestDropsAtDifferentBrokersAddUpToFlapping(t *testing.T) {
 func TestAnIDThatPeersCouldNotBeToldOfIsRefused(t *testing.T) {
 	onBothInParallel(t, func(t *testing.T) {
 		a, b := twoPeers(t)
-		longest := strings.Repeat("x", storage.MaxSharedText)
+		longest := strings.Repeat("x", cluster.MaxText)
 		h := hello{ID: longest}
 		if a.isStock() {
 			h.Username = "\xff\x00" // mochi lets in what PostgreSQL cannot store

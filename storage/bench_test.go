@@ -41,7 +41,7 @@ func BenchmarkWrite(b *testing.B) {
 		{"into a large audit", 50_000, true},
 	} {
 		b.Run(bc.name, func(b *testing.B) {
-			a, id := newAudit(b), deviceID
+			a, id := newFile(b), deviceID
 			if bc.large {
 				a, _ = fleetAudit(b, "") // not one that is kept, which this would change
 				id = fleetID
@@ -84,7 +84,7 @@ func BenchmarkFullQueue(b *testing.B) {
 		return float64(m.HeapAlloc)
 	}
 	for b.Loop() {
-		a := newAudit(b)
+		a := newFile(b)
 		run := a.start(storage.RunOptions{})
 		restore := lockForWriting(a)
 		before := heap()

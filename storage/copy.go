@@ -8,6 +8,10 @@ import (
 	"slices"
 	"strings"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // ErrCopied is returned by [Copy] when there is nothing to do: the destination has
@@ -62,27 +66,27 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 	if err := check(); err != nil {
 		return 0, err
 	}
-	release, err := to.claim()
+	release, err := to.engine.Claim()
 	if err != nil {
 		return 0, err
 	}
 	defer func() { err = errors.Join(err, release()) }()
 
-	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
 	source, err := from.db.Reader().BeginTx(ctx, &sql.TxOptions{Isolation: sql.LevelRepeatableRead, ReadOnly: true})
 	if err != nil {
 		return 0, err
 	}
 	defer func() { _ = source.Rollback() }()
-	version, err := from.sql.schemaVersion(ctx, source)
+	version, err := from.traits.SchemaVersion(ctx, source)
 	if err != nil {
 		return 0, err
 	}
 
 	err = to.update(ctx, func(tx *sql.Tx) error {
-		for _, statement := range []string{to.sql.beginCopy, to.sql.takeTurn} { // no broker starts meanwhile
-			if err := execIfAny(ctx, tx, statement); err != nil {
+		for _, statement := range []string{to.traits.BeginCopy, to.traits.TakeTurn} { // no broker starts meanwhile
+			if err := stmt.ExecIfAny(ctx, tx, statement); err != nil {
 				return err
 			}
 		}
@@ -96,14 +100,15 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 		}
 		rows = 0
 		for _, table := range copiedTables {
-			if _, err := tx.ExecContext(ctx, to.sql.empty+table.name); err != nil {
+			if _, err := tx.ExecContext(ctx, to.traits.Empty+table.name); err != nil {
 				return err
 			}
 			if table.since > version {
 				continue
 			}
 			err := copyTable(ctx, source, tx, table.name, func(n int) {
-				if rows += int64(n); progress != nil {
+				rows += int64(n)
+				if progress != nil {
 					progress(rows)
 				}
 			})
@@ -111,7 +116,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 				return fmt.Errorf("table %s: %w", table.name, err)
 			}
 		}
-		if err := execIfAny(ctx, tx, to.sql.endCopy); err != nil {
+		if err := stmt.ExecIfAny(ctx, tx, to.traits.EndCopy); err != nil {
 			return err
 		}
 		return check()
@@ -121,23 +126,23 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 
 // checkReplaceable fails unless to is empty, or no more than an earlier copy.
 func checkReplaceable(ctx context.Context, from, to *sql.Tx) error {
-	source, err := gather(selectIn(ctx, from, scanRun, selectRuns+" ORDER BY id"))
+	source, err := brokerrun.All(ctx, from)
 	if err != nil {
 		return err
 	}
-	dest, err := gather(selectIn(ctx, to, scanRun, selectRuns+" ORDER BY id"))
+	dest, err := brokerrun.All(ctx, to)
 	if err != nil || len(dest) == 0 {
 		return err
 	}
 	// covers reports whether runs have all that the last of others has written.
-	covers := func(runs, others []brokerRun) bool {
+	covers := func(runs, others []brokerrun.Record) bool {
 		last := others[len(others)-1]
-		return slices.ContainsFunc(runs, func(r brokerRun) bool {
-			return r.id == last.id && r.node == last.node && r.started.Equal(last.started) && r.batches >= last.batches
+		return slices.ContainsFunc(runs, func(r brokerrun.Record) bool {
+			return r.ID == last.ID && r.Node == last.Node && r.Started.Equal(last.Started) && r.Batches >= last.Batches
 		})
 	}
 	switch {
-	case covers(source, dest) && !slices.ContainsFunc(dest, func(r brokerRun) bool { return ahead(r, source) }):
+	case covers(source, dest) && !slices.ContainsFunc(dest, func(r brokerrun.Record) bool { return ahead(r, source) }):
 		return nil
 	case len(source) > 0 && covers(dest, source):
 		return ErrCopied
@@ -146,8 +151,8 @@ func checkReplaceable(ctx context.Context, from, to *sql.Tx) error {
 }
 
 // ahead reports whether r has written more than its twin among runs.
-func ahead(r brokerRun, runs []brokerRun) bool {
-	return slices.ContainsFunc(runs, func(twin brokerRun) bool { return twin.id == r.id && twin.batches < r.batches })
+func ahead(r brokerrun.Record, runs []brokerrun.Record) bool {
+	return slices.ContainsFunc(runs, func(twin brokerrun.Record) bool { return twin.ID == r.ID && twin.Batches < r.Batches })
 }
 
 func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied func(n int)) error {
@@ -160,11 +165,11 @@ func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied f
 	if err != nil {
 		return err
 	}
-	in, width := newInsert(table, strings.Join(columns, ", "), ""), len(columns)
+	in, width := stmt.NewInsert(table, strings.Join(columns, ", "), ""), len(columns)
 
-	values, into := make([]any, width*rowsPerInsert), make([]any, width)
-	for n := rowsPerInsert; n == rowsPerInsert; copied(n) {
-		for n = 0; n < rowsPerInsert && rows.Next(); n++ {
+	values, into := make([]any, width*stmt.RowsPerInsert), make([]any, width)
+	for n := stmt.RowsPerInsert; n == stmt.RowsPerInsert; copied(n) {
+		for n = 0; n < stmt.RowsPerInsert && rows.Next(); n++ {
 			for i := range into {
 				into[i] = &values[n*width+i]
 			}
@@ -174,10 +179,10 @@ func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied f
 		}
 		for i, v := range values {
 			if t, ok := v.(time.Time); ok {
-				values[i] = formatTime(t)
+				values[i] = column.FormatTime(t)
 			}
 		}
-		err := in.execEach(ctx, dest, n, func(args []any, i int) []any { return append(args, values[i*width:][:width]...) })
+		err := in.ExecEach(ctx, dest, n, func(args []any, i int) []any { return append(args, values[i*width:][:width]...) })
 		if err != nil {
 			return err
 		}

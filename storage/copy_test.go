@@ -11,6 +11,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // answers is all that an audit has to say.
@@ -18,8 +19,8 @@ type answers struct {
 	Sessions  []storage.Session
 	Timeouts  []storage.Timeout
 	Devices   storage.DevicePage
-	Uptime    storage.FleetUptime
-	Incidents []storage.Incident
+	Uptime    analysis.FleetUptime
+	Incidents []analysis.Incident
 	Grants    string
 }
 
@@ -27,8 +28,8 @@ func (a *audit) answers() answers {
 	ctx, w := a.t.Context(), between("0", "100h")
 	return answers{
 		a.sessions(storage.SessionQuery{}), a.timeouts(storage.TimeoutQuery{}),
-		must(a.Devices(ctx, storage.DeviceQuery{})), must(a.FleetUptime(ctx, storage.FleetQuery{Window: w})),
-		must(a.Incidents(ctx, storage.IncidentQuery{Window: w})), a.values(`SELECT name || token FROM lock_history ORDER BY token`),
+		must(a.Devices(ctx, storage.DeviceQuery{})), must(a.FleetUptime(ctx, analysis.FleetQuery{Window: w})),
+		must(a.Incidents(ctx, analysis.IncidentQuery{Window: w})), a.values(`SELECT name || token FROM lock_history ORDER BY token`),
 	}
 }
 

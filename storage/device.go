@@ -5,6 +5,9 @@ import (
 	"database/sql"
 	"iter"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // A Device is the presence of one client id, across its connections.
@@ -32,9 +35,9 @@ type Device struct {
 	// Excused is how far the broker's downtime has put off a sleeping device's
 	// deadline.
 	Excused time.Duration
-	// Dry is how long it had been connected without the data that a rule
+	// NoDataFor is how long it had been connected without the data that a rule
 	// expects, as of its last change.
-	Dry time.Duration
+	NoDataFor time.Duration
 }
 
 // State is what is known of a device.
@@ -58,29 +61,29 @@ func (s State) Connected() bool { return s == Online || s == Stale }
 // DeviceChanged records the present state of d. Only the latest state of a
 // device waits to be written, so these records are never lost to a full queue.
 func (r *Run) DeviceChanged(d Device) {
-	r.queue.device(d.ClientID, d.Seq, deviceRow{d.SessionID, newRow().
-		text(d.ClientID).optional(d.Group).text(string(d.State)).optional(string(d.Reason)).time(d.Since).int(d.Seq).
-		bool(d.Flapping).optional(d.RivalAddr).
-		int(d.SessionID).text(d.Node).text(d.Username).text(d.RemoteAddr).time(d.LastSeenAt).
-		millis(d.Excused).millis(d.Dry).done()})
+	r.queue.device(d.ClientID, d.Seq, deviceRow{d.SessionID, stmt.NewRow().
+		Text(d.ClientID).Optional(d.Group).Text(string(d.State)).Optional(string(d.Reason)).Time(d.Since).Int(d.Seq).
+		Bool(d.Flapping).Optional(d.RivalAddr).
+		Int(d.SessionID).Text(d.Node).Text(d.Username).Text(d.RemoteAddr).Time(d.LastSeenAt).
+		Millis(d.Excused).Millis(d.NoDataFor).Done()})
 }
 
 // DeviceForgotten records that a device is no longer known, as change seq, unless
 // it has had a session after the given one. Its sessions and timeouts stay.
 func (r *Run) DeviceForgotten(clientID string, sessionID, seq int64) {
 	r.queue.device(clientID, seq, deviceRow{session: sessionID})
-	r.notify(Notice{NoticeForget, clientID, sessionID})
+	r.mode.Notify(Notice{NoticeForget, clientID, sessionID})
 }
 
 // A deviceRow is the state of a device. That of a forgotten one has no row.
 type deviceRow struct {
 	session int64
-	row     row
+	row     stmt.Row
 }
 
 // The state that comes with the latest session stands, so nothing that a broker
 // says late about a device that has left it can replace what the next has said.
-var insertDevices = newInsert("device_states", deviceColumns+", run_id, batch", `
+var insertDevices = stmt.NewInsert("device_states", deviceColumns+", run_id, batch", `
 	ON CONFLICT (client_id) DO UPDATE SET
 		group_name = excluded.group_name, state = excluded.state, reason = excluded.reason,
 		since_at = excluded.since_at, flapping = excluded.flapping, rival_addr = excluded.rival_addr,
@@ -93,22 +96,22 @@ var insertDevices = newInsert("device_states", deviceColumns+", run_id, batch", 
 // writeDevices writes those of devices that ids name. The ids must be sorted, as at
 // every broker, so that none of them deadlock.
 func writeDevices(tx *sql.Tx, ids []string, devices map[string]deviceRow, run, batch int64) error {
-	rows := make([]row, 0, len(ids))
+	rows := make([]stmt.Row, 0, len(ids))
 	for _, id := range ids {
 		d := devices[id]
 		if d.row != nil {
 			rows = append(rows, d.row)
 			continue
 		}
-		if err := insertDevices.exec(tx, rows, run, batch); err != nil {
+		if err := insertDevices.Exec(tx, rows, run, batch); err != nil {
 			return err
 		}
 		rows = rows[:0]
-		if _, err := tx.Exec(`DELETE FROM device_states WHERE client_id = ? AND session_id <= ?`, id, d.session); err != nil {
+		if _, err := tx.Exec(`DELETE FROM device_states WHERE client_id = $1 AND session_id <= $2`, id, d.session); err != nil {
 			return err
 		}
 	}
-	return insertDevices.exec(tx, rows, run, batch)
+	return insertDevices.Exec(tx, rows, run, batch)
 }
 
 // A KnownDevice is a device as a run reads it from the audit.
@@ -121,7 +124,7 @@ type KnownDevice struct {
 
 // KnownDevices streams all devices, in no order. An error ends the sequence.
 func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[KnownDevice, error] {
-	return explained(r.store, "devices", selectRows(ctx, r.store, r.scanKnown, selectKnown))
+	return stmt.Explained(r.store.Source(), "devices", stmt.Select(ctx, r.store.db.Reader(), r.scanKnown, selectKnown))
 }
 
 const selectKnown = `SELECT ` + deviceColumns + `, run_id FROM device_states`
@@ -130,7 +133,7 @@ func (r *Run) scanKnown(rows *sql.Rows) (d KnownDevice, err error) {
 	var run int64
 	err = rows.Scan(append(d.fields(), &run)...)
 	d.Ours = run == r.id
-	r.heardOfSession(d.SessionID)
+	r.sawSession(d.SessionID)
 	return d, err
 }
 
@@ -141,10 +144,10 @@ const deviceColumns = `
 // fields returns where to scan deviceColumns.
 func (d *Device) fields() []any {
 	return []any{
-		&d.ClientID, textColumn{&d.Group}, (*string)(&d.State), textColumn{(*string)(&d.Reason)},
-		timeColumn{&d.Since}, &d.Seq, &d.Flapping, textColumn{&d.RivalAddr},
-		&d.SessionID, &d.Node, &d.Username, &d.RemoteAddr, timeColumn{&d.LastSeenAt},
-		millisColumn(&d.Excused), millisColumn(&d.Dry),
+		&d.ClientID, column.Text(&d.Group), (*string)(&d.State), column.Text((*string)(&d.Reason)),
+		column.Time(&d.Since), &d.Seq, &d.Flapping, column.Text(&d.RivalAddr),
+		&d.SessionID, &d.Node, &d.Username, &d.RemoteAddr, column.Time(&d.LastSeenAt),
+		column.Millis(&d.Excused), column.Millis(&d.NoDataFor),
 	}
 }
 

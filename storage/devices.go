@@ -7,6 +7,9 @@ import (
 	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/keepwatch/keepwatch/internal/wording"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // Errors of the queries about devices.
@@ -39,7 +42,7 @@ type DevicePage struct {
 	Next    string // the cursor of the next page, safe in a URL; "" on the last
 }
 
-// deviceView returns the devices as they will be once every dead run is settled.
+// deviceView returns the devices as they will be once every dead run is closed out.
 func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 	dead, err := s.deadRuns(ctx)
 	if len(dead) > 0 {
@@ -72,7 +75,7 @@ const (
 // then the rest, each by client id. A device whose broker is not running is
 // neither connected nor flagged.
 func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, err error) {
-	defer s.explain(&err, "devices")
+	defer s.Source().Explain(&err, "devices")
 	cursor, err := base64.RawURLEncoding.DecodeString(q.Cursor)
 	if err != nil || len(cursor) > 0 && cursor[0] != amongProblems && cursor[0] != amongTheRest {
 		return page, fmt.Errorf("%w: the cursor is not one that a page gave", ErrBadQuery)
@@ -81,7 +84,7 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 		return page, fmt.Errorf("%w: a search has at most %d bytes, and no NUL", ErrBadQuery, maxSearch)
 	}
 	if q.State != "" && !slices.Contains(States(), q.State) {
-		return page, fmt.Errorf("%w: state %s is not one of %v", ErrBadQuery, quote(string(q.State)), States())
+		return page, fmt.Errorf("%w: state %s is not one of %v", ErrBadQuery, wording.Quote(string(q.State)), States())
 	}
 	view, err := s.deviceView(ctx)
 	if err != nil {
@@ -93,27 +96,28 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 			continue
 		}
 		f := s.filter("", Page{})
+		var limit int
 		if q.Limit > 0 {
-			f.page.Limit = q.Limit + 1 // to see whether there is a next page
+			limit = q.Limit + 1 // to see whether there is a next page
 		}
 		if len(cursor) > 0 && cursor[0] == part {
-			f.add("client_id > ?", string(cursor[1:]))
+			f.Add("client_id > %s", string(cursor[1:]))
 		}
 		if q.State != "" {
-			f.add(view.state+" = ?", q.State)
+			f.Add(view.state+" = %s", q.State)
 		}
 		if q.Group != "" {
-			f.add("group_name = ?", q.Group)
+			f.Add("group_name = %s", q.Group)
 		}
 		if q.Search != "" {
-			f.contains("client_id", q.Search)
+			f.Contains("client_id", q.Search)
 		}
 		if part == amongProblems {
-			f.add(view.problem())
+			f.Add(view.problem())
 		} else {
-			f.add("NOT " + view.problem())
+			f.Add("NOT " + view.problem())
 		}
-		for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom()+f.where()+" ORDER BY client_id"+f.page.limit(), f.args...) {
+		for d, err := range stmt.Select(ctx, s.db.Reader(), scanDevice, view.selectFrom()+f.Where()+" ORDER BY client_id"+stmt.Limit(limit), f.Args...) {
 			if err != nil {
 				return DevicePage{}, err
 			}
@@ -130,13 +134,30 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 // Device returns one device as [Store.Devices] would list it, or an error that
 // wraps [ErrUnknownDevice].
 func (s *Store) Device(ctx context.Context, clientID string) (_ Device, err error) {
-	defer s.explain(&err, "a device")
+	defer s.Source().Explain(&err, "a device")
 	view, err := s.deviceView(ctx)
 	if err != nil {
 		return Device{}, err
 	}
-	for d, err := range selectRows(ctx, s, scanDevice, view.selectFrom()+" WHERE client_id = ?", clientID) {
+	for d, err := range stmt.Select(ctx, s.db.Reader(), scanDevice, view.selectFrom()+" WHERE client_id = $1", clientID) {
 		return d, err
 	}
 	return Device{}, &UnknownDeviceError{ClientID: clientID}
+}
+
+// An UnknownDeviceError is about a client id that the audit does not know. It
+// wraps [ErrUnknownDevice], and its text has no control characters.
+type UnknownDeviceError struct {
+	ClientID string
+	Near     []string // known ids that resemble it, nearest first; set by package analysis
+}
+
+func (e *UnknownDeviceError) Unwrap() error { return ErrUnknownDevice }
+
+func (e *UnknownDeviceError) Error() string {
+	text := wording.Quote(e.ClientID) + " is " + ErrUnknownDevice.Error()
+	if len(e.Near) > 0 {
+		text += "; did you mean " + wording.QuoteAll(e.Near, " or ") + "?"
+	}
+	return text
 }

@@ -4,6 +4,8 @@ import (
 	"database/sql"
 	"slices"
 	"testing"
+
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // Database returns the back end, so that a test can make it fail.
@@ -33,7 +35,7 @@ func AddCopiedTable(t testing.TB, name string, since int) {
 // SetFewRows moves the point at which a filter changes its strategy, so that a
 // small table can exercise both sides of it.
 func SetFewRows(t testing.TB, n int64) {
-	old := fewRows
-	fewRows = n
-	t.Cleanup(func() { fewRows = old })
+	old := stmt.FewRows
+	stmt.FewRows = n
+	t.Cleanup(func() { stmt.FewRows = old })
 }

@@ -44,7 +44,7 @@ func TestRecordsOutlastAnOutage(t *testing.T) {
 	} {
 		t.Run(cause, func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newAudit(t)
+				a := newFile(t)
 				var log bytes.Buffer
 				run := a.start(storage.RunOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})
 				synctest.Wait()
@@ -76,7 +76,7 @@ func TestRecordsOutlastAnOutage(t *testing.T) {
 
 func TestLossPastTheBoundIsCounted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		var log bytes.Buffer
 		run := a.start(storage.RunOptions{QueueSize: 10, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		early := begin(run, epoch)
@@ -110,7 +110,7 @@ func TestLossPastTheBoundIsCounted(t *testing.T) {
 
 func TestHugeNamesCannotExhaustMemory(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		huge := strings.Repeat("x", 65535)
 		for id := range int64(2000) { // no time passes, so nothing is written
@@ -123,7 +123,7 @@ func TestHugeNamesCannotExhaustMemory(t *testing.T) {
 func TestRenewalsDoNotCrowdOutEvents(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		const fleet = 3000 // more renewals than one batch takes
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{QueueSize: fleet + 1})
 		synctest.Wait()
 		restore := lockForWriting(a)
@@ -150,7 +150,7 @@ func TestRenewalsDoNotCrowdOutEvents(t *testing.T) {
 
 func TestStopSaysWhatItCouldNotWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		synctest.Wait()
 		defer lockForWriting(a)()
@@ -167,7 +167,7 @@ func TestStopSaysWhatItCouldNotWrite(t *testing.T) {
 
 func TestOpenReaderDoesNotBlockWrites(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		begin(run, epoch)
 		begin(run, epoch)
@@ -185,7 +185,7 @@ func TestOpenReaderDoesNotBlockWrites(t *testing.T) {
 
 func TestCommitThatFailsButTookEffectCountsOnce(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		conn, err := a.sql.Driver().Open(a.path)
 		require.NoError(t, err)
 		liar := &lyingConn{Conn: conn}

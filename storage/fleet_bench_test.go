@@ -11,6 +11,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 var (
@@ -91,7 +92,7 @@ func BenchmarkCopiedAnswers(b *testing.B) {
 	copying := time.Since(start)
 	b.Run("copy", func(b *testing.B) { b.ReportMetric(float64(rows)/copying.Seconds(), "rows/s") })
 	a.exec(`UPDATE broker_runs SET alive_at = now() + interval '1 day'`)
-	benchAnswers(b, a, end, func() { a.exec(`UPDATE broker_runs SET alive_at = ?`, end) })
+	benchAnswers(b, a, end, func() { a.exec(`UPDATE broker_runs SET alive_at = $1`, end) })
 }
 
 func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
@@ -118,8 +119,8 @@ func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 		return nil
 	})
 	bench("uptime", func() error { return errOf(a.Uptime(ctx, dropped, week)) })
-	bench("fleet uptime", func() error { return errOf(a.FleetUptime(ctx, storage.FleetQuery{Window: week, Limit: 20})) })
-	bench("incidents", func() error { return errOf(a.Incidents(ctx, storage.IncidentQuery{Window: today})) })
+	bench("fleet uptime", func() error { return errOf(a.FleetUptime(ctx, analysis.FleetQuery{Window: week, Limit: 20})) })
+	bench("incidents", func() error { return errOf(a.Incidents(ctx, analysis.IncidentQuery{Window: today})) })
 	bench("timelines", func() error { return errOf(a.Timelines(ctx, ids, today)) })
 	bench("buckets", func() error { return errOf(a.TimeoutBuckets(ctx, today, 15*time.Minute)) })
 	bench("export sessions", func() error {
@@ -152,7 +153,7 @@ func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 		since := bc.since.UTC().Format(time.DateTime)
 		var lastSessions, lastTimeouts int64
 		require.NoError(b, a.sql.QueryRow(`SELECT session_id - 10000, id + 50 FROM timeouts
-			WHERE timed_out_at >= ? ORDER BY timed_out_at LIMIT 1`, since).Scan(&lastSessions, &lastTimeouts))
+			WHERE timed_out_at >= $1 ORDER BY timed_out_at LIMIT 1`, since).Scan(&lastSessions, &lastTimeouts))
 		bench("sessions/"+bc.name, func() error { sessions(storage.Page{Limit: 100}); return nil })
 		bench("sessions/"+bc.name+"/last", func() error { sessions(storage.Page{Limit: 100, Before: max(lastSessions, 50)}); return nil })
 		bench("timeouts/"+bc.name, func() error { timeouts(storage.Page{Limit: 100}); return nil })
@@ -167,7 +168,7 @@ func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 	devices("running")
 	crash()
 	devices("crashed")
-	bench("crashed/incidents", func() error { return errOf(a.Incidents(ctx, storage.IncidentQuery{Window: today})) })
+	bench("crashed/incidents", func() error { return errOf(a.Incidents(ctx, analysis.IncidentQuery{Window: today})) })
 }
 
 func BenchmarkKnownDevices(b *testing.B) {

@@ -15,6 +15,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 	"github.com/keepwatch/keepwatch/storage/postgres"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -25,27 +26,33 @@ var epoch = time.Date(2000, 1, 1, 0, 0, 0, 0, time.UTC)
 // An audit is a real database, open both as a Store and for plain SQL.
 type audit struct {
 	*storage.Store
+	analysis.Audit
 	t    testing.TB
 	path string // or URL
 	sql  *sql.DB
 }
 
-// newAudit returns an empty audit: in PostgreSQL if the test's name has the word.
+// newAudit returns an empty audit. A test that calls it runs once on each engine.
 func newAudit(t testing.TB) *audit {
-	if strings.Contains(t.Name(), "Postgres") {
+	if onPostgres {
+		t.Log("on PostgreSQL")
 		return openAudit(t, pgtest.URL(t))
 	}
 	return newFile(t)
 }
 
-func newFile(t testing.TB) *audit { return openAudit(t, filepath.Join(t.TempDir(), "audit.db")) }
+// newFile is newAudit for a test that needs SQLite's files, or a fake clock.
+func newFile(t testing.TB) *audit {
+	firstPassOnly(t)
+	return openAudit(t, filepath.Join(t.TempDir(), "audit.db"))
+}
 
 func openAudit(t testing.TB, path string) *audit {
 	if strings.HasPrefix(path, "postgres://") {
 		store, err := postgres.Open(t.Context(), path)
 		require.NoError(t, err)
 		t.Cleanup(func() { require.NoError(t, store.Close()) })
-		return &audit{store, t, path, store.Database().Reader()}
+		return &audit{store, analysis.Of(store), t, path, store.Database().Reader()}
 	}
 	store, err := sqlite.Open(path)
 	require.NoError(t, err)
@@ -55,7 +62,7 @@ func openAudit(t testing.TB, path string) *audit {
 		require.NoError(t, db.Close())
 		require.NoError(t, store.Close())
 	})
-	return &audit{store, t, path, db}
+	return &audit{store, analysis.Of(store), t, path, db}
 }
 
 // eventually waits for something that takes real time.

@@ -8,10 +8,11 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
-func (s *story) incidents(since, until string) []storage.Incident {
-	return must(s.Incidents(s.t.Context(), storage.IncidentQuery{Window: between(since, until)}))
+func (s *story) incidents(since, until string) []analysis.Incident {
+	return must(s.Incidents(s.t.Context(), analysis.IncidentQuery{Window: between(since, until)}))
 }
 
 func TestWavesOfTimeoutsAreOneIncident(t *testing.T) {
@@ -31,23 +32,23 @@ func TestWavesOfTimeoutsAreOneIncident(t *testing.T) {
 	s.stay("d", "2h", "", "")
 	s.flush()
 
-	want := storage.Incident{
-		Kind: storage.IncidentGroup, Place: "site-a", At: at("59m58s"), Spread: span("4s"),
+	want := analysis.Incident{
+		Kind: analysis.IncidentGroup, Place: "site-a", At: at("59m58s"), Spread: span("4s"),
 		Devices: 4, Returned: 2, Missing: []string{"b", "c"},
 	}
-	assert.Equal(t, []storage.Incident{want}, s.incidents("0", "5h"))
-	assert.Equal(t, []storage.Incident{want}, s.incidents("1h5m", "1h6m"), "a window does not cut it")
+	assert.Equal(t, []analysis.Incident{want}, s.incidents("0", "5h"))
+	assert.Equal(t, []analysis.Incident{want}, s.incidents("1h5m", "1h6m"), "a window does not cut it")
 	assert.Empty(t, s.incidents("1h20m", "5h"))
 	assert.Equal(t, "4 devices in site-a went silent within 4 s; 2 came back.", want.Summary())
-	assert.Equal(t, &storage.Company{Kind: storage.IncidentGroup, Place: "site-a", Others: 3, Spread: span("4s")},
-		must(s.Why(t.Context(), "c")).Company)
-	assert.Nil(t, must(s.Why(t.Context(), "later")).Company)
+	assert.Equal(t, &analysis.CorrelatedOutage{Kind: analysis.IncidentGroup, Place: "site-a", Others: 3, Spread: span("4s")},
+		must(s.Why(t.Context(), "c")).CorrelatedOutage)
+	assert.Nil(t, must(s.Why(t.Context(), "later")).CorrelatedOutage)
 
 	s.stay("b", "3h", "", "")
 	s.stay("c", "4h", "", "")
 	s.flush()
 	want.Returned, want.Missing, want.EndedAt = 4, nil, at("4h")
-	assert.Equal(t, []storage.Incident{want}, s.incidents("0", "5h"))
+	assert.Equal(t, []analysis.Incident{want}, s.incidents("0", "5h"))
 }
 
 func TestDevicesWithoutAGroupShareTheirHost(t *testing.T) {
@@ -73,7 +74,7 @@ func TestDevicesWithoutAGroupShareTheirHost(t *testing.T) {
 		"3 devices at ::1 went silent within 1 s; 0 came back.",
 		"3 devices at 127.0.0.1 went silent within 1 s; 0 came back.",
 	}, said)
-	assert.Equal(t, 2, must(s.Why(t.Context(), "sleeper-1")).Company.Others)
+	assert.Equal(t, 2, must(s.Why(t.Context(), "sleeper-1")).CorrelatedOutage.Others)
 }
 
 func TestTheBrokersOwnIncidents(t *testing.T) {
@@ -88,10 +89,10 @@ func TestTheBrokersOwnIncidents(t *testing.T) {
 	s.run.Stalled(storage.Stall{EndedAt: at("2h1m"), Duration: span("30s")})
 	s.crash("3h")
 
-	want := []storage.Incident{
-		{Kind: storage.IncidentCrash, At: at("3h"), Devices: 1, Missing: []string{"a"}},
-		{Kind: storage.IncidentStall, At: at("2h30s"), EndedAt: at("2h1m"), Devices: 1, Missing: []string{"c"}},
-		{Kind: storage.IncidentRestart, At: at("1h"), EndedAt: at("1h5m"), Devices: 2, Returned: 1, Missing: []string{"b"}},
+	want := []analysis.Incident{
+		{Kind: analysis.IncidentCrash, At: at("3h"), Devices: 1, Missing: []string{"a"}},
+		{Kind: analysis.IncidentStall, At: at("2h30s"), EndedAt: at("2h1m"), Devices: 1, Missing: []string{"c"}},
+		{Kind: analysis.IncidentRestart, At: at("1h"), EndedAt: at("1h5m"), Devices: 2, Returned: 1, Missing: []string{"b"}},
 	}
 	require.Equal(t, want, s.incidents("0", "9h"))
 	assert.Equal(t, "The broker crashed with 1 device connected, and is not running.", want[0].Summary())
@@ -101,9 +102,9 @@ func TestTheBrokersOwnIncidents(t *testing.T) {
 	s.stay("a", "4h", "5h", storage.EndDisconnect)
 	assert.True(t, must(s.Broker(t.Context())).Running)
 	s.stop("6h")
-	assert.Equal(t, []storage.Incident{
-		{Kind: storage.IncidentStop, At: at("6h")},
-		{Kind: storage.IncidentCrash, At: at("3h"), EndedAt: at("4h"), Devices: 1, Returned: 1},
+	assert.Equal(t, []analysis.Incident{
+		{Kind: analysis.IncidentStop, At: at("6h")},
+		{Kind: analysis.IncidentCrash, At: at("3h"), EndedAt: at("4h"), Devices: 1, Returned: 1},
 	}, s.incidents("3h30m", "9h"))
 }
 
@@ -115,11 +116,11 @@ func TestAConnectionIsLostWhenItCloses(t *testing.T) {
 		s.stay(together, "0", fmt.Sprint("2h", i, "m"), storage.EndConnectionLost, keepalive("5m"), endsAt(fmt.Sprint("2h4m", i, "s")))
 	}
 	s.flush()
-	assert.Equal(t, []storage.Incident{{
-		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("2h4m"), Spread: span("2s"),
+	assert.Equal(t, []analysis.Incident{{
+		Kind: analysis.IncidentAddress, Place: "10.0.4.7", At: at("2h4m"), Spread: span("2s"),
 		Devices: 3, Missing: []string{"together-0", "together-1", "together-2"},
 	}}, s.incidents("0", "3h"))
-	assert.Nil(t, must(s.Why(t.Context(), "apart-2")).Company)
+	assert.Nil(t, must(s.Why(t.Context(), "apart-2")).CorrelatedOutage)
 }
 
 func TestAnObservedTimeoutAndTheEndOfItsSessionAreOneSilence(t *testing.T) {
@@ -130,10 +131,10 @@ func TestAnObservedTimeoutAndTheEndOfItsSessionAreOneSilence(t *testing.T) {
 		s.run.TimedOut(observed)
 	}
 	s.flush()
-	assert.Equal(t, []storage.Incident{{
-		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("1h"), Devices: 3, Missing: []string{"a", "b", "c"},
+	assert.Equal(t, []analysis.Incident{{
+		Kind: analysis.IncidentAddress, Place: "10.0.4.7", At: at("1h"), Devices: 3, Missing: []string{"a", "b", "c"},
 	}}, s.incidents("0", "3h"))
-	assert.Equal(t, 2, must(s.Why(t.Context(), "a")).Company.Others)
+	assert.Equal(t, 2, must(s.Why(t.Context(), "a")).CorrelatedOutage.Others)
 }
 
 func TestATakeoverAfterASilenceIsAnOutage(t *testing.T) {
@@ -145,10 +146,10 @@ func TestATakeoverAfterASilenceIsAnOutage(t *testing.T) {
 		s.stay(id, "1h13s", "", "")
 	}
 	s.flush()
-	assert.Equal(t, []storage.Incident{{
-		Kind: storage.IncidentAddress, Place: "10.0.4.7", At: at("1h"), EndedAt: at("1h13s"), Devices: 3, Returned: 3,
+	assert.Equal(t, []analysis.Incident{{
+		Kind: analysis.IncidentAddress, Place: "10.0.4.7", At: at("1h"), EndedAt: at("1h13s"), Devices: 3, Returned: 3,
 	}}, s.incidents("0", "2h"))
-	fleet := must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: between("0", "2h")}))
+	fleet := must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: between("0", "2h")}))
 	assert.Equal(t, 3, fleet.Outages)
 	for id, want := range down {
 		assert.Equal(t, span(want), must(s.Uptime(t.Context(), id, between("0", "2h"))).Down, id)
@@ -164,17 +165,17 @@ func TestForgettingAndRegroupingLeaveThePast(t *testing.T) {
 	s.run.DeviceForgotten("forgotten", s.run.NextSessionID(), 99)
 	s.flush()
 	s.exec(`UPDATE device_states SET group_name = 'site-b'`)
-	assert.Equal(t, []storage.Incident{{
-		Kind: storage.IncidentGroup, Place: "site-a", At: at("1h"), Devices: 3, Missing: []string{"forgotten", "lost", "moved"},
+	assert.Equal(t, []analysis.Incident{{
+		Kind: analysis.IncidentGroup, Place: "site-a", At: at("1h"), Devices: 3, Missing: []string{"forgotten", "lost", "moved"},
 	}}, s.incidents("0", "2h"))
 	for id := range s.groups {
-		assert.Equal(t, &storage.Company{Kind: storage.IncidentGroup, Place: "site-a", Others: 2}, must(s.Why(t.Context(), id)).Company, id)
+		assert.Equal(t, &analysis.CorrelatedOutage{Kind: analysis.IncidentGroup, Place: "site-a", Others: 2}, must(s.Why(t.Context(), id)).CorrelatedOutage, id)
 	}
 }
 
-func TestToolsAreNotDevices(t *testing.T) {
+func TestClientsThatAreNotDevicesAreLeftOut(t *testing.T) {
 	s := newStory(t)
-	tool := func(x *storage.Session) { x.Tool = true }
+	tool := func(x *storage.Session) { x.NonDevice = true }
 	s.stay("device", "0", "1h", storage.EndTimeout)
 	s.stay("device", "2h", "3h", storage.EndTimeout)
 	for _, reason := range []storage.EndReason{storage.EndTimeout, storage.EndConnectionLost, ""} {
@@ -183,11 +184,11 @@ func TestToolsAreNotDevices(t *testing.T) {
 		}
 	}
 	s.crash("4h")
-	assert.Equal(t, []storage.Incident{{Kind: storage.IncidentCrash, At: at("4h")}}, s.incidents("0", "5h"))
-	assert.Nil(t, must(s.Why(t.Context(), "device")).Company)
+	assert.Equal(t, []analysis.Incident{{Kind: analysis.IncidentCrash, At: at("4h")}}, s.incidents("0", "5h"))
+	assert.Nil(t, must(s.Why(t.Context(), "device")).CorrelatedOutage)
 	w := must(s.Why(t.Context(), "tool-timeout0"))
-	assert.True(t, w.Sessions[0].Tool)
-	assert.Nil(t, w.Company)
+	assert.True(t, w.Sessions[0].NonDevice)
+	assert.Nil(t, w.CorrelatedOutage)
 	s.exec(`DELETE FROM device_states`)
-	assert.Equal(t, 1, must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: between("0", "5h")})).Devices)
+	assert.Equal(t, 1, must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: between("0", "5h")})).Devices)
 }

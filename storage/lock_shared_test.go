@@ -9,7 +9,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -139,7 +138,7 @@ func TestTheFirstBrokerBackGivesLocksTheirTimeAndDropsDeadWaiters(t *testing.T) 
 	assert.WithinDuration(t, held.ExpiresAt, must(m.List(t.Context(), lock.Query{}))[0].ExpiresAt, time.Minute)
 }
 
-func TestMoreOverdueLocksThanOneLookTakesAllExpire(t *testing.T) {
+func TestMoreOverdueLocksThanOnePollTakesAllExpire(t *testing.T) {
 	a := newShared(t)
 	manage(t, a.join("a").Run)
 	a.exec(`INSERT INTO lock_history (token, name, owner, identity, request_id, ttl_ms, granted_at, expires_at)
@@ -148,7 +147,7 @@ func TestMoreOverdueLocksThanOneLookTakesAllExpire(t *testing.T) {
 }
 
 func TestTokensRiseWhenAFailoverLosesGrants(t *testing.T) {
-	a := openAudit(t, pgtest.URL(t))
+	a := newShared(t)
 	m := manage(t, a.start(storage.RunOptions{}))
 	lost := hold(t, m, "door", time.Hour)
 	a.exec(`DELETE FROM lock_history; SELECT setval('lock_tokens', 7)`)

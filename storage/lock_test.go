@@ -33,7 +33,7 @@ const lockHistory = `
 
 func TestLocksOutliveCrashesAndPruning(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a, ctx := newAudit(t), t.Context()
+		a, ctx := newFile(t), t.Context()
 		m, crash := a.locks()
 		held, err := m.Acquire(ctx, claim("door", "a"))
 		require.NoError(t, err)
@@ -72,7 +72,7 @@ func TestLocksOutliveCrashesAndPruning(t *testing.T) {
 }
 
 func TestStepThatGrantsAndEndsManyTimesIsWritten(t *testing.T) {
-	a := newAudit(t)
+	a := newFile(t)
 	store, err := a.start(storage.RunOptions{}).Locks(t.Context())
 	require.NoError(t, err)
 	grant := func(token int64, owner string) lock.Grant {

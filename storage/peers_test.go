@@ -15,6 +15,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // A node is a run on a shared audit, behind a link of its own, and what it has heard.
@@ -28,6 +29,7 @@ type node struct {
 }
 
 func newShared(t *testing.T) *audit {
+	firstPassOnly(t)
 	t.Parallel()
 	return openAudit(t, pgtest.URL(t))
 }
@@ -35,11 +37,11 @@ func newShared(t *testing.T) *audit {
 func (a *audit) join(name string) *node {
 	n := &node{link: pgtest.NewLink(a.t, a.path), devices: map[string]storage.KnownDevice{}}
 	n.Run = openAudit(a.t, n.link.URL).start(storage.RunOptions{Node: name})
-	n.Follow(func(news storage.News) {
+	n.Peers().Follow(func(changes storage.PeerChanges) {
 		n.mu.Lock()
 		defer n.mu.Unlock()
-		n.notices = append(n.notices, news.Notices...)
-		for _, d := range news.Devices {
+		n.notices = append(n.notices, changes.Notices...)
+		for _, d := range changes.Devices {
 			n.devices[d.ClientID] = d
 		}
 	})
@@ -87,6 +89,7 @@ func (a *audit) beats(name string, n int) {
 const sessionEnds = `SELECT client_id || ' ' || coalesce(end_reason, 'open') FROM session_leases ORDER BY id`
 
 func TestBrokersStartTogetherUnderNamesOfTheirOwn(t *testing.T) {
+	firstPassOnly(t)
 	t.Parallel()
 	url := pgtest.URL(t)
 	var wg sync.WaitGroup
@@ -151,7 +154,7 @@ func TestTheLatestSessionHasTheLastWord(t *testing.T) {
 	assert.Equal(t, []storage.Notice{{Kind: storage.NoticeForget, ClientID: "gw", SessionID: left.ID}}, notices)
 }
 
-func TestACutOffBrokerIsSettledAndThenPutsTheRecordRight(t *testing.T) {
+func TestACutOffBrokerIsClosedOutAndThenPutsTheRecordRight(t *testing.T) {
 	a := newShared(t)
 	lost, peer := a.join("lost"), a.join("peer")
 	a.join("another") // which races to settle it
@@ -168,19 +171,20 @@ func TestACutOffBrokerIsSettledAndThenPutsTheRecordRight(t *testing.T) {
 	assert.Equal(t, []any{storage.EndBrokerCrash, "lost"}, []any{d.Reason, d.Node})
 	assert.Equal(t, "stays broker_crash, leaves broker_crash, sleeps disconnect", a.values(sessionEnds))
 	assert.NotEqual(t, "1", a.value(`SELECT run_id FROM device_states WHERE client_id = 'sleeps'`), "a peer waits for it to wake")
-	assert.False(t, lost.InStep())
+	assert.False(t, lost.Peers().InStep())
 	assert.Equal(t, "Broker lost crashed with 2 devices connected, and is not running; 0 came back.",
-		must(a.Incidents(t.Context(), storage.IncidentQuery{}))[0].Summary())
+		must(a.Incidents(t.Context(), analysis.IncidentQuery{}))[0].Summary())
 
 	lost.link.Mend()
 	flush(t, lost.Run)
 	assert.Equal(t, "stays open, leaves timeout, sleeps disconnect, arrives open", a.values(sessionEnds))
 	assert.Equal(t, "lost", a.values(`SELECT node FROM timeouts`))
-	assert.Empty(t, must(a.Incidents(t.Context(), storage.IncidentQuery{})))
+	assert.Empty(t, must(a.Incidents(t.Context(), analysis.IncidentQuery{})))
 	lost.await(t, "stays", storage.Offline) // which is its cue to say otherwise
 }
 
 func TestAnOutageOfTheDatabaseLosesNothingAndKillsNobody(t *testing.T) {
+	firstPassOnly(t)
 	t.Parallel()
 	server := pgtest.Start(t)
 	a := openAudit(t, server.NewDatabase(t))
@@ -231,7 +235,7 @@ func TestABrokerThatWaitsForATableIsNotDead(t *testing.T) {
 	flush(t, stuck.Run)
 }
 
-func TestABrokerThatFrozeInTheMiddleOfAStatementIsSettled(t *testing.T) {
+func TestABrokerThatFrozeInTheMiddleOfAStatementIsClosedOut(t *testing.T) {
 	a := newShared(t)
 	frozen, peer := a.join("frozen"), a.join("peer")
 	frozen.connect("gw")
@@ -253,13 +257,13 @@ func TestABrokerThatFrozeInTheMiddleOfAStatementIsSettled(t *testing.T) {
 
 func TestAStoppedBrokersSleepersAreAdoptedOnce(t *testing.T) {
 	a := newShared(t)
-	leaver, heir := a.join("leaver"), a.join("heir")
+	leaver, successor := a.join("leaver"), a.join("successor")
 	leaver.report(ended(leaver.connect("gw"), 0, storage.EndDisconnect), storage.Sleeping)
-	before := heir.await(t, "gw", storage.Sleeping)
+	before := successor.await(t, "gw", storage.Sleeping)
 	require.NoError(t, leaver.Stop(t.Context()))
 
-	eventually(t, func() bool { heard, _ := heir.heard(); return heard["gw"].Ours })
-	assert.Equal(t, before.Device, heir.await(t, "gw", storage.Sleeping).Device)
+	eventually(t, func() bool { heard, _ := successor.heard(); return heard["gw"].Ours })
+	assert.Equal(t, before.Device, successor.await(t, "gw", storage.Sleeping).Device)
 	newcomer := a.join("newcomer")
 	assert.False(t, collect(t, newcomer.KnownDevices(t.Context()))[0].Ours)
 	assert.Zero(t, newcomer.Handover().Down, "some broker has been running all along")
@@ -318,7 +322,7 @@ func TestOneBrokersDowntimeIsNotTheFleets(t *testing.T) {
 		(4, 'c', '2000-01-01 07:00', '2000-01-01 09:00', '2000-01-01 09:00', now());
 		INSERT INTO stalls (run_id, ended_at, duration_ms) VALUES (2, '2000-01-01 04:00', 60000), (4, '2000-01-01 08:00', 60000)`)
 	summaries := func(since, until string) (all []string) {
-		for _, inc := range must(a.Incidents(t.Context(), storage.IncidentQuery{Window: between(since, until)})) {
+		for _, inc := range must(a.Incidents(t.Context(), analysis.IncidentQuery{Window: between(since, until)})) {
 			all = append(all, inc.Summary())
 		}
 		return all
@@ -331,5 +335,5 @@ func TestOneBrokersDowntimeIsNotTheFleets(t *testing.T) {
 		"Broker a crashed and was down for 60 min, with 0 devices connected.",
 	}, summaries("0", "8h30m"))
 	assert.Empty(t, summaries("8h10m", "8h30m"), "a retired broker is not an incident for ever")
-	assert.Equal(t, span("61m"), must(a.FleetUptime(t.Context(), storage.FleetQuery{Window: between("0", "8h30m")})).BrokerDown)
+	assert.Equal(t, span("61m"), must(a.FleetUptime(t.Context(), analysis.FleetQuery{Window: between("0", "8h30m")})).BrokerDown)
 }

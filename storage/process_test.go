@@ -49,7 +49,7 @@ func TestClaimDiesWithItsProcess(t *testing.T) {
 		return
 	}
 
-	a := newAudit(t)
+	a := newFile(t)
 	broker := child(t, a)
 	_, err := broker.StdinPipe()
 	require.NoError(t, err)
@@ -89,7 +89,7 @@ func TestRecordsOutlastWritesThatTheSystemRefuses(t *testing.T) {
 		return
 	}
 
-	a := newAudit(t)
+	a := newFile(t)
 	out, err := child(t, a).CombinedOutput()
 	require.NoError(t, err, "%s", out)
 	assert.Equal(t, "ok", a.value(`PRAGMA integrity_check`))

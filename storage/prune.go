@@ -4,6 +4,10 @@ import (
 	"context"
 	"fmt"
 	"time"
+
+	"github.com/keepwatch/keepwatch/internal/clock"
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 const (
@@ -11,11 +15,6 @@ const (
 	// of the client id index, so a larger batch would hold the write lock longer
 	// and gain little.
 	pruneBatch = 1000
-
-	// prunePause follows each full batch. SQLite has no queue for its write
-	// lock: a broker in another process polls for it, at first at most 25 ms
-	// apart, so a shorter pause could starve it.
-	prunePause = 30 * time.Millisecond
 
 	// maintenanceInterval is the longest time between rounds of maintenance.
 	maintenanceInterval = time.Hour
@@ -35,7 +34,7 @@ type Pruned struct {
 // progress, unless nil, with the totals after each. On error it returns what
 // it has deleted so far.
 func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Pruned)) (Pruned, error) {
-	ctx, cancel := context.WithTimeout(ctx, bulkPatience)
+	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
 	var total Pruned
 	// Rows go before those they refer to, in case Prune is interrupted.
@@ -43,16 +42,16 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 		table, key, expired string
 		count               *int64
 	}{
-		{"timeouts", "id", "timed_out_at < ?", &total.Timeouts},
-		{"stalls", "id", "ended_at < ?", &total.Stalls},
-		{"session_leases", "id", "ended_at < ?", &total.Sessions},
+		{"timeouts", "id", "timed_out_at < $1", &total.Timeouts},
+		{"stalls", "id", "ended_at < $1", &total.Stalls},
+		{"session_leases", "id", "ended_at < $1", &total.Sessions},
 		{"broker_runs", "id", expiredRun, &total.Runs},
-		{"lock_history", "token", "ended_at < ? AND token < (SELECT max(token) FROM lock_history)", &total.Grants},
+		{"lock_history", "token", "ended_at < $1 AND token < (SELECT max(token) FROM lock_history)", &total.Grants},
 	} {
 		query := fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
 			step.table, step.key, step.expired, pruneBatch)
 		for {
-			n, err := rowsAffected(s.db.Writer().ExecContext(ctx, query, formatTime(before)))
+			n, err := stmt.RowsAffected(s.db.Writer().ExecContext(ctx, query, column.FormatTime(before)))
 			if err != nil {
 				return total, fmt.Errorf("prune %s in %s: %w", step.table, s.Name(), err)
 			}
@@ -63,9 +62,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 			if n < pruneBatch {
 				break
 			}
-			if !s.Shared() {
-				sleep(ctx, prunePause)
-			}
+			clock.Sleep(ctx, s.traits.PrunePause)
 		}
 	}
 	return total, nil
@@ -74,7 +71,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 // expiredRun holds for an old run that precedes every run still needed.
 // A run's sessions and stalls end before it does, so they have just been deleted,
 // unless the clock has stepped. The first of each that is left tells.
-const expiredRun = `alive_at < ? AND id < (
+const expiredRun = `alive_at < $1 AND id < (
 	SELECT min(needed) FROM (
 		SELECT max(id) AS needed FROM broker_runs
 		UNION ALL SELECT id FROM broker_runs WHERE settled_at IS NULL
@@ -95,19 +92,12 @@ func (r *Run) maintain(ctx context.Context, retention time.Duration) {
 			}
 		}
 		r.tidy(ctx)
-		sleep(ctx, interval)
+		clock.Sleep(ctx, interval)
 	}
 }
 
-// tidy does what the engine does not do by itself.
 func (r *Run) tidy(ctx context.Context) {
-	var err error
-	if r.peers == nil {
-		err = r.store.file.Optimize(ctx)
-	} else {
-		_, err = r.store.db.Writer().ExecContext(ctx, `DELETE FROM notices WHERE posted_at < ?`, formatTime(r.Now().Add(-noticeLife)))
-	}
-	if err != nil && ctx.Err() == nil {
+	if err := r.mode.Tidy(ctx); err != nil && ctx.Err() == nil {
 		r.log.Warn("cannot tidy the audit; queries may be slower", "err", err)
 	}
 }

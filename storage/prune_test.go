@@ -57,7 +57,7 @@ func TestInterruptedPruneReportsItsProgress(t *testing.T) {
 }
 
 func TestIDsAreNotReusedAfterPrune(t *testing.T) {
-	a := newAudit(t)
+	a := newFile(t)
 	for range 3 {
 		_, err := a.Prune(t.Context(), time.Now().Add(time.Hour), nil)
 		require.NoError(t, err)
@@ -74,7 +74,7 @@ func TestRetention(t *testing.T) {
 	for retention, left := range map[time.Duration]int{0: 2, time.Minute: 1} {
 		t.Run(retention.String(), func(t *testing.T) {
 			synctest.Test(t, func(t *testing.T) {
-				a := newAudit(t)
+				a := newFile(t)
 				run := a.start(storage.RunOptions{Retention: retention})
 				begin(run, epoch)
 				cut(run, begin(run, epoch))
@@ -89,7 +89,7 @@ func TestRetention(t *testing.T) {
 }
 
 func TestStopLeavesPlannerStatistics(t *testing.T) {
-	a := newAudit(t)
+	a := newFile(t)
 	run := a.start(storage.RunOptions{})
 	for range 100 {
 		cut(run, begin(run, epoch))

@@ -3,9 +3,11 @@ package storage
 import (
 	"context"
 	"database/sql"
-	"fmt"
 	"iter"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // A Page selects a part of a result. To get the next page, set Before to the
@@ -13,13 +15,6 @@ import (
 type Page struct {
 	Before int64 // only IDs below this; 0 starts at the newest
 	Limit  int   // at most this many; 0 is all
-}
-
-func (p Page) limit() string {
-	if p.Limit <= 0 {
-		return ""
-	}
-	return fmt.Sprintf(" LIMIT %d", p.Limit)
 }
 
 // A TimeoutQuery selects timeouts. A zero field matches all.
@@ -42,19 +37,20 @@ type SessionQuery struct {
 // Timeouts streams the timeouts that match q, newest first. An error ends the
 // sequence.
 func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout, error] {
-	return stream(s, "timeouts", q.Page, scanTimeout, func(f *filter) (*sql.Rows, error) {
+	return stmt.Explained(s.Source(), "timeouts", stmt.ScanRows(scanTimeout, func() (*sql.Rows, error) {
+		f := s.filter("timeouts", q.Page)
 		if q.ClientID != "" {
-			f.equal("client_id = ?", q.ClientID)
+			f.Equal("client_id = %s", q.ClientID)
 		}
 		if !q.Since.IsZero() || !q.Until.IsZero() {
-			const cond = "timed_out_at >= ? AND timed_out_at < ?"
-			f.within(ctx, blockBounds("timeouts", cond), cond, formatTime(q.Since), formatEnd(q.Until))
+			const cond = "timed_out_at >= %s AND timed_out_at < %s"
+			f.Within(ctx, stmt.BlockBounds("timeouts", cond), cond, column.FormatTime(q.Since), column.FormatEnd(q.Until))
 		}
 		if q.Kind != "" {
-			f.equal("kind = ?", q.Kind)
+			f.Equal("kind = %s", q.Kind)
 		}
-		return f.query(ctx, selectTimeouts)
-	})
+		return f.Query(ctx, selectTimeouts)
+	}))
 }
 
 const selectTimeouts = `
@@ -64,8 +60,8 @@ const selectTimeouts = `
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, (*string)(&t.Kind),
-		millisColumn(&t.Limit), millisColumn(&t.Silence),
-		&t.LastPacket, timeColumn{&t.LastSeenAt}, timeColumn{&t.TimedOutAt}, &t.Enforced, &t.Node)
+		column.Millis(&t.Limit), column.Millis(&t.Silence),
+		&t.LastPacket, column.Time(&t.LastSeenAt), column.Time(&t.TimedOutAt), &t.Enforced, &t.Node)
 	return t, err
 }
 
@@ -75,11 +71,11 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // Sessions that a crashed broker left open are not reported as open. They
 // appear as the next broker will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
-	return explained(s, "sessions", func(yield func(Session, error) bool) {
+	return stmt.Explained(s.Source(), "sessions", func(yield func(Session, error) bool) {
 		dead, err := s.deadRuns(ctx)
-		parts := []block{wholeTable}
+		parts := []stmt.Block{stmt.WholeTable}
 		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
-			parts, err = s.blocks(ctx, q)
+			parts, err = s.Source().Blocks(ctx, q.Since, q.Until, string(q.Reason), q.Before)
 		}
 		if err != nil {
 			yield(Session{}, err)
@@ -87,8 +83,9 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 		}
 		q := q // whose limit counts down
 		for _, part := range parts {
-			for session, err := range scanRows(scanSession, func() (*sql.Rows, error) { return s.querySessions(ctx, q, part, dead) }) {
-				if q.Limit--; !yield(session, err) || err != nil || q.Limit == 0 {
+			for session, err := range stmt.ScanRows(scanSession, func() (*sql.Rows, error) { return s.querySessions(ctx, q, part, dead) }) {
+				q.Limit--
+				if !yield(session, err) || err != nil || q.Limit == 0 {
 					return
 				}
 			}
@@ -97,33 +94,33 @@ func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session,
 }
 
 // querySessions searches one block.
-func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dead deadRuns) (*sql.Rows, error) {
+func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block, dead deadRuns) (*sql.Rows, error) {
 	f, orphaned := s.filter("session_leases", q.Page), dead.cond()
 	if q.ClientID != "" {
-		f.equal("client_id = ?", q.ClientID)
+		f.Equal("client_id = %s", q.ClientID)
 	}
 	if q.OpenOnly {
-		f.equal("ended_at IS NULL")
-		f.check("NOT " + orphaned)
+		f.Equal("ended_at IS NULL")
+		f.Check("NOT " + orphaned)
 	}
-	in.narrow(ctx, f, q.Since)
-	if since := formatTime(q.Since); !q.Since.IsZero() {
-		f.check("ended_at >= ? OR ended_at IS NULL", since)
-		f.check("ended_at IS NOT NULL OR NOT "+orphaned+" OR known_until >= ?", since)
+	in.Narrow(ctx, f, q.Since)
+	if since := column.FormatTime(q.Since); !q.Since.IsZero() {
+		f.Check("ended_at >= %s OR ended_at IS NULL", since)
+		f.Check("ended_at IS NOT NULL OR NOT "+orphaned+" OR known_until >= %s", since)
 	}
 	if !q.Until.IsZero() {
-		f.check("connected_at < ?", formatTime(q.Until))
+		f.Check("connected_at < %s", column.FormatTime(q.Until))
 	}
 	if q.Reason == EndBrokerCrash && len(dead) > 0 {
-		if in == wholeTable {
-			const cond = "end_reason = ? OR ended_at IS NULL"
-			f.within(ctx, rowBounds(f.table, cond), cond, q.Reason)
+		if in == stmt.WholeTable {
+			const cond = "end_reason = %s OR ended_at IS NULL"
+			f.Within(ctx, stmt.RowBounds("session_leases", cond), cond, q.Reason)
 		}
-		f.check("end_reason = ? OR ended_at IS NULL AND "+orphaned, q.Reason)
+		f.Check("end_reason = %s OR ended_at IS NULL AND "+orphaned, q.Reason)
 	} else if q.Reason != "" {
-		f.equal("end_reason = ?", q.Reason)
+		f.Equal("end_reason = %s", q.Reason)
 	}
-	return f.query(ctx, `
+	return f.Query(ctx, `
 		SELECT id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
@@ -134,9 +131,25 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in block, dea
 
 func scanSession(rows *sql.Rows) (s Session, err error) {
 	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
-		textColumn{&s.Group}, &s.Tool, durationColumn{&s.Keepalive, time.Second}, millisColumn(&s.Timeout),
-		timeColumn{&s.ConnectedAt}, timeColumn{&s.LastSeenAt}, timeColumn{&s.EndedAt},
-		millisColumn(&s.Duration), textColumn{(*string)(&s.EndReason)},
-		&s.LastPacket, millisColumn(&s.LongestGap), millisColumn(&s.Sleep), textColumn{&s.Node})
+		column.Text(&s.Group), &s.NonDevice, column.Seconds(&s.Keepalive), column.Millis(&s.Timeout),
+		column.Time(&s.ConnectedAt), column.Time(&s.LastSeenAt), column.Time(&s.EndedAt),
+		column.Millis(&s.Duration), column.Text((*string)(&s.EndReason)),
+		&s.LastPacket, column.Millis(&s.LongestGap), column.Millis(&s.Sleep), column.Text(&s.Node))
 	return s, err
+}
+
+// protocolColumn scans the name of a Protocol. An unknown name is 0.
+type protocolColumn struct{ into *Protocol }
+
+func (c protocolColumn) Scan(src any) error {
+	for p := MQTT31; p <= MQTT5; p++ {
+		if src == p.String() {
+			*c.into = p
+		}
+	}
+	return nil
+}
+
+func (s *Store) filter(table string, page Page) *stmt.Filter {
+	return s.Source().Filter(table, page.Before, page.Limit)
 }

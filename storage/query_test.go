@@ -125,7 +125,7 @@ func checkPages[T any](t *rapid.T, all []T, limit int, match func(T) (id int64, 
 
 func TestLeavingALoopReleasesItsConnection(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		recordHistory(a.start(storage.RunOptions{}))
 		pass(promised)
 		for _, err := range a.Timeouts(t.Context(), storage.TimeoutQuery{}) {

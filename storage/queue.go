@@ -6,6 +6,9 @@ import (
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 const (
@@ -20,14 +23,14 @@ const (
 
 // A batch is the records that one transaction writes.
 type batch struct {
-	sessions map[int64]row // the latest state of each, by id
-	timeouts []row
-	stalls   []row
-	notices  []row
+	sessions map[int64]stmt.Row // the latest state of each, by id
+	timeouts []stmt.Row
+	stalls   []stmt.Row
+	notices  []stmt.Row
 	devices  map[string]deviceRow // the latest state of each, by client id
 
-	over  *brokerRun // to settle; such a batch has nothing else
-	sieve *sieve     // nil unless the database has refused the batch as a whole
+	over  *brokerrun.Record // to close out; such a batch has nothing else
+	sieve *sieve            // nil unless the database has refused the batch as a whole
 
 	opened  time.Time
 	events  int // Began, TimedOut, Ended and Stalled records, and notices
@@ -39,8 +42,8 @@ type batch struct {
 }
 
 // sessionRows returns the sessions by rising id, the cheapest order to insert.
-func (b *batch) sessionRows() []row {
-	rows := make([]row, 0, len(b.sessions))
+func (b *batch) sessionRows() []stmt.Row {
+	rows := make([]stmt.Row, 0, len(b.sessions))
 	for _, id := range slices.Sorted(maps.Keys(b.sessions)) {
 		rows = append(rows, b.sessions[id])
 	}
@@ -54,42 +57,43 @@ func (b *batch) sessionRows() []row {
 // Renewals and device states wait apart and do not count against the limit:
 // there is at most one for each connection or device.
 type queue struct {
-	limit int
-	pace
-	wake chan struct{} // holds a token if there may be work for the writer
+	limit  int
+	traits *Traits
+	wake   chan struct{} // holds a token if there may be work for the writer
 
 	mu       sync.Mutex
 	batches  []*batch                   // oldest first; each stays until it is written
 	events   int                        // in batches
 	bytes    int                        // in batches
-	renewals updates[int64, row]        // by session id
-	cuts     map[int64]row              // enforced timeouts, until their session's end joins them
+	renewals updates[int64, stmt.Row]   // by session id
+	cuts     map[int64]stmt.Row         // enforced timeouts, until their session's end joins them
 	devices  updates[string, deviceRow] // by client id
 	seq      int64
 	lost     int64
 	closed   bool
 }
 
-func newQueue(limit int, p pace) *queue {
+func newQueue(limit int, traits *Traits) *queue {
 	return &queue{
 		limit:    limit,
-		pace:     p,
+		traits:   traits,
 		wake:     make(chan struct{}, 1),
-		renewals: updates[int64, row]{rows: map[int64]row{}},
-		cuts:     map[int64]row{},
+		renewals: updates[int64, stmt.Row]{rows: map[int64]stmt.Row{}},
+		cuts:     map[int64]stmt.Row{},
 		devices:  updates[string, deviceRow]{rows: map[string]deviceRow{}},
 	}
 }
 
-func (q *queue) began(id int64, session row) {
+func (q *queue) began(id int64, session stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if b := q.admit(session); b != nil {
+	b := q.admit(session)
+	if b != nil {
 		b.sessions[id] = session
 	}
 }
 
-func (q *queue) renewed(id int64, session row) {
+func (q *queue) renewed(id int64, session stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
@@ -107,7 +111,7 @@ func (q *queue) device(clientID string, seq int64, state deviceRow) {
 	}
 }
 
-func (q *queue) timedOut(sessionID int64, timeout row, enforced bool) {
+func (q *queue) timedOut(sessionID int64, timeout stmt.Row, enforced bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if enforced && !q.closed && q.cuts[sessionID] == nil {
@@ -117,54 +121,58 @@ func (q *queue) timedOut(sessionID int64, timeout row, enforced bool) {
 	q.addTimeout(timeout)
 }
 
-func (q *queue) addTimeout(timeout row) {
-	if b := q.admit(timeout); b != nil {
+func (q *queue) addTimeout(timeout stmt.Row) {
+	b := q.admit(timeout)
+	if b != nil {
 		b.timeouts = append(b.timeouts, timeout)
 	}
 }
 
 // ended queues the end of a session together with the timeout that caused it,
 // if one did, so that neither a crash nor a full queue can part the two.
-func (q *queue) ended(id int64, session row) {
+func (q *queue) ended(id int64, session stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	rows := append(make([]row, 0, 2), session)
+	rows := append(make([]stmt.Row, 0, 2), session)
 	if cut, ok := q.cuts[id]; ok {
 		rows = append(rows, cut)
 	}
 	delete(q.cuts, id)
 	delete(q.renewals.rows, id)
-	if b := q.admit(rows...); b != nil {
+	b := q.admit(rows...)
+	if b != nil {
 		b.sessions[id] = session
 		b.timeouts = append(b.timeouts, rows[1:]...)
 	}
 }
 
-func (q *queue) stalled(stall row) {
+func (q *queue) stalled(stall stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if b := q.admit(stall); b != nil {
+	b := q.admit(stall)
+	if b != nil {
 		b.stalls = append(b.stalls, stall)
 	}
 }
 
-func (q *queue) noticed(notice row) {
+func (q *queue) noticed(notice stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if b := q.admit(notice); b != nil {
+	b := q.admit(notice)
+	if b != nil {
 		b.notices = append(b.notices, notice)
 	}
 }
 
 // admit makes room for events and returns the batch to put them in, or counts
 // them as lost and returns nil.
-func (q *queue) admit(events ...row) *batch {
+func (q *queue) admit(events ...stmt.Row) *batch {
 	if q.closed || q.events >= q.limit || q.bytes >= maxQueueBytes {
 		q.lost += int64(len(events))
 		return nil
 	}
 	n := len(q.batches)
-	if n == 0 || q.batches[n-1].sealed || q.batches[n-1].events >= q.maxBatch {
+	if n == 0 || q.batches[n-1].sealed || q.batches[n-1].events >= q.traits.MaxBatch {
 		q.openBatch()
 	}
 	b := q.batches[len(q.batches)-1]
@@ -179,7 +187,7 @@ func (q *queue) admit(events ...row) *batch {
 }
 
 func (q *queue) openBatch() {
-	q.batches = append(q.batches, &batch{sessions: map[int64]row{}, opened: time.Now()})
+	q.batches = append(q.batches, &batch{sessions: map[int64]stmt.Row{}, opened: time.Now()})
 }
 
 func (q *queue) signal() {
@@ -217,9 +225,9 @@ func (q *queue) next() (b *batch, backlog bool) {
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
 		b.updates = q.renewals.move(b.sessions, maxRenewals)
 	}
-	if len(q.batches) == 1 || q.eager {
+	if len(q.batches) == 1 || q.traits.DevicesFirst {
 		b.devices = map[string]deviceRow{}
-		b.updates += q.devices.move(b.devices, q.maxBatch)
+		b.updates += q.devices.move(b.devices, q.traits.MaxBatch)
 	}
 	backlog = len(q.batches) > 1 || len(q.renewals.rows)+len(q.devices.rows) > 0
 	b.last = q.closed && !backlog
@@ -227,7 +235,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 }
 
 // updates are rows that wait apart from the events, the latest for each key.
-type updates[K cmp.Ordered, R row | deviceRow] struct {
+type updates[K cmp.Ordered, R stmt.Row | deviceRow] struct {
 	rows map[K]R
 	// order is the keys still to be moved in this pass. Neighbours go in one batch,
 	// or each batch would rewrite nearly every page that any of them is on.
@@ -252,7 +260,7 @@ func (u *updates[K, R]) move(into map[K]R, most int) (n int) {
 	return n
 }
 
-// done drops the batch that next returned.
+// done removes the batch that next returned.
 func (q *queue) done() {
 	q.mu.Lock()
 	defer q.mu.Unlock()

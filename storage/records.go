@@ -17,9 +17,9 @@ type Session struct {
 	Listener   string
 	Protocol   Protocol
 	Group      string // that a rule gave it
-	// Tool is true of a client that is not a device: a rule ignores it, or the
+	// NonDevice is true of a client that is not a device: a rule ignores it, or the
 	// broker made its id up.
-	Tool bool
+	NonDevice bool
 
 	Keepalive time.Duration // the keepalive in force; 0 if there is none
 	Timeout   time.Duration // the silence that ends the session; 0 is unlimited

@@ -9,6 +9,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"github.com/keepwatch/keepwatch/keepalive/lock"
 )
 
 const defaultQueueSize = 500_000
@@ -39,13 +41,14 @@ type RunOptions struct {
 // once, and within 250 ms while the database keeps up; [Run.Health] tells when
 // it does not.
 type Run struct {
-	store   *Store
-	id      int64
-	node    string
-	log     *slog.Logger
-	release func() error // of the claim
-	queue   *queue
-	peers   *peers // nil unless the store is shared
+	store     *Store
+	id        int64
+	node      string
+	log       *slog.Logger
+	release   func() error // of the claim
+	queue     *queue
+	mode      Mode
+	closeOuts chan closeOutRequest
 
 	started  time.Time
 	handover Handover
@@ -57,7 +60,7 @@ type Run struct {
 
 	stopping     context.Context // done when Stop is called
 	beginStop    context.CancelFunc
-	abandoned    context.Context // done when Stop's patience has run out
+	abandoned    context.Context // done when Stop's context has ended
 	abandon      context.CancelFunc
 	workers      sync.WaitGroup
 	stopOnce     sync.Once
@@ -67,6 +70,32 @@ type Run struct {
 
 // Node returns the broker's name.
 func (r *Run) Node() string { return r.node }
+
+// Now returns the time by which the run dates its records: the wall clock's or,
+// on a shared database, the database's.
+func (r *Run) Now() time.Time { return r.mode.Now() }
+
+// NextSessionID returns an ID above any that the run has given out or read.
+func (r *Run) NextSessionID() int64 {
+	for {
+		last := r.lastSessionID.Load()
+		id := r.mode.SessionIDAfter(last)
+		if r.lastSessionID.CompareAndSwap(last, id) {
+			return id
+		}
+	}
+}
+
+// sawSession makes the ids from now on higher than a peer's.
+func (r *Run) sawSession(id int64) {
+	for last := r.lastSessionID.Load(); last < id && !r.lastSessionID.CompareAndSwap(last, id); {
+		last = r.lastSessionID.Load()
+	}
+}
+
+// Locks returns the store for this broker's one [lock.Manager], with the locks that
+// are held through other runs, past or present. Close the manager before stopping the run.
+func (r *Run) Locks(ctx context.Context) (lock.Store, error) { return r.mode.Locks(ctx) }
 
 // Began records the beginning of s, whose ID comes from [Run.NextSessionID].
 func (r *Run) Began(s Session) {
@@ -101,7 +130,7 @@ func (r *Run) Stalled(s Stall) {
 type Health struct {
 	Queued  int           // records not yet written
 	Lag     time.Duration // how long the oldest of them has waited
-	Lost    int64         // records that this run dropped: the queue was full, or they were Refused
+	Lost    int64         // records that this run discarded: the queue was full, or they were Refused
 	Refused int64         // those of them that the database would never take
 	// Err is that of the last write, and nil once one succeeds. If the run's file
 	// has been deleted or replaced, Err says so from then on.

@@ -12,6 +12,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -26,7 +27,7 @@ func pass(d time.Duration) {
 
 func TestRecordsAreVisibleInTime(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 
 		s := begin(run, epoch)
@@ -54,7 +55,7 @@ func TestRecordsAreVisibleInTime(t *testing.T) {
 }
 
 func TestColumnsAreUTCAndUnlimitedIsNull(t *testing.T) {
-	a := newAudit(t)
+	a := newFile(t)
 	run := a.start(storage.RunOptions{})
 	s := newSession(run, time.Date(2027, 1, 2, 9, 5, 3, 40_999_999, time.FixedZone("", 2*3600)))
 	s.Keepalive, s.Timeout, s.Protocol = 0, 0, storage.MQTT5
@@ -67,7 +68,7 @@ func TestColumnsAreUTCAndUnlimitedIsNull(t *testing.T) {
 
 func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{Node: "edge-1"})
 		const row = `SELECT json_array(node, alive_at, stopped_at, batches) FROM broker_runs`
 
@@ -81,7 +82,7 @@ func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
 
 func TestShortSessionIsOneRowWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		a.exec(`CREATE TABLE updates (id);
 			CREATE TRIGGER note AFTER UPDATE ON session_leases BEGIN INSERT INTO updates VALUES (new.id); END`)
 		run := a.start(storage.RunOptions{})
@@ -98,7 +99,7 @@ func TestShortSessionIsOneRowWrite(t *testing.T) {
 
 func TestEnforcedTimeoutWaitsForItsEnd(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		s := begin(run, epoch)
 		observed := timeoutOf(s)
@@ -124,7 +125,7 @@ func TestOddRecordsAreWritten(t *testing.T) {
 	var want []storage.Session
 	standIns := map[string]string{ // in PostgreSQL
 		"a\x00b": `^"a\\x00b"$`, "\xff\xfe": `^"\\xff\\xfe"$`, strings.Repeat("x", 65535): `^"x{255}\.\.\. sha256:\w{64}$`,
-		"'); DROP TABLE timeouts; --": "", "007": "", "? $1": "", strings.Repeat("é", storage.MaxSharedText/2): "",
+		"'); DROP TABLE timeouts; --": "", "007": "", "? $1": "", strings.Repeat("é", cluster.MaxText/2): "",
 	}
 	for odd := range standIns {
 		s := ended(newSession(run, epoch), time.Second, storage.EndKicked)
@@ -168,7 +169,7 @@ func TestStopWritesWhatManyGoroutinesRecorded(t *testing.T) {
 
 func TestCrashedSessionsEndWhenLastKnownAlive(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		a := newAudit(t)
+		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		plain := begin(run, epoch)
 		// These two saw the wall clock before it stepped back.
@@ -197,7 +198,7 @@ func TestCrashedSessionsEndWhenLastKnownAlive(t *testing.T) {
 }
 
 func TestSecondBrokerIsRefusedByName(t *testing.T) {
-	a := newAudit(t)
+	a := newFile(t)
 	first := a.start(storage.RunOptions{Node: "edge-1"})
 	link := filepath.Join(t.TempDir(), "link.db")
 	require.NoError(t, os.Symlink(a.path, link))

@@ -8,7 +8,10 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
+
+	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // StartRun records the start of a broker. Sessions that a dead one left open are
@@ -25,7 +28,7 @@ func (s *Store) StartRun(ctx context.Context, opts RunOptions) (*Run, error) {
 		opts.Node = cmp.Or(host, "localhost")
 	}
 
-	release, err := s.claim()
+	release, err := s.engine.Claim()
 	if errors.Is(err, ErrClaimed) {
 		return nil, fmt.Errorf("%s is %w%s; stop that one, or give this one its own database",
 			s.Name(), err, s.describeHolder(ctx))
@@ -38,85 +41,67 @@ func (s *Store) StartRun(ctx context.Context, opts RunOptions) (*Run, error) {
 		store: s, node: opts.Node, release: release,
 		log: cmp.Or(opts.Logger, slog.Default()).With("db", s.Name()),
 	}
-	pace := filePace
-	if s.Shared() {
-		pace, r.peers = sharedPace, newPeers(r)
-	}
-	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), pace)
-	if err := r.register(ctx); err != nil {
+	r.closeOuts, r.mode = make(chan closeOutRequest, 1), s.engine.NewMode(Host{r})
+	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), s.traits)
+	if err := r.mode.Register(ctx); err != nil {
 		return nil, errors.Join(fmt.Errorf("record the broker's start in %s: %w", s.Name(), err), release())
 	}
 	r.stopping, r.beginStop = context.WithCancel(context.Background())
 	r.abandoned, r.abandon = context.WithCancel(context.Background())
 	r.workers.Go((&writer{Run: r, batches: startBatch}).loop)
 	r.workers.Go(func() { r.maintain(r.stopping, opts.Retention) })
-	if r.peers != nil {
-		r.workers.Go(r.peers.loop)
-	}
+	r.workers.Go(func() { r.mode.Watch(r.stopping) })
 	return r, nil
 }
 
 // describeHolder names the running broker, if it has recorded its start yet.
 func (s *Store) describeHolder(ctx context.Context) string {
-	for r, err := range selectRows(ctx, s, scanRun, selectRuns+" ORDER BY id DESC LIMIT 1") {
-		if err == nil && !r.stopped {
-			return " (" + r.describe() + ")"
+	for r, err := range stmt.Select(ctx, s.db.Reader(), brokerrun.Scan, brokerrun.Select+" ORDER BY id DESC LIMIT 1") {
+		if err == nil && !r.Stopped {
+			return " (" + r.String() + ")"
 		}
 	}
 	return ""
 }
 
-// register adds this run's row, and settles the runs that are known to be over.
-func (r *Run) register(ctx context.Context) error {
-	over := func(brokerRun) bool { return true } // since this one has the claim
-	if r.peers != nil {
-		namesakes, err := r.peers.awaitNamesakes(ctx)
-		if err != nil {
-			return err
-		}
-		over = func(run brokerRun) bool { return run.stopped || slices.Contains(namesakes, run.id) }
-	} else if err := r.store.file.Watch(); err != nil {
-		return err
+// AddRun adds the run's row, and returns the earlier runs. Those for which over is
+// true are known to have ended. The run's id comes from freeID.
+func (h Host) AddRun(
+	ctx context.Context, tx *sql.Tx, over func(brokerrun.Record) bool, freeID func(least int64, earlier []brokerrun.Record) (int64, error),
+) ([]brokerrun.Record, error) {
+	r := h.run
+	if err := stmt.ExecIfAny(ctx, tx, r.store.traits.TakeTurn); err != nil {
+		return nil, err
 	}
-
-	var runs []brokerRun
-	err := r.store.update(ctx, func(tx *sql.Tx) (err error) {
-		if err := execIfAny(ctx, tx, r.store.sql.takeTurn); err != nil {
-			return err
-		}
-		if runs, err = gather(selectIn(ctx, tx, scanRun, selectRuns+" ORDER BY id")); err != nil {
-			return err
-		}
-		if i := slices.IndexFunc(runs, func(run brokerRun) bool { return run.node == r.node && !run.settled && !over(run) }); i >= 0 {
-			return nameTaken(runs[i]) // it has started at the same moment
-		}
-		if err := r.takeOver(tx, runs, over); err != nil {
-			return err
-		}
-		r.started = r.Now()
-		now := formatTime(r.started)
-		_, err = tx.Exec(`INSERT INTO broker_runs (id, node, started_at, alive_at, last_seq, last_session_id) VALUES (?, ?, ?, ?, ?, ?)`,
-			r.id, r.node, now, now, r.handover.Seq, r.lastSessionID.Load())
-		if err != nil || r.peers != nil { // which must not wait for their turn meanwhile
-			return err
-		}
-		return r.settleAll(ctx, tx, runs, over)
-	})
-	if err != nil || r.peers == nil {
-		return err
+	runs, err := brokerrun.All(ctx, tx)
+	if err != nil {
+		return nil, err
 	}
-	r.peers.meet(runs)
-	return r.store.update(ctx, func(tx *sql.Tx) error {
-		if _, _, err := r.lockOwnRow(tx); err != nil {
-			return err
+	least := int64(1)
+	for _, run := range runs {
+		if run.Node == r.node && !run.ClosedOut && !over(run) {
+			return nil, h.NameTaken(run) // it has started at the same moment
 		}
-		return r.settleAll(ctx, tx, runs, over)
-	})
+		least = run.ID + 1
+	}
+	r.id, err = freeID(least, runs)
+	if err != nil {
+		return nil, err
+	}
+	if err := r.takeOver(tx, runs, over); err != nil {
+		return nil, err
+	}
+	r.started = r.Now()
+	now := column.FormatTime(r.started)
+	_, err = tx.Exec(`INSERT INTO broker_runs (id, node, started_at, alive_at, last_seq, last_session_id) VALUES ($1, $2, $3, $4, $5, $6)`,
+		r.id, r.node, now, now, r.handover.Seq, r.lastSessionID.Load())
+	return runs, err
 }
 
-// seqGap separates the change numbers of two runs on a file. It is more than a
-// run that crashed can have given out and not recorded.
-const seqGap = 1 << 28
+// NameTaken returns the error for a run that cannot start because another has its name.
+func (Host) NameTaken(by brokerrun.Record) error {
+	return fmt.Errorf("the node name is %w (%s); give each broker its own", ErrClaimed, by)
+}
 
 // A Handover is what a run needs to know of those before it.
 type Handover struct {
@@ -132,8 +117,8 @@ type Handover struct {
 // Handover returns what the run found at its start.
 func (r *Run) Handover() Handover { return r.handover }
 
-// takeOver numbers the run, and takes up the counters of the earlier runs.
-func (r *Run) takeOver(tx *sql.Tx, runs []brokerRun, over func(brokerRun) bool) (err error) {
+// takeOver takes up the counters of the earlier runs.
+func (r *Run) takeOver(tx *sql.Tx, runs []brokerrun.Record, over func(brokerrun.Record) bool) (err error) {
 	var seq, sessionID int64
 	err = tx.QueryRow(`
 		SELECT coalesce(max(last_seq), 0), coalesce(max(last_session_id), 0) FROM (
@@ -143,24 +128,16 @@ func (r *Run) takeOver(tx *sql.Tx, runs []brokerRun, over func(brokerRun) bool) 
 		return err
 	}
 	r.lastSessionID.Store(sessionID)
-	if r.id = 1; len(runs) > 0 {
-		r.id += runs[len(runs)-1].id
-	}
-	if r.peers == nil {
-		seq += seqGap
-	} else if r.id, err = freeRunID(r.id, runs); err != nil {
-		return err
-	}
 
 	now := r.Now()
-	r.handover = Handover{Seq: max(seq+1, now.UnixMicro())}
+	r.handover = Handover{Seq: max(seq+r.store.traits.SeqGap+1, now.UnixMicro())}
 	for i, run := range runs {
-		runs[i].running = !run.settled && !over(run) && now.Sub(run.alive) < deadAfter
+		runs[i].Running = !run.ClosedOut && !over(run) && now.Sub(run.Alive) < brokerrun.DeadAfter
 	}
-	if gaps := gapsBetween(runs); len(gaps) > 0 {
+	if gaps := brokerrun.Gaps(runs); len(gaps) > 0 {
 		last := gaps[len(gaps)-1]
-		r.handover.Down = interval{last.from, max(min(last.to, now.UnixMilli()), last.from)}.window()
-		r.handover.First = last.to == forever
+		r.handover.Down = Window{column.Instant(last.From), column.Instant(max(min(last.To, now.UnixMilli()), last.From))}
+		r.handover.First = last.To == brokerrun.Forever
 	}
 	return nil
 }

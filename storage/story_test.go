@@ -40,7 +40,7 @@ func newStory(t *testing.T) *story {
 }
 
 func (s *story) date(column, offset string) {
-	s.exec(`UPDATE broker_runs SET `+column+` = ? WHERE id = (SELECT max(id) FROM broker_runs)`,
+	s.exec(`UPDATE broker_runs SET `+column+` = $1 WHERE id = (SELECT max(id) FROM broker_runs)`,
 		at(offset).Format("2006-01-02 15:04:05.000"))
 }
 

@@ -1,10 +1,14 @@
 package storage
 
-import "time"
+import (
+	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
+)
 
 // A later state of a session replaces an earlier one, but its end is final.
 // connected_at changes only when the wall clock has stepped.
-var insertSessions = newInsert("session_leases", `
+var insertSessions = stmt.NewInsert("session_leases", `
 	id, run_id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
 	connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
 	ended_at, duration_ms, end_reason, sleep_ms`, `
@@ -24,38 +28,40 @@ var insertSessions = newInsert("session_leases", `
 		sleep_ms     = excluded.sleep_ms
 	WHERE session_leases.ended_at IS NULL`)
 
-func openSessionRow(runID int64, s Session) row {
-	return newRow().lease(runID, s).null().null().null().int(0).done()
+func openSessionRow(runID int64, s Session) stmt.Row {
+	return appendLease(stmt.NewRow(), runID, s).Null().Null().Null().Int(0).Done()
 }
 
-func endedSessionRow(runID int64, s Session) row {
-	return newRow().lease(runID, s).time(s.EndedAt).millis(s.Duration).text(string(s.EndReason)).millis(s.Sleep).done()
+func endedSessionRow(runID int64, s Session) stmt.Row {
+	return appendLease(stmt.NewRow(), runID, s).Time(s.EndedAt).Millis(s.Duration).Text(string(s.EndReason)).Millis(s.Sleep).Done()
 }
 
-// lease appends the columns that an open session has.
-func (r row) lease(runID int64, s Session) row {
-	r = r.int(s.ID).int(runID).text(s.ClientID).text(s.Username).text(s.RemoteAddr).text(s.Listener).
-		text(s.Protocol.String()).optional(s.Group).bool(s.Tool).int(int64(s.Keepalive / time.Second)).
-		time(s.ConnectedAt).time(s.LastSeenAt).text(s.LastPacket).millis(s.LongestGap)
+// appendLease appends the columns that an open session has.
+func appendLease(r stmt.Row, runID int64, s Session) stmt.Row {
+	r = r.Int(s.ID).Int(runID).Text(s.ClientID).Text(s.Username).Text(s.RemoteAddr).Text(s.Listener).
+		Text(s.Protocol.String()).Optional(s.Group).Bool(s.NonDevice).Int(int64(s.Keepalive / time.Second)).
+		Time(s.ConnectedAt).Time(s.LastSeenAt).Text(s.LastPacket).Millis(s.LongestGap)
 	if s.Timeout == 0 {
-		return r.null().null()
+		return r.Null().Null()
 	}
-	return r.millis(s.Timeout).time(s.ExpiresAt())
+	return r.Millis(s.Timeout).Time(s.ExpiresAt())
 }
 
-var insertTimeouts = newInsert("timeouts", `
+var insertTimeouts = stmt.NewInsert("timeouts", `
 	session_id, client_id, kind, timeout_ms, last_seen_at, last_packet,
 	timed_out_at, silent_ms, remote_addr, enforced, node`, "")
 
-func timeoutRow(node string, t Timeout) row {
-	return newRow().
-		int(t.SessionID).text(t.ClientID).text(string(t.Kind)).millis(t.Limit).
-		time(t.LastSeenAt).text(t.LastPacket).
-		time(t.TimedOutAt).millis(t.Silence).text(t.RemoteAddr).bool(t.Enforced).text(node).done()
+func timeoutRow(node string, t Timeout) stmt.Row {
+	return stmt.NewRow().
+		Int(t.SessionID).Text(t.ClientID).Text(string(t.Kind)).Millis(t.Limit).
+		Time(t.LastSeenAt).Text(t.LastPacket).
+		Time(t.TimedOutAt).Millis(t.Silence).Text(t.RemoteAddr).Bool(t.Enforced).Text(node).Done()
 }
 
-var insertStalls = newInsert("stalls", "run_id, ended_at, duration_ms", "")
+var insertStalls = stmt.NewInsert("stalls", "run_id, ended_at, duration_ms", "")
 
-func stallRow(runID int64, s Stall) row {
-	return newRow().int(runID).time(s.EndedAt).millis(s.Duration).done()
+func stallRow(runID int64, s Stall) stmt.Row {
+	return stmt.NewRow().Int(runID).Time(s.EndedAt).Millis(s.Duration).Done()
 }
+
+var insertNotices = stmt.NewInsert("notices", "kind, client_id, session_id, posted_at, run_id, batch", "")

@@ -5,6 +5,9 @@ import (
 	"fmt"
 	"iter"
 	"time"
+
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // TimeoutsAfter streams the timeouts that match q and have an ID above id,
@@ -12,29 +15,29 @@ import (
 // gave. An error ends the sequence.
 func (s *Store) TimeoutsAfter(ctx context.Context, id int64, q TimeoutQuery) iter.Seq2[Timeout, error] {
 	f := s.filter("timeouts", q.Page)
-	f.add("id > ?", id)
+	f.Add("id > %s", id)
 	if q.ClientID != "" {
-		f.add("client_id = ?", q.ClientID)
+		f.Add("client_id = %s", q.ClientID)
 	}
 	if q.Kind != "" {
-		f.add("kind = ?", q.Kind)
+		f.Add("kind = %s", q.Kind)
 	}
 	if !q.Since.IsZero() {
-		f.check("timed_out_at >= ?", formatTime(q.Since))
+		f.Check("timed_out_at >= %s", column.FormatTime(q.Since))
 	}
 	if !q.Until.IsZero() {
-		f.check("timed_out_at < ?", formatTime(q.Until))
+		f.Check("timed_out_at < %s", column.FormatTime(q.Until))
 	}
 	if q.Before != 0 {
-		f.add("id < ?", q.Before)
+		f.Add("id < %s", q.Before)
 	}
-	query := selectTimeouts + f.where() + " ORDER BY id" + q.limit()
-	return explained(s, "timeouts", selectRows(ctx, s, scanTimeout, query, f.args...))
+	query := selectTimeouts + f.Where() + " ORDER BY id" + stmt.Limit(q.Limit)
+	return stmt.Explained(s.Source(), "timeouts", stmt.Select(ctx, s.db.Reader(), scanTimeout, query, f.Args...))
 }
 
 // LastTimeoutID returns the ID of the newest timeout, or 0 if there is none.
 func (s *Store) LastTimeoutID(ctx context.Context) (id int64, err error) {
-	defer s.explain(&err, "timeouts")
+	defer s.Source().Explain(&err, "timeouts")
 	err = s.db.Reader().QueryRowContext(ctx, `SELECT coalesce(max(id), 0) FROM timeouts`).Scan(&id)
 	return id, err
 }
@@ -52,20 +55,20 @@ const maxBuckets = 2000
 // that a chart holds still, and counts only what lies in the window. There
 // may be 2,000 at most.
 func (s *Store) TimeoutBuckets(ctx context.Context, w Window, step time.Duration) (buckets []Bucket, err error) {
-	defer s.explain(&err, "timeouts")
-	in, err := w.resolve(day)
+	defer s.Source().Explain(&err, "timeouts")
+	w, err = w.Resolve(day)
 	if err != nil {
 		return nil, err
 	}
-	w = in.window()
 	first := w.Since.Truncate(step)
-	if step < time.Second || (in.to-first.UnixMilli()-1)/step.Milliseconds() >= maxBuckets {
+	if step < time.Second || (w.Until.UnixMilli()-first.UnixMilli()-1)/step.Milliseconds() >= maxBuckets {
 		return nil, fmt.Errorf("%w: a step of %v must be at least 1s and make at most %d buckets", ErrBadQuery, step, maxBuckets)
 	}
-	const count = `SELECT count(*) FROM timeouts WHERE timed_out_at >= ? AND timed_out_at < ?`
+	const count = `SELECT count(*) FROM timeouts WHERE timed_out_at >= $1 AND timed_out_at < $2`
 	for start := first; start.Before(w.Until); start = start.Add(step) {
-		b, part := Bucket{Start: start}, in.clip(interval{start.UnixMilli(), start.Add(step).UnixMilli()})
-		if err := s.db.Reader().QueryRowContext(ctx, count, formatMilli(part.from), formatMilli(part.to)).Scan(&b.Count); err != nil {
+		b := Bucket{Start: start}
+		from, to := max(w.Since.UnixMilli(), start.UnixMilli()), min(w.Until.UnixMilli(), start.Add(step).UnixMilli())
+		if err := s.db.Reader().QueryRowContext(ctx, count, column.FormatMilli(from), column.FormatMilli(to)).Scan(&b.Count); err != nil {
 			return nil, err
 		}
 		buckets = append(buckets, b)

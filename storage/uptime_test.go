@@ -10,6 +10,7 @@ import (
 	"pgregory.net/rapid"
 
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // tenHours is a history around the window from 0 to 10h, in which the broker is
@@ -44,7 +45,7 @@ func tenHours(t *testing.T) *story {
 
 func TestUptimeOfAHistoryWorkedOutByHand(t *testing.T) {
 	s, w := tenHours(t), between("0", "10h")
-	var worst []storage.Uptime
+	var worst []analysis.Uptime
 	for _, c := range []struct {
 		client, up, sleeping, down, broker, unobserved string
 		outages                                        int
@@ -61,7 +62,7 @@ func TestUptimeOfAHistoryWorkedOutByHand(t *testing.T) {
 		// A takeover, and a minute to return after the restart.
 		{"steady", "8h28m59.9s", "0", "0", "1h31m0.1s", "0", 0, "0"},
 	} {
-		want := storage.Uptime{
+		want := analysis.Uptime{
 			ClientID: c.client, Group: s.groups[c.client], Window: w,
 			Up: span(c.up), Sleeping: span(c.sleeping), Down: span(c.down), BrokerDown: span(c.broker),
 			Unobserved: span(c.unobserved), Outages: c.outages, LongestOutage: span(c.longest),
@@ -72,18 +73,18 @@ func TestUptimeOfAHistoryWorkedOutByHand(t *testing.T) {
 	_, observed := must(s.Uptime(t.Context(), "future", w)).Share()
 	assert.False(t, observed)
 
-	fleet := must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: w, Limit: 5}))
+	fleet := must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: w, Limit: 5}))
 	assert.InDelta(t, 1-15/(41.5-1.0/60), fleet.Share, 1e-5)
-	assert.Equal(t, storage.FleetUptime{
+	assert.Equal(t, analysis.FleetUptime{
 		Window: w, Devices: 6, Share: fleet.Share, Outages: 7, BrokerDown: span("1h30m"), Worst: worst[:5],
 	}, fleet)
-	assert.Equal(t, worst[4:5], must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: w, Group: "site-a"})).Worst)
+	assert.Equal(t, worst[4:5], must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: w, Group: "site-a"})).Worst)
 	assert.Zero(t, must(s.Uptime(t.Context(), "steady", between("0", "4h30m"))).Outages, "in a window that ends while the broker is down")
 
 	s.exec(`DELETE FROM session_leases WHERE client_id = 'gone'`)
 	assert.Equal(t, span("8h30m"), must(s.Uptime(t.Context(), "gone", w)).Down, "presence outlasts pruning")
 	s.exec(`DELETE FROM device_states`)
-	assert.Equal(t, 5, must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: w})).Devices, "without presence")
+	assert.Equal(t, 5, must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: w})).Devices, "without presence")
 }
 
 func TestFleetAndTimelinesAgreeWithUptime(t *testing.T) {
@@ -91,12 +92,12 @@ func TestFleetAndTimelinesAgreeWithUptime(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		from, length := rapid.IntRange(-16, 50).Draw(t, "from"), rapid.IntRange(0, 60).Draw(t, "length")
 		w := between(fmt.Sprint(15*from, "m"), fmt.Sprint(15*(from+length), "m"))
-		fleet := map[string]storage.Uptime{}
-		for _, u := range must(s.FleetUptime(t.Context(), storage.FleetQuery{Window: w})).Worst {
+		fleet := map[string]analysis.Uptime{}
+		for _, u := range must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: w})).Worst {
 			fleet[u.ClientID] = u
 		}
 		for _, line := range must(s.Timelines(t.Context(), []string{"gone", "shaky", "sleeper", "slow", "late", "steady"}, w)) {
-			sums, end := map[storage.Phase]time.Duration{}, w.Since
+			sums, end := map[analysis.Phase]time.Duration{}, w.Since
 			for _, span := range line.Spans {
 				require.Equal(t, end, span.From)
 				sums[span.Phase] += span.To.Sub(span.From)
@@ -105,8 +106,8 @@ func TestFleetAndTimelinesAgreeWithUptime(t *testing.T) {
 			require.Equal(t, w.Until, end)
 			u := must(s.Uptime(t.Context(), line.ClientID, w))
 			require.Equal(t, []time.Duration{u.Up, u.Sleeping, u.Down, u.BrokerDown, u.Unobserved}, []time.Duration{
-				sums[storage.PhaseUp], sums[storage.PhaseSleeping], sums[storage.PhaseDown],
-				sums[storage.PhaseBrokerDown], sums[storage.PhaseUnobserved],
+				sums[analysis.PhaseUp], sums[analysis.PhaseSleeping], sums[analysis.PhaseDown],
+				sums[analysis.PhaseBrokerDown], sums[analysis.PhaseUnobserved],
 			})
 			if u.Observed() > 0 {
 				require.Equal(t, u, fleet[line.ClientID])
@@ -119,13 +120,13 @@ func TestNobodyIsUpAfterACrash(t *testing.T) {
 	s := newStory(t)
 	s.stay("gw", "1h", "", "")
 	s.crash("2h")
-	assert.Equal(t, []storage.Timeline{
-		{ClientID: "gw", Spans: []storage.Span{
-			{Phase: storage.PhaseUnobserved, From: at("0"), To: at("1h")},
-			{Phase: storage.PhaseUp, From: at("1h"), To: at("2h")},
-			{Phase: storage.PhaseBrokerDown, From: at("2h"), To: at("3h")},
+	assert.Equal(t, []analysis.Timeline{
+		{ClientID: "gw", Spans: []analysis.Span{
+			{Phase: analysis.PhaseUnobserved, From: at("0"), To: at("1h")},
+			{Phase: analysis.PhaseUp, From: at("1h"), To: at("2h")},
+			{Phase: analysis.PhaseBrokerDown, From: at("2h"), To: at("3h")},
 		}},
-		{ClientID: "nobody", Spans: []storage.Span{{Phase: storage.PhaseUnobserved, From: at("0"), To: at("3h")}}},
+		{ClientID: "nobody", Spans: []analysis.Span{{Phase: analysis.PhaseUnobserved, From: at("0"), To: at("3h")}}},
 	}, must(s.Timelines(t.Context(), []string{"gw", "nobody"}, between("0", "3h"))))
 
 	assert.ErrorIs(t, errOf(s.Uptime(t.Context(), "nobody", storage.Window{})), storage.ErrUnknownDevice)

@@ -9,7 +9,10 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/clock"
 	"github.com/keepwatch/keepwatch/internal/throttle"
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 const (
@@ -18,30 +21,15 @@ const (
 	linger = 50 * time.Millisecond
 
 	retryPause = 200 * time.Millisecond
+	// rescuePause keeps a rescue that fails, as on a full disk, from copying without rest.
+	rescuePause = 2 * time.Second
 
-	// settlePatience is what the statements that touch all of a run's sessions get at
+	// closeOutTimeout is what the statements that touch all of a run's sessions get at
 	// first. It doubles while that is not enough, since the cause may be a cut link.
-	settlePatience = 20 * time.Second
+	closeOutTimeout = 20 * time.Second
 
 	// complaintInterval keeps lasting trouble from flooding the log.
 	complaintInterval = 30 * time.Second
-)
-
-// A pace is how a run writes.
-type pace struct {
-	// heartbeat is how often an idle broker refreshes alive_at, and so how far
-	// the recorded time of a crash can fall short of the true one.
-	heartbeat time.Duration
-	// maxBatch bounds a transaction, and with it the time for which its locks are
-	// held. Only a backlog fills a batch.
-	maxBatch int
-	// eager has device states overtake a backlog, since peers wait for them.
-	eager bool
-}
-
-var (
-	filePace   = pace{heartbeat: 5 * time.Second, maxBatch: 25_000}
-	sharedPace = pace{heartbeat: time.Second, maxBatch: 5000, eager: true}
 )
 
 // A writer is the one goroutine that moves a Run's queue into the database.
@@ -49,7 +37,6 @@ type writer struct {
 	*Run
 
 	batches int64 // number of the batch in hand
-	rescued bool  // it writes to a file that the run did not start on
 
 	complaints throttle.Throttle
 	complained bool // of a failure, and has not taken that back
@@ -62,12 +49,14 @@ func (w *writer) loop() {
 		if !backlog {
 			w.awaitWork()
 		}
-		if !w.settlePeers() {
+		ok := w.closeOutPeers()
+		if !ok {
 			return
 		}
 		var b *batch
 		b, backlog = w.queue.next()
-		if !w.persist(b) {
+		ok = w.persist(b)
+		if !ok {
 			return
 		}
 		w.queue.done()
@@ -78,16 +67,18 @@ func (w *writer) loop() {
 	}
 }
 
-// settlePeers acts on a verdict, if there is one. It reports what persist does.
-func (w *writer) settlePeers() bool {
-	if w.peers == nil || len(w.peers.verdicts) == 0 || w.stopping.Err() != nil {
+// closeOutPeers serves a request of [Host.CloseOut], if there is one. It reports what persist does.
+func (w *writer) closeOutPeers() bool {
+	if len(w.closeOuts) == 0 || w.stopping.Err() != nil {
 		return true
 	}
-	for _, run := range <-w.peers.verdicts { // one at a time, to lock devices in order
-		if !w.persist(&batch{over: &run}) {
+	request := <-w.closeOuts
+	for _, run := range request.runs { // one at a time, to lock devices in order
+		ok := w.persist(&batch{over: &run})
+		if !ok {
 			return false
 		}
-		w.peers.settledIn(w.batches)
+		request.done(w.batches)
 	}
 	return true
 }
@@ -97,8 +88,8 @@ func (w *writer) settlePeers() bool {
 func (w *writer) awaitWork() {
 	select {
 	case <-w.queue.wake:
-		sleep(w.stopping, linger-w.queue.health().Lag)
-	case <-time.After(w.queue.heartbeat):
+		clock.Sleep(w.stopping, linger-w.queue.health().Lag)
+	case <-time.After(w.store.traits.Heartbeat):
 	case <-w.stopping.Done():
 	}
 }
@@ -107,18 +98,14 @@ func (w *writer) awaitWork() {
 // reports which.
 func (w *writer) persist(b *batch) bool {
 	w.batches++
-	ctx := w.abandoned
-	if w.peers == nil {
-		// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
-		ctx = context.Background()
-	}
-	for patience := settlePatience; w.abandoned.Err() == nil; {
-		if err := w.rescueIfLost(); err != nil {
+	for timeout := closeOutTimeout; w.abandoned.Err() == nil; {
+		ctx, err := w.mode.BeforeWrite(w.abandoned)
+		if err != nil {
 			w.report(err, b.last)
-			sleep(w.abandoned, rescuePause)
+			clock.Sleep(w.abandoned, rescuePause)
 			continue
 		}
-		err := w.commit(ctx, b, patience)
+		err = w.commit(ctx, b, timeout)
 		if err != nil && ctx.Err() != nil {
 			return false // and Stop says why
 		}
@@ -127,20 +114,17 @@ func (w *writer) persist(b *batch) bool {
 			return true
 		}
 		if errors.Is(err, context.DeadlineExceeded) {
-			patience = min(2*patience, bulkPatience)
+			timeout = min(2*timeout, stmt.BulkTimeout)
 		}
-		if w.peers != nil { // a batch that is stuck, as behind a table's lock, is not a death
-			_, _ = w.store.db.Writer().ExecContext(ctx,
-				`UPDATE broker_runs SET alive_at = clock_timestamp() WHERE id = ? AND settled_at IS NULL AND stopped_at IS NULL`, w.id)
-		}
-		sleep(w.abandoned, retryPause)
+		w.mode.WriteFailed(ctx)
+		clock.Sleep(w.abandoned, retryPause)
 	}
 	return false
 }
 
 // commit writes b in one transaction, without any records that the database refuses.
-func (w *writer) commit(ctx context.Context, b *batch, patience time.Duration) error {
-	write := func(tx *sql.Tx) error { return w.write(tx, b, patience) }
+func (w *writer) commit(ctx context.Context, b *batch, timeout time.Duration) error {
+	write := func(tx *sql.Tx) error { return w.write(tx, b, timeout) }
 	err := w.store.update(ctx, write)
 	if b.sieve == nil && w.store.db.Refuses(err) {
 		b.sieve = new(sieve)
@@ -156,31 +140,25 @@ func (w *writer) commit(ctx context.Context, b *batch, patience time.Duration) e
 	return err
 }
 
-func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
-	ctx, cancel := context.WithTimeout(context.Background(), patience)
+func (w *writer) write(tx *sql.Tx, b *batch, timeout time.Duration) error {
+	ctx, cancel := context.WithTimeout(context.Background(), timeout)
 	defer cancel()
-	if w.rescued {
-		if err := w.reregister(ctx, tx); err != nil {
-			return err
-		}
-	}
 	// A COMMIT can report failure and yet take effect. The run's row counts
 	// its batches, so the retry can tell.
-	written, settled, err := w.lockOwnRow(tx)
+	written, closedOut, err := w.lockOwnRow(tx)
 	if err != nil || written == w.batches {
 		return err
 	}
-	if written < w.batches-1 && w.peers != nil {
-		w.peers.rewound.Store(true)
-		w.log.Error("the database has lost committed writes, as in a failover; the audit has a gap", "batches", w.batches-1-written)
+	if written < w.batches-1 {
+		w.mode.WritesLost(w.batches - 1 - written)
 	}
-	if settled {
+	if closedOut {
 		if err := w.revive(ctx, tx); err != nil {
 			return err
 		}
 	}
 	if b.over != nil {
-		if err := w.settle(ctx, tx, *b.over, w.batches); err != nil {
+		if err := w.closeOut(ctx, tx, *b.over, w.batches); err != nil {
 			return err
 		}
 	}
@@ -188,11 +166,11 @@ func (w *writer) write(tx *sql.Tx, b *batch, patience time.Duration) error {
 		return err
 	}
 
-	now := formatTime(w.Now())
+	now := column.FormatTime(w.Now())
 	_, err = tx.Exec(`
-		UPDATE broker_runs SET batches = ?, news = coalesce(?, news), alive_at = ?, stopped_at = ?, settled_at = NULL,
-			lost_records = ?, last_session_id = ?, last_seq = ?
-		WHERE id = ?`,
+		UPDATE broker_runs SET batches = $1, news = coalesce($2, news), alive_at = $3, stopped_at = $4, settled_at = NULL,
+			lost_records = $5, last_session_id = $6, last_seq = $7
+		WHERE id = $8`,
 		w.batches, sql.NullInt64{Int64: w.batches, Valid: b.over != nil || len(b.devices)+len(b.notices) > 0},
 		now, sql.NullString{String: now, Valid: b.last},
 		w.Health().Lost+b.sieve.count(), w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
@@ -206,8 +184,8 @@ func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 	if b.sieve != nil {
 		*b.sieve = sieve{db: w.store.db} // an earlier try counts for nothing
 	}
-	add := func(in insert, rows []row, common ...any) error {
-		return sift(b.sieve, tx, rows, func(some []row) error { return in.exec(tx, some, common...) })
+	add := func(in stmt.Insert, rows []stmt.Row, common ...any) error {
+		return sift(b.sieve, tx, rows, func(some []stmt.Row) error { return in.Exec(tx, some, common...) })
 	}
 	if err := add(insertSessions, b.sessionRows()); err != nil {
 		return err
@@ -225,7 +203,7 @@ func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 		return err
 	}
 	// Whoever follows the timeouts by id needs them to commit in that order.
-	if err := execIfAny(context.Background(), tx, w.store.sql.takeTurn); err != nil {
+	if err := stmt.ExecIfAny(context.Background(), tx, w.store.traits.TakeTurn); err != nil {
 		return err
 	}
 	return add(insertTimeouts, b.timeouts)
@@ -258,12 +236,4 @@ func (w *writer) report(err error, last bool) {
 func (w *writer) mayComplain(of string) bool {
 	_, ok := w.complaints.Allow(of, complaintInterval)
 	return ok
-}
-
-// sleep waits until d has passed or ctx is done.
-func sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
 }

@@ -8,6 +8,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -61,7 +62,7 @@ func copyAudit(cmd *cobra.Command, fromDB, toDB config.Database) error {
 	case err != nil:
 		return err
 	default:
-		cmd.Printf("Copied %s from %s to %s.\n", count(rows, "row"), from.Name(), to.Name())
+		cmd.Printf("Copied %s from %s to %s.\n", wording.Count(rows, "row"), from.Name(), to.Name())
 	}
 	return closeErr
 }

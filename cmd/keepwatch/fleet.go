@@ -12,7 +12,9 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 func devicesCommand() *cobra.Command {
@@ -88,7 +90,7 @@ func withFlags(all []report.Column[storage.Device]) []report.Column[storage.Devi
 
 func uptimeCommand() *cobra.Command {
 	var (
-		l     = listing[storage.Uptime]{columns: columns.Uptimes, which: "worst"}
+		l     = listing[analysis.Uptime]{columns: columns.Uptimes, which: "worst"}
 		group string
 	)
 	cmd := &cobra.Command{
@@ -104,17 +106,17 @@ func uptimeCommand() *cobra.Command {
 				return errors.New("give an ID or --group, not both")
 			}
 			var summary string
-			err := l.print(cmd, "observed devices", func(ctx context.Context, s *storage.Store, limit int) report.Rows[storage.Uptime] {
+			err := l.print(cmd, "observed devices", func(ctx context.Context, s *storage.Store, limit int) report.Rows[analysis.Uptime] {
 				if len(args) > 0 {
-					u, err := s.Uptime(ctx, args[0], l.window)
+					u, err := analysis.Of(s).Uptime(ctx, args[0], l.window)
 					summary = fmt.Sprintf("%s: observed for %s, and asleep for %s of that. The broker was down for %s.",
 						describeWindow(u.Window), report.Millis(u.Observed()), report.Millis(u.Sleeping), report.Millis(u.BrokerDown))
-					return rowsOf([]storage.Uptime{u}, err)
+					return rowsOf([]analysis.Uptime{u}, err)
 				}
-				f, err := s.FleetUptime(ctx, storage.FleetQuery{Window: l.window, Group: group, Limit: limit})
+				f, err := analysis.Of(s).FleetUptime(ctx, analysis.FleetQuery{Window: l.window, Group: group, Limit: limit})
 				if f.Devices > 0 {
 					summary = fmt.Sprintf("%s: %s, up for %s of the observed time, with %s. The broker was down for %s.", describeWindow(f.Window),
-						count(int64(f.Devices), "device"), report.Share(f.Share), count(int64(f.Outages), "outage"), report.Millis(f.BrokerDown))
+						wording.Count(int64(f.Devices), "device"), report.Share(f.Share), wording.Count(int64(f.Outages), "outage"), report.Millis(f.BrokerDown))
 				}
 				return rowsOf(f.Worst, err)
 			})
@@ -136,7 +138,7 @@ func describeWindow(w storage.Window) string {
 }
 
 func incidentsCommand() *cobra.Command {
-	l := listing[storage.Incident]{columns: columns.Incidents, which: "newest"}
+	l := listing[analysis.Incident]{columns: columns.Incidents, which: "newest"}
 	cmd := &cobra.Command{
 		Use:   "incidents",
 		Short: "List what struck many devices at once",
@@ -145,10 +147,10 @@ func incidentsCommand() *cobra.Command {
 		Example: "  keepwatch incidents --since 7d",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			var found []storage.Incident
-			err := l.print(cmd, "incidents", func(ctx context.Context, s *storage.Store, limit int) report.Rows[storage.Incident] {
+			var found []analysis.Incident
+			err := l.print(cmd, "incidents", func(ctx context.Context, s *storage.Store, limit int) report.Rows[analysis.Incident] {
 				var err error
-				found, err = s.Incidents(ctx, storage.IncidentQuery{Window: l.window, Limit: limit})
+				found, err = analysis.Of(s).Incidents(ctx, analysis.IncidentQuery{Window: l.window, Limit: limit})
 				return rowsOf(found, err)
 			})
 			if err != nil || l.format != formatTable {
@@ -168,7 +170,7 @@ func incidentsCommand() *cobra.Command {
 	return cmd
 }
 
-func describeMissing(inc storage.Incident) string {
+func describeMissing(inc analysis.Incident) string {
 	var names []string
 	for _, id := range inc.Missing[:min(len(inc.Missing), 5)] {
 		names = append(names, report.Harmless(id))

@@ -8,6 +8,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -56,13 +57,6 @@ func prune(cmd *cobra.Command, db config.Database, before time.Time) error {
 }
 
 func describePruned(p storage.Pruned) string {
-	return fmt.Sprintf("Deleted %s, %s, %s, %s and %s", count(p.Sessions, "session"),
-		count(p.Timeouts, "timeout"), count(p.Grants, "lock grant"), count(p.Stalls, "stall"), count(p.Runs, "run"))
-}
-
-func count(n int64, noun string) string {
-	if n != 1 {
-		noun += "s"
-	}
-	return fmt.Sprint(n, " ", noun)
+	return fmt.Sprintf("Deleted %s, %s, %s, %s and %s", wording.Count(p.Sessions, "session"),
+		wording.Count(p.Timeouts, "timeout"), wording.Count(p.Grants, "lock grant"), wording.Count(p.Stalls, "stall"), wording.Count(p.Runs, "run"))
 }

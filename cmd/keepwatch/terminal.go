@@ -12,6 +12,7 @@ import (
 	"golang.org/x/term"
 
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/internal/wording"
 )
 
 // terminalWidth returns the width of w in cells, or 0 if it is not a terminal.
@@ -55,7 +56,7 @@ func startProgress(cmd *cobra.Command, doing string) *progress {
 			}
 			cmd.PrintErrf("%s%s… %.0f s", erase, doing, time.Since(start).Seconds())
 			if n := p.rows.Load(); n > 0 {
-				cmd.PrintErr(", ", count(n, "row"))
+				cmd.PrintErr(", ", wording.Count(n, "row"))
 			}
 		}
 	}()

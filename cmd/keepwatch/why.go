@@ -9,7 +9,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/report"
-	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 func whyCommand() *cobra.Command {
@@ -29,7 +29,7 @@ func whyCommand() *cobra.Command {
 			}
 			defer store.Close()
 			p := startProgress(cmd, "Reading")
-			w, err := store.Why(cmd.Context(), args[0])
+			w, err := analysis.Of(store).Why(cmd.Context(), args[0])
 			p.stop()
 			w.Lagging = true
 			switch {
@@ -46,7 +46,7 @@ func whyCommand() *cobra.Command {
 	return cmd
 }
 
-func printWhy(cmd *cobra.Command, w storage.Why) error {
+func printWhy(cmd *cobra.Command, w analysis.Why) error {
 	out := cmd.OutOrStdout()
 	for _, sentence := range w.Sentences(time.UTC) {
 		say(out, "%s", sentence)

@@ -2,55 +2,55 @@ package columns
 
 import (
 	"github.com/keepwatch/keepwatch/internal/report"
-	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // Uptimes are the columns of one device's uptime.
-var Uptimes = []report.Column[storage.Uptime]{
+var Uptimes = []report.Column[analysis.Uptime]{
 	{Name: "client_id", Heading: "CLIENT",
-		Value: func(u *storage.Uptime) report.Value { return report.Text(u.ClientID) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Text(u.ClientID) }},
 	{Name: "group_name", Heading: "GROUP", Spare: true,
-		Value: func(u *storage.Uptime) report.Value { return report.Text(u.Group).If(u.Group != "") }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Text(u.Group).If(u.Group != "") }},
 	{Name: "share", Heading: "UPTIME",
-		Value: func(u *storage.Uptime) report.Value { share, ok := u.Share(); return report.Share(share).If(ok) }},
+		Value: func(u *analysis.Uptime) report.Value { share, ok := u.Share(); return report.Share(share).If(ok) }},
 	{Name: "outages", Heading: "OUTAGES",
-		Value: func(u *storage.Uptime) report.Value { return report.Int(int64(u.Outages)) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Int(int64(u.Outages)) }},
 	{Name: "longest_outage_ms", Heading: "LONGEST",
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.LongestOutage) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.LongestOutage) }},
 	{Name: "up_ms",
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.Up) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.Up) }},
 	{Name: "sleeping_ms",
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.Sleeping) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.Sleeping) }},
 	{Name: "down_ms", Heading: "DOWN", Spare: true,
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.Down) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.Down) }},
 	{Name: "broker_down_ms", Heading: "BROKER DOWN", Spare: true,
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.BrokerDown) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.BrokerDown) }},
 	{Name: "unobserved_ms",
-		Value: func(u *storage.Uptime) report.Value { return report.Millis(u.Unobserved) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.Unobserved) }},
 	{Name: "since_at",
-		Value: func(u *storage.Uptime) report.Value { return report.Time(u.Since) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Time(u.Since) }},
 	{Name: "until_at",
-		Value: func(u *storage.Uptime) report.Value { return report.Time(u.Until) }},
+		Value: func(u *analysis.Uptime) report.Value { return report.Time(u.Until) }},
 }
 
 // Incidents are the columns of an incident.
-var Incidents = []report.Column[storage.Incident]{
+var Incidents = []report.Column[analysis.Incident]{
 	{Name: "started_at", Heading: "BEGAN (UTC)",
-		Value: func(i *storage.Incident) report.Value { return report.Time(i.At) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Time(i.At) }},
 	{Name: "kind", Heading: "KIND",
-		Value: func(i *storage.Incident) report.Value { return report.Text(i.Kind) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Text(i.Kind) }},
 	{Name: "place", Heading: "PLACE",
-		Value: func(i *storage.Incident) report.Value { return report.Text(i.Place).If(i.Place != "") }},
+		Value: func(i *analysis.Incident) report.Value { return report.Text(i.Place).If(i.Place != "") }},
 	{Name: "devices", Heading: "DEVICES",
-		Value: func(i *storage.Incident) report.Value { return report.Int(int64(i.Devices)) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Int(int64(i.Devices)) }},
 	{Name: "returned", Heading: "BACK",
-		Value: func(i *storage.Incident) report.Value { return report.Int(int64(i.Returned)) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Int(int64(i.Returned)) }},
 	{Name: "spread_ms", Heading: "WITHIN", Spare: true,
-		Value: func(i *storage.Incident) report.Value { return report.Millis(i.Spread) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Millis(i.Spread) }},
 	{Name: "ended_at", Heading: "ENDED (UTC)", Spare: true,
-		Value: func(i *storage.Incident) report.Value { return report.Time(i.EndedAt) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Time(i.EndedAt) }},
 	{Name: "missing",
-		Value: func(i *storage.Incident) report.Value { return report.List(i.Missing) }},
+		Value: func(i *analysis.Incident) report.Value { return report.List(i.Missing) }},
 	{Name: "summary",
-		Value: func(i *storage.Incident) report.Value { return report.Text(i.Summary()) }},
+		Value: func(i *analysis.Incident) report.Value { return report.Text(i.Summary()) }},
 }

@@ -5,10 +5,10 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/report"
-	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
-// Why is the JSON form of a [storage.Why].
+// Why is the JSON form of a [analysis.Why].
 type Why struct {
 	Sentences []string          `json:"sentences"`
 	Device    json.RawMessage   `json:"device"`
@@ -17,7 +17,7 @@ type Why struct {
 }
 
 // WhyOf returns the JSON form of w, whose sentences give times in zone.
-func WhyOf(w storage.Why, zone *time.Location) Why {
+func WhyOf(w analysis.Why, zone *time.Location) Why {
 	out := Why{Sentences: w.Sentences(zone), Device: report.AppendObject(nil, Devices, &w.Device), Sessions: []json.RawMessage{}}
 	for _, s := range w.Sessions {
 		out.Sessions = append(out.Sessions, report.AppendObject(nil, Sessions, &s))

@@ -19,8 +19,8 @@ import (
 	"log/slog"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/plugin"
-	"github.com/keepwatch/keepwatch/storage"
 )
 
 // The defaults of the settings that have flags.
@@ -72,8 +72,8 @@ func (c *Config) validate() (string, error) {
 	switch {
 	case c.StateFile() == Path(c.DB):
 		return "persistence", errors.New("want a file other than the audit")
-	case c.DB.Shared() && c.Limits.MaxClientIDLength > storage.MaxSharedText:
-		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", storage.MaxSharedText)
+	case c.DB.Shared() && c.Limits.MaxClientIDLength > cluster.MaxText:
+		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", cluster.MaxText)
 	case !c.Presence.Enabled:
 		return c.Rules.checkWithoutPresence()
 	}

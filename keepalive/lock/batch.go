@@ -12,8 +12,8 @@ import (
 
 const (
 	maxBatch = 1024
-	// stepPatience bounds one step of the store.
-	stepPatience = 5 * time.Second
+	// stepTimeout bounds one step of the store.
+	stepTimeout = 5 * time.Second
 )
 
 var errClosed = fmt.Errorf("%w: the broker is stopping", ErrUnavailable)
@@ -37,7 +37,8 @@ type op struct {
 // do has o applied. It waits for the outcome even if ctx ends, so that the
 // caller always knows what it holds.
 func (m *Manager) do(ctx context.Context, o *op) (Grant, error) {
-	if !m.submit(ctx, o) {
+	accepted := m.submit(ctx, o)
+	if !accepted {
 		return Grant{}, errClosed
 	}
 	select {
@@ -80,12 +81,10 @@ func (m *Manager) serve() {
 	for {
 		select {
 		case <-m.closing.Done():
-			if m.timers.wheel != nil {
-				m.timers.wheel.Close()
-			}
+			m.mode.stop()
 			return
-		case <-m.lookout.due(len(m.lines) > 0):
-			m.look()
+		case <-m.mode.due():
+			m.mode.poll()
 			continue
 		case o := <-m.ops:
 			batch = append(batch[:0], o)
@@ -100,7 +99,7 @@ func (m *Manager) serve() {
 
 // apply makes batch one step of the store.
 func (m *Manager) apply(batch []*op) (tx *Tx, err error) {
-	if err := m.lookout.outage(); err != nil {
+	if err := m.mode.outage(); err != nil {
 		return nil, err
 	}
 	names := make([]string, len(batch))
@@ -109,13 +108,14 @@ func (m *Manager) apply(batch []*op) (tx *Tx, err error) {
 	}
 	slices.Sort(names)
 
-	ctx, cancel := context.WithTimeout(context.Background(), stepPatience)
+	ctx, cancel := context.WithTimeout(context.Background(), stepTimeout)
 	defer cancel()
 	err = m.store.Update(ctx, slices.Compact(names), func(given *Tx) {
 		tx = given
-		m.lookout.answered()
+		m.mode.answered()
 		for _, o := range batch {
-			if o.err = o.ctx.Err(); o.err == nil {
+			o.err = o.ctx.Err()
+			if o.err == nil {
 				o.grant, o.err = o.rule(tx)
 			}
 		}
@@ -127,7 +127,7 @@ func (m *Manager) step(batch []*op) {
 	tx, err := m.apply(batch)
 	if err != nil {
 		tx = new(Tx)
-		m.lookout.failed()
+		m.mode.failed()
 		light := slices.DeleteFunc(slices.Clone(batch), func(o *op) bool { return !o.light })
 		if 0 < len(light) && len(light) < len(batch) {
 			m.step(light)
@@ -146,13 +146,7 @@ func (m *Manager) step(batch []*op) {
 	for _, g := range tx.Granted {
 		m.wake(g)
 	}
-	for name, l := range tx.Locks {
-		if m.lookout == nil {
-			m.watch(name, l.ExpiresAt, l.ExpiresAt.Sub(tx.Now))
-		} else {
-			m.wake(l.Grant) // which another manager may have made
-		}
-	}
+	m.mode.stored(tx)
 	m.count(tx, err)
 	for _, o := range batch {
 		close(o.done)
@@ -169,18 +163,10 @@ func (m *Manager) wake(g Grant) {
 	}
 }
 
-// held returns how many locks are.
-func (m *Manager) held() int {
-	if m.lookout != nil {
-		return m.lookout.held
-	}
-	return len(m.timers.byName)
-}
-
 func (m *Manager) count(tx *Tx, failure error) {
 	m.mu.Lock()
 	defer m.mu.Unlock()
-	m.stats.Held, m.stats.Waiting = m.held(), len(m.lines)
+	m.stats.Held, m.stats.Waiting = m.mode.held(), len(m.lines)
 	m.stats.Granted += int64(len(tx.Granted))
 	for _, end := range tx.Ended {
 		m.stats.Ended[end.Reason]++

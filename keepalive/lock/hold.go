@@ -30,7 +30,7 @@ func Hold(ctx context.Context, locker Locker, r Request, work func(context.Conte
 	unstoppable := context.WithoutCancel(ctx)
 	defer func() {
 		// If this fails, the lock expires by itself.
-		ctx, cancel := context.WithTimeout(unstoppable, min(g.TTL, stepPatience))
+		ctx, cancel := context.WithTimeout(unstoppable, min(g.TTL, stepTimeout))
 		defer cancel()
 		_ = locker.Release(ctx, g)
 	}()

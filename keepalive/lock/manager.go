@@ -25,9 +25,8 @@ type Manager struct {
 	stopped chan struct{}
 
 	// Only the manager's goroutine uses these.
-	lines   map[ticket]*line
-	timers  timers   // of a store that is not shared
-	lookout *lookout // of one that is
+	lines map[ticket]*line
+	mode  mode
 
 	mu    sync.Mutex
 	stats Stats
@@ -56,9 +55,9 @@ func NewManager(ctx context.Context, store Store) (*Manager, error) {
 		lines: map[ticket]*line{}, stats: Stats{Ended: map[EndReason]int64{}},
 	}
 	m.closing, m.close = context.WithCancel(context.Background())
-	if shared, ok := store.(SharedStore); ok {
-		m.lookout = newLookout(shared)
-	} else if err := m.watchHeld(ctx); err != nil {
+	var err error
+	m.mode, err = newMode(ctx, m)
+	if err != nil {
 		return nil, err
 	}
 	go m.serve()
@@ -95,7 +94,7 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 	g, err := m.do(ctx, &op{
 		name: r.Name,
 		rule: func(tx *Tx) (Grant, error) {
-			if tx.Locks[r.Name].Token == 0 && m.held() >= MaxLocks {
+			if tx.Locks[r.Name].Token == 0 && m.mode.held() >= MaxLocks {
 				return Grant{}, fmt.Errorf("%w: %d locks are held", ErrLimit, MaxLocks)
 			}
 			asked = true
@@ -103,7 +102,7 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 		},
 		then: func(err error) {
 			if asked && r.Wait > 0 {
-				m.lookout.mayBeInLine(r, err) // a step can fail and yet take effect
+				m.mode.mayBeInLine(r, err) // a step can fail and yet take effect
 			}
 			if errors.Is(err, errQueued) {
 				if m.lines[t] == nil {
@@ -131,7 +130,8 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 	}
 	r.Wait = 0
 	leave := sync.OnceValue(func() (last bool) {
-		if waiting.calls--; waiting.calls == 0 && m.lines[t] == waiting {
+		waiting.calls--
+		if waiting.calls == 0 && m.lines[t] == waiting {
 			delete(m.lines, t)
 		}
 		return waiting.calls == 0
@@ -139,7 +139,8 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 	return m.do(context.WithoutCancel(ctx), &op{
 		name: r.Name, light: true,
 		rule: func(tx *Tx) (Grant, error) {
-			if leave() {
+			last := leave()
+			if last {
 				tx.leave(r)
 			}
 			if ctx.Err() != nil && !tx.Locks[r.Name].answers(r) {
@@ -148,8 +149,9 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 			return tx.acquire(r) // it may have been granted meanwhile
 		},
 		then: func(err error) {
-			if leave() { // even if the store never ran the rule
-				m.lookout.mayBeInLine(r, err)
+			last := leave() // even if the store never ran the rule
+			if last {
+				m.mode.mayBeInLine(r, err)
 			}
 		},
 	})

@@ -25,13 +25,13 @@ type Store interface {
 type SharedStore interface {
 	Store
 
-	// Look reads what others' steps may have left for this manager to do. It holds
+	// Poll reads what others' steps may have left for this manager to do. It holds
 	// none of them up, and gives up by itself within a few seconds.
-	Look(ctx context.Context, names []string, maxTTL time.Duration) (Sight, error)
+	Poll(ctx context.Context, names []string, maxTTL time.Duration) (PollResult, error)
 }
 
-// A Sight is the result of a look.
-type Sight struct {
+// A PollResult is what [SharedStore.Poll] found.
+type PollResult struct {
 	Held    []Lock  // those among the names
 	Overdue []Grant // of any name, with at most maxTTL to live; if they are very many, the first few thousand
 	Count   int     // of all that are held, perhaps some seconds ago

@@ -20,6 +20,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 type record struct {
@@ -206,17 +207,17 @@ func TestSlowQueriesTakeTurnsAndEnd(t *testing.T) {
 
 func TestCoarsenKeepsEveryOutage(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
-		var spans []storage.Span
+		var spans []analysis.Span
 		at := time.Unix(0, 0)
 		for _, ms := range rapid.SliceOfN(rapid.IntRange(1, 1e6), 1, 200).Draw(t, "lengths") {
 			end := at.Add(time.Duration(ms) * time.Millisecond)
-			spans, at = append(spans, storage.Span{Phase: rapid.SampledFrom(gravity).Draw(t, "phase"), From: at, To: end}), end
+			spans, at = append(spans, analysis.Span{Phase: rapid.SampledFrom(gravity).Draw(t, "phase"), From: at, To: end}), end
 		}
 		n := rapid.IntRange(3, 40).Draw(t, "n")
 		out := coarsen(spans, n)
 		require.LessOrEqual(t, len(out), n)
 		for _, s := range spans {
-			i := slices.IndexFunc(out, func(o storage.Span) bool { return !o.From.After(s.From) && !o.To.Before(s.To) })
+			i := slices.IndexFunc(out, func(o analysis.Span) bool { return !o.From.After(s.From) && !o.To.Before(s.To) })
 			require.NotEqual(t, -1, i)
 			require.GreaterOrEqual(t, slices.Index(gravity, out[i].Phase), slices.Index(gravity, s.Phase))
 		}

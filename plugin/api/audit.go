@@ -8,6 +8,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 func (h *Handler) sessions(p *params) answer {
@@ -52,7 +53,7 @@ func (h *Handler) timeoutCounts(p *params) answer {
 func (h *Handler) incidents(p *params) answer {
 	w, at := p.window(), p.paging()
 	return func(ctx context.Context) (any, error) {
-		all, err := h.store.Incidents(ctx, storage.IncidentQuery{Window: w, Limit: at.reach()})
+		all, err := analysis.Of(h.store).Incidents(ctx, analysis.IncidentQuery{Window: w, Limit: at.reach()})
 		for i := range all {
 			all[i].Missing = within(maxPageBytes/16, all[i].Missing)
 		}
@@ -73,7 +74,7 @@ func within(size int, ids []string) []string {
 func (h *Handler) uptime(p *params) answer {
 	clientID, w := p.required("client_id"), p.window()
 	return func(ctx context.Context) (any, error) {
-		u, err := h.store.Uptime(ctx, clientID, w)
+		u, err := analysis.Of(h.store).Uptime(ctx, clientID, w)
 		return object(columns.Uptimes, u), err
 	}
 }
@@ -90,9 +91,9 @@ type fleetUptime struct {
 
 func (h *Handler) fleetUptime(p *params) answer {
 	at := p.paging()
-	q := storage.FleetQuery{Window: p.window(), Group: p.text("group"), Limit: at.reach()}
+	q := analysis.FleetQuery{Window: p.window(), Group: p.text("group"), Limit: at.reach()}
 	return func(ctx context.Context) (any, error) {
-		f, err := h.store.FleetUptime(ctx, q)
+		f, err := analysis.Of(h.store).FleetUptime(ctx, q)
 		return fleetUptime{
 			Since: report.Time(f.Since), Until: report.Time(f.Until),
 			Devices: f.Devices, Share: report.Share(f.Share).If(f.Devices > 0), Outages: f.Outages,

@@ -6,6 +6,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // freshen asks the hook when a connected device was last heard, since the audit
@@ -62,7 +63,7 @@ func (h *Handler) why(p *params) answer {
 		zone = time.FixedZone(p.now.In(time.FixedZone("", east)).Format("UTC-07:00"), east)
 	}
 	return func(ctx context.Context) (any, error) {
-		w, err := h.store.Why(ctx, clientID)
+		w, err := analysis.Of(h.store).Why(ctx, clientID)
 		if err != nil {
 			return nil, err
 		}

@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/report"
-	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // Together these keep an answer near maxPageBytes.
@@ -22,9 +22,9 @@ type timeline struct {
 }
 
 type span struct {
-	Phase storage.Phase `json:"phase"`
-	Since report.Value  `json:"since_at"`
-	Until report.Value  `json:"until_at"`
+	Phase analysis.Phase `json:"phase"`
+	Since report.Value   `json:"since_at"`
+	Until report.Value   `json:"until_at"`
 }
 
 func (h *Handler) timelines(p *params) answer {
@@ -33,7 +33,7 @@ func (h *Handler) timelines(p *params) answer {
 		p.fail("client_id is given %d times, want 1 to %d", len(clientIDs), maxTimelines)
 	}
 	return func(ctx context.Context) (any, error) {
-		lines, err := h.store.Timelines(ctx, clientIDs, w)
+		lines, err := analysis.Of(h.store).Timelines(ctx, clientIDs, w)
 		items := make([]timeline, len(lines))
 		for i, line := range lines {
 			t := timeline{ClientID: line.ClientID, Coarse: len(line.Spans) > maxSpans, Spans: []span{}}
@@ -50,15 +50,15 @@ func (h *Handler) timelines(p *params) answer {
 }
 
 // gravity lists the phases so that each hides those before it.
-var gravity = []storage.Phase{storage.PhaseUnobserved, storage.PhaseSleeping, storage.PhaseUp, storage.PhaseBrokerDown, storage.PhaseDown}
+var gravity = []analysis.Phase{analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseDown}
 
 // coarsen returns at most n spans over the same time. It joins runs of short
 // spans and gives each run its gravest phase, so that no outage disappears and
 // no long span changes.
-func coarsen(spans []storage.Span, n int) []storage.Span {
+func coarsen(spans []analysis.Span, n int) []analysis.Span {
 	// Any two neighbours in the result are longer than grain together.
 	grain := spans[len(spans)-1].To.Sub(spans[0].From) / time.Duration((n-1)/2)
-	out := []storage.Span{spans[0]}
+	out := []analysis.Span{spans[0]}
 	for _, s := range spans[1:] {
 		last := &out[len(out)-1]
 		if s.To.Sub(last.From) > grain && s.Phase != last.Phase {

@@ -13,11 +13,11 @@ import (
 	"github.com/jackc/pgx/v5/pgconn"
 	"github.com/jackc/pgx/v5/stdlib"
 
-	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/internal/cluster"
 )
 
-// A conn lets package storage speak to pgx as it does to SQLite: with ? for a
-// placeholder, and any bytes for text. It also keeps to its pool's patience.
+// A conn takes any bytes for text, as SQLite does, and applies its pool's timeout
+// to each statement.
 type conn struct {
 	pgx    *stdlib.Conn
 	pool   *connector
@@ -27,19 +27,19 @@ type conn struct {
 
 func (c *conn) bound(ctx context.Context) context.Context {
 	c.cancel()
-	if _, ok := ctx.Deadline(); !ok && c.pool.patience != 0 {
-		ctx, c.cancel = context.WithTimeout(ctx, c.pool.patience)
+	if _, ok := ctx.Deadline(); !ok && c.pool.timeout != 0 {
+		ctx, c.cancel = context.WithTimeout(ctx, c.pool.timeout)
 	}
 	return ctx
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	result, err := c.pgx.ExecContext(c.bound(ctx), numbered(query, len(args)), args)
+	result, err := c.pgx.ExecContext(c.bound(ctx), query, args)
 	return result, markUndone(err)
 }
 
 func (c *conn) QueryContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Rows, error) {
-	rows, err := c.pgx.QueryContext(c.bound(ctx), numbered(query, len(args)), args)
+	rows, err := c.pgx.QueryContext(c.bound(ctx), query, args)
 	return rows, markUndone(err)
 }
 
@@ -116,7 +116,7 @@ func (c *conn) CheckNamedValue(arg *driver.NamedValue) (err error) {
 // storable reports whether PostgreSQL takes text, and can index it. One record that
 // it refused would hold up all those behind it.
 func storable(text string) bool {
-	return len(text) <= storage.MaxSharedText && strings.IndexByte(text, 0) < 0 && utf8.ValidString(text)
+	return len(text) <= cluster.MaxText && strings.IndexByte(text, 0) < 0 && utf8.ValidString(text)
 }
 
 // standIn returns text as a Go string literal or, if that is too long, its start
@@ -127,17 +127,4 @@ func standIn(text string) string {
 		return quoted
 	}
 	return fmt.Sprintf("%.256s... sha256:%x", quoted, sha256.Sum256([]byte(text)))
-}
-
-// numbered turns the first n ? of query into $1, $2 and so on.
-func numbered(query string, n int) string {
-	if n == 0 {
-		return query
-	}
-	out := make([]byte, 0, len(query)+4*n)
-	for i := range n {
-		before, after, _ := strings.Cut(query, "?")
-		out, query = strconv.AppendInt(append(append(out, before...), '$'), int64(i+1), 10), after
-	}
-	return string(append(out, query...))
 }

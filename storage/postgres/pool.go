@@ -17,9 +17,9 @@ import (
 type profile struct {
 	size     int
 	settings string
-	// patience bounds each statement whose context has no deadline. A link that is
+	// timeout bounds each statement whose context has no deadline. A link that is
 	// cut gives no error, and TCP would wait for many minutes. 0 is no bound.
-	patience time.Duration
+	timeout time.Duration
 }
 
 const commonSettings = `
@@ -33,7 +33,7 @@ var (
 	// A broker that freezes in a transaction loses it, and its row locks, in a
 	// second. A plan made while a table was small must still do once it is large.
 	// And a fencing token must be durable, whatever the server's default.
-	writers = profile{size: 4, patience: 3 * time.Second, settings: commonSettings + `
+	writers = profile{size: 4, timeout: 3 * time.Second, settings: commonSettings + `
 		SET idle_in_transaction_session_timeout = '1s'; SET lock_timeout = '2s'; SET enable_seqscan = off;
 		SELECT set_config('synchronous_commit', 'on', false) WHERE current_setting('synchronous_commit') IN ('off', 'local')`}
 )
@@ -56,7 +56,7 @@ type connector struct {
 	profile
 	searchPath string // "" leaves the server's
 	// breaks counts the connections that have broken. Those from before the last
-	// are likely dead too, and finding that out would take a whole patience each.
+	// are likely dead too, and finding that out would take a whole timeout each.
 	breaks atomic.Int64
 }
 
@@ -68,7 +68,7 @@ func (c *connector) Connect(ctx context.Context) (driver.Conn, error) {
 	conn := &conn{pgx: opened.(*stdlib.Conn), pool: c, breaks: c.breaks.Load(), cancel: func() {}}
 	_, err = conn.ExecContext(ctx, c.settings, nil)
 	if err == nil && c.searchPath != "" {
-		_, err = conn.ExecContext(ctx, `SELECT set_config('search_path', ?, false)`, []driver.NamedValue{{Ordinal: 1, Value: c.searchPath}})
+		_, err = conn.ExecContext(ctx, `SELECT set_config('search_path', $1, false)`, []driver.NamedValue{{Ordinal: 1, Value: c.searchPath}})
 	}
 	if err != nil {
 		return nil, errors.Join(err, conn.Close())

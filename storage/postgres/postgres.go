@@ -44,10 +44,10 @@ func open(ctx context.Context, url string, prepare func(context.Context, *sql.DB
 		_ = d.Close() // err says more
 		return nil, fmt.Errorf("open %s: %w", name, err)
 	}
-	return storage.NewShared(d), nil
+	return storage.New(d, d), nil
 }
 
-// A database is a storage.Database on a server.
+// A database is the storage.Database, and the storage.Engine, of a server.
 type database struct {
 	name           string
 	reader, writer *sql.DB

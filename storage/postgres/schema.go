@@ -66,7 +66,7 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	}
 	defer func() { _ = tx.Rollback() }()
 
-	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(?)`, migrationLock); err != nil {
+	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock($1)`, migrationLock); err != nil {
 		return err
 	}
 	version, err := schemaVersion(ctx, tx) // again, now that nobody else can change it
@@ -87,7 +87,7 @@ func migrate(ctx context.Context, db *sql.DB) error {
 	} else if err != nil {
 		return err
 	}
-	if _, err := tx.ExecContext(ctx, `UPDATE keepwatch_schema SET version = ?`, len(migrations)); err != nil {
+	if _, err := tx.ExecContext(ctx, `UPDATE keepwatch_schema SET version = $1`, len(migrations)); err != nil {
 		return err
 	}
 	return tx.Commit()

@@ -13,8 +13,8 @@ import (
 	"github.com/jackc/pgx/v5"
 )
 
-// connectPatience lets a broker find its way back before its peers give up on it.
-const connectPatience = 3 * time.Second
+// connectTimeout lets a broker find its way back before its peers give up on it.
+const connectTimeout = 3 * time.Second
 
 // errBadURL stands in for the parser's errors, which may quote the password.
 var errBadURL = errors.New("the database URL is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE?OPTION=VALUE, " +
@@ -47,7 +47,7 @@ func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 		return nil, "", err
 	}
 	if config.ConnectTimeout == 0 {
-		config.ConnectTimeout = connectPatience
+		config.ConnectTimeout = connectTimeout
 	}
 	if _, named := config.RuntimeParams["application_name"]; !named {
 		config.RuntimeParams["application_name"] = "keepwatch"

@@ -26,8 +26,8 @@ import (
 // How long a writer waits for the write lock. SQLite's wait cannot be
 // interrupted, and a broker retries anyway, so it gives up sooner than a guest.
 const (
-	brokerPatience = time.Second
-	guestPatience  = 5 * time.Second
+	brokerTimeout = time.Second
+	guestTimeout  = 5 * time.Second
 )
 
 // poolParams keep statements prepared, and spare SQLite a mutex for each column:
@@ -60,7 +60,7 @@ func (d *database) openForBroker() error {
 		}
 		d.perm &^= 0o007
 	}
-	if err := d.connect(brokerPatience); err != nil {
+	if err := d.connect(brokerTimeout); err != nil {
 		return err
 	}
 	if version < len(migrations) {
@@ -76,7 +76,7 @@ func OpenExisting(path string) (*storage.Store, error) {
 		if err := migration.RequireTables(d.inspect(checkPages)); err != nil {
 			return err
 		}
-		return d.connect(guestPatience)
+		return d.connect(guestTimeout)
 	})
 }
 
@@ -100,7 +100,7 @@ func open(path string, setUp func(*database) error) (*storage.Store, error) {
 		_ = d.Close() // err says more
 		return nil, fmt.Errorf("open %s: %w", path, explain(err))
 	}
-	return storage.New(d), nil
+	return storage.New(d, storage.Solo(d)), nil
 }
 
 // A database is a storage.Database in a file.
@@ -159,9 +159,9 @@ func (d *database) locate() error {
 }
 
 // connect opens one connection that writes and a pool that reads.
-func (d *database) connect(patience time.Duration) error {
+func (d *database) connect(timeout time.Duration) error {
 	settings := []pragma{
-		{"busy_timeout", fmt.Sprint(patience.Milliseconds())},
+		{"busy_timeout", fmt.Sprint(timeout.Milliseconds())},
 		{"journal_mode", "wal"},
 		{"synchronous", "2"},               // FULL: a commit survives a power cut
 		{"cache_size", "-32768"},           // KiB; a batch dirties pages all over the client id indexes

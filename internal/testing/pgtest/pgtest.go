@@ -70,15 +70,15 @@ func Close() {
 
 // Main is a whole TestMain: it runs the tests, calls Close, and fails if any
 // goroutine is left. Only pgx may still be closing a connection whose link was cut.
-func Main(m *testing.M) {
+func Main(m goleak.TestingM) {
 	goleak.VerifyTestMain(closing{m}, goleak.IgnoreAnyFunction("github.com/jackc/pgx/v5/pgconn.(*PgConn).asyncClose.func1"))
 }
 
-type closing struct{ *testing.M }
+type closing struct{ goleak.TestingM }
 
 func (m closing) Run() int {
 	defer Close()
-	return m.M.Run()
+	return m.TestingM.Run()
 }
 
 func create(t testing.TB, settings []string) *Server {

@@ -90,7 +90,7 @@ func (l *Lease) DescribeLocked() storage.Session {
 	r.ID, r.Node = l.id, l.table.node
 	r.ConnectedAt = l.table.line.Clock.Date(l.began)
 	r.LastSeenAt = r.ConnectedAt.Add(max(l.entry.LastSeen().Sub(l.began), 0))
-	r.Group, r.Tool = policy.Group, l.client.Nameless || policy.Ignore
+	r.Group, r.NonDevice = policy.Group, l.client.Nameless || policy.Ignore
 	r.LastPacket, r.LongestGap = packetNames[l.lastPacket.Load()], time.Duration(l.longestGap.Load())
 	return r
 }

@@ -114,7 +114,7 @@ func (t *Table) SetRules(book *rules.Book) {
 }
 
 // ApplyPeerChanges does what the other brokers ask of this one's sessions.
-func (t *Table) ApplyPeerChanges(changes storage.News) {
+func (t *Table) ApplyPeerChanges(changes storage.PeerChanges) {
 	for _, n := range changes.Notices {
 		if n.Kind != storage.NoticeKick {
 			continue

@@ -159,7 +159,7 @@ func (t *Table) describe(d *device) storage.Device {
 		Flapping: c.Flapping, SessionID: d.sessionID, Node: c.Node, Username: d.username, RemoteAddr: d.addr,
 	}
 	if d.details != nil {
-		out.Excused, out.Dry = d.details.sleep.excused, d.details.data.missingFor
+		out.Excused, out.NoDataFor = d.details.sleep.excused, d.details.data.missingFor
 		if c.InConflict() {
 			out.RivalAddr = d.details.conflict.rivalAddr
 		}

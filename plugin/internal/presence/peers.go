@@ -3,6 +3,7 @@ package presence
 import (
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -20,7 +21,7 @@ const (
 )
 
 // ApplyPeerChanges takes in one round of changes. It holds the mutex for one at a time.
-func (t *Table) ApplyPeerChanges(changes storage.News) {
+func (t *Table) ApplyPeerChanges(changes storage.PeerChanges) {
 	for _, n := range changes.Notices {
 		if n.Kind == storage.NoticeForget {
 			t.whileRunning(func() { t.applyForget(n) })
@@ -107,9 +108,9 @@ func (t *Table) restore(d *device, known storage.KnownDevice) {
 	t.seq = max(t.seq, known.Seq)
 	d.owner, d.sessionID, d.username, d.addr = elsewhere, known.SessionID, known.Username, known.RemoteAddr
 	d.stopSleep()
-	if known.Dry > 0 || known.RivalAddr != "" || d.details != nil {
+	if known.NoDataFor > 0 || known.RivalAddr != "" || d.details != nil {
 		// It stays stale only if that is past its limit when it next connects.
-		d.detail().data = dataState{last: time.Now().Add(-known.Dry), missingFor: known.Dry, stale: true}
+		d.detail().data = dataState{last: time.Now().Add(-known.NoDataFor), missingFor: known.NoDataFor, stale: true}
 		d.detail().conflict.rivalAddr = known.RivalAddr
 	}
 	if known.Ours && known.State == storage.Sleeping {
@@ -154,5 +155,5 @@ func (t *Table) StopAwaitingPeersLocked() { t.pending.releaseAll() }
 // MovedSinceLocked reports whether a device has connected to another broker after a time.
 func (t *Table) MovedSinceLocked(id string, since time.Time) bool {
 	d := t.devices[id]
-	return d != nil && d.owner != here && storage.SharedSessionTime(d.sessionID).After(since)
+	return d != nil && d.owner != here && cluster.SessionTime(d.sessionID).After(since)
 }

@@ -135,14 +135,14 @@ func TestFlappingClearsAfterACalmWindow(t *testing.T) {
 
 func TestDepartureWaitsForTheOtherBrokers(t *testing.T) {
 	inWorld(t, nil, func(t *testing.T, w *world) {
-		w.ApplyPeerChanges(storage.News{})
+		w.ApplyPeerChanges(storage.PeerChanges{})
 		moved, gone := w.connect("moved"), w.connect("gone")
 		moved.end(storage.EndTimeout)
 		gone.end(storage.EndKicked)
 		elsewhere := storage.KnownDevice{Device: storage.Device{ClientID: "moved", SessionID: 9, State: storage.Online, Node: "b"}}
-		w.ApplyPeerChanges(storage.News{Devices: []storage.KnownDevice{elsewhere}})
+		w.ApplyPeerChanges(storage.PeerChanges{Devices: []storage.KnownDevice{elsewhere}})
 		assert.Equal(t, 2, w.Counts()[storage.Online])
-		w.ApplyPeerChanges(storage.News{})
+		w.ApplyPeerChanges(storage.PeerChanges{})
 
 		w.connect("unanswered").end(storage.EndKicked)
 		time.Sleep(time.Second)

@@ -28,7 +28,7 @@ func (t *Table) awaitWake(d *device, limit time.Duration) {
 
 func (t *Table) wakeTimedOut(d *device, limit time.Duration) {
 	sleep := &d.detail().sleep
-	if audit := t.config.Audit; audit != nil && !audit.InStep() { // it may have woken at another broker
+	if audit := t.config.Audit; audit != nil && !audit.Peers().InStep() { // it may have woken at another broker
 		sleep.wake.Set(t.line, retryOverdue, func() { t.wakeTimedOut(d, limit) })
 		return
 	}

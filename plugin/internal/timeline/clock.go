@@ -1,6 +1,10 @@
 package timeline
 
-import "time"
+import (
+	"time"
+
+	"github.com/keepwatch/keepwatch/internal/clock"
+)
 
 // maxDrift is how far the wall clock may move against the monotonic one before
 // a WallClock follows it.
@@ -12,20 +16,14 @@ const maxDrift = 250 * time.Millisecond
 type WallClock struct {
 	Source func() time.Time
 
-	anchor time.Time // an instant,
-	dated  time.Time // and its date
+	clock.Anchor // its dates are in UTC
 }
 
 // Now returns the present instant, having caught up with the source.
 func (c *WallClock) Now() time.Time {
 	now, wall := time.Now(), c.Source().Round(0).UTC()
-	if c.anchor.IsZero() || wall.Sub(c.Date(now)).Abs() > maxDrift {
-		c.anchor, c.dated = now, wall
+	if c.IsZero() || wall.Sub(c.Date(now)).Abs() > maxDrift {
+		c.Set(now, wall)
 	}
 	return now
-}
-
-// Date returns the date of an instant, in UTC.
-func (c *WallClock) Date(instant time.Time) time.Time {
-	return c.dated.Add(instant.Sub(c.anchor))
 }

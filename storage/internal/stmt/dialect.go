@@ -1,0 +1,41 @@
+package stmt
+
+import (
+	"context"
+	"database/sql"
+)
+
+// A Dialect is what the two engines spell differently. All other SQL outside
+// package postgres runs on both.
+type Dialect struct {
+	Like string // ignores the case of ASCII letters
+	// Steered is true of a planner that must be told which index to use; see Filter.
+	Steered bool
+
+	// SQLite has one writer at a time, and needs none of these.
+	ForUpdate  string // ends a SELECT, and locks its rows in their order
+	SkipLocked string // follows it, and leaves out those that are locked
+	TakeTurn   string // waits until no other transaction that ran it is open
+	BeginCopy  string
+	EndCopy    string
+
+	Empty         string // is followed by a table, and deletes all its rows
+	SelectVersion string // of the schema
+}
+
+// SchemaVersion returns the number of the last migration that db has had. Only a
+// broker migrates, so any other reader takes a table of a later one for empty.
+func (d *Dialect) SchemaVersion(ctx context.Context, db Querier) (version int, err error) {
+	for version, err = range Select(ctx, db, ScanOne[int], d.SelectVersion) {
+		break
+	}
+	return version, err
+}
+
+// ExecIfAny runs a statement of a Dialect, unless the engine needs none.
+func ExecIfAny(ctx context.Context, tx *sql.Tx, statement string) (err error) {
+	if statement != "" {
+		_, err = tx.ExecContext(ctx, statement)
+	}
+	return err
+}

@@ -1,0 +1,55 @@
+package stmt
+
+import (
+	"context"
+	"database/sql"
+	"math/bits"
+	"strings"
+	"sync"
+)
+
+// RowsPerInsert spreads the fixed cost of a statement over many rows.
+const RowsPerInsert = 128
+
+// An Insert is an INSERT statement for any power of two rows. Those are few enough for
+// the driver to keep them prepared, and enough that a batch needs few round trips.
+type Insert struct {
+	queries []func() string // the one at i inserts 2^i rows
+}
+
+// NewInsert takes the columns with commas between them.
+func NewInsert(table, columns, onConflict string) (in Insert) {
+	width := strings.Count(columns, ",") + 1
+	values := "(%s" + strings.Repeat(",%s", width-1) + ")"
+	for rows := 1; rows <= RowsPerInsert; rows *= 2 {
+		in.queries = append(in.queries, sync.OnceValue(func() string {
+			all := new(Args).Bind(values+strings.Repeat(","+values, rows-1), make([]any, rows*width)...)
+			return "INSERT INTO " + table + " (" + columns + ") VALUES " + all + onConflict
+		}))
+	}
+	return in
+}
+
+// Exec inserts rows, each followed by the values in common.
+func (in Insert) Exec(tx *sql.Tx, rows []Row, common ...any) error {
+	return in.ExecEach(context.Background(), tx, len(rows), func(args []any, i int) []any {
+		return append(rows[i].unpack(args), common...)
+	})
+}
+
+// ExecEach inserts n rows, whose values come from appendRow.
+func (in Insert) ExecEach(ctx context.Context, tx *sql.Tx, n int, appendRow func(args []any, i int) []any) error {
+	var args []any
+	for done := 0; done < n; {
+		power := min(bits.Len(uint(n-done)), len(in.queries)) - 1
+		args = args[:0]
+		for range 1 << power {
+			args = appendRow(args, done)
+			done++
+		}
+		if _, err := tx.ExecContext(ctx, in.queries[power](), args...); err != nil {
+			return err
+		}
+	}
+	return nil
+}
