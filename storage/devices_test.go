@@ -40,7 +40,8 @@ func TestDevicesAgreeWithANaiveFilter(t *testing.T) {
 	s.crash("2h")
 	for i := range all {
 		d := &all[i]
-		if d.Flapping, d.RivalAddr = false, ""; d.State.Connected() {
+		d.Flapping, d.RivalAddr = false, ""
+		if d.State.Connected() {
 			d.State, d.Reason, d.Since = storage.Offline, storage.EndBrokerCrash, at("2h")
 		}
 	}
@@ -84,7 +85,8 @@ func checkDevices(t *rapid.T, a *audit, all []storage.Device) {
 	}
 	for {
 		page := must(a.Devices(t.Context(), q))
-		if got = append(got, page.Devices...); page.Next == "" {
+		got = append(got, page.Devices...)
+		if page.Next == "" {
 			break
 		}
 		require.Len(t, page.Devices, q.Limit)

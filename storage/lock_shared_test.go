@@ -97,7 +97,8 @@ func TestAFrozenBrokerCannotPinALock(t *testing.T) {
 	store, peer := must(a.join("frozen").Locks(t.Context())), manage(t, a.join("peer").Run)
 	var found []string
 	require.NoError(t, store.Update(t.Context(), []string{"door"}, func(tx *lock.Tx) {
-		if found = append(found, tx.Locks["door"].Owner); tx.Locks["door"].Token == 0 {
+		found = append(found, tx.Locks["door"].Owner)
+		if tx.Locks["door"].Token == 0 {
 			tx.Granted = append(tx.Granted, lock.Grant{Name: "door", Token: tx.NextToken()})
 			hold(t, peer, "door", time.Hour) // while this one is frozen
 		}

@@ -157,7 +157,7 @@ func TestTheLatestSessionHasTheLastWord(t *testing.T) {
 func TestACutOffBrokerIsClosedOutAndThenPutsTheRecordRight(t *testing.T) {
 	a := newShared(t)
 	lost, peer := a.join("lost"), a.join("peer")
-	a.join("another") // which races to settle it
+	a.join("another") // which races to close it out
 	lost.connect("stays")
 	leaves, sleeper := lost.connect("leaves"), ended(lost.connect("sleeps"), 0, storage.EndDisconnect)
 	lost.Ended(sleeper)

@@ -30,6 +30,7 @@ func child(t *testing.T, a *audit) *exec.Cmd {
 }
 
 func TestClaimDiesWithItsProcess(t *testing.T) {
+	firstPassOnly(t)
 	if path := os.Getenv(childDB); path != "" {
 		a := openAudit(t, path)
 		run := a.start(storage.RunOptions{Node: "doomed"})
@@ -72,6 +73,7 @@ func TestClaimDiesWithItsProcess(t *testing.T) {
 }
 
 func TestRecordsOutlastWritesThatTheSystemRefuses(t *testing.T) {
+	firstPassOnly(t)
 	if path := os.Getenv(childDB); path != "" { // the limit is the whole process's
 		synctest.Test(t, func(t *testing.T) {
 			run := openAudit(t, path).start(storage.RunOptions{})

@@ -115,7 +115,8 @@ func checkPages[T any](t *rapid.T, all []T, limit int, match func(T) (id int64, 
 		if !ok {
 			continue
 		}
-		if want = append(want, record); len(want) == limit {
+		want = append(want, record)
+		if len(want) == limit {
 			require.Equal(t, want, fetch(page))
 			page.Before, want = id, nil
 		}

@@ -29,7 +29,7 @@ type RunOptions struct {
 	// written, not counting renewals. The default is 500,000.
 	QueueSize int
 
-	// Logger hears of failed writes and lost records. The default is
+	// Logger is told of failed writes and lost records. The default is
 	// slog.Default.
 	Logger *slog.Logger
 }

@@ -90,7 +90,8 @@ func (s *story) stay(client, from, to string, reason storage.EndReason, edits ..
 		}
 		x = ended(x, end.Sub(x.ConnectedAt), reason)
 		s.run.Ended(x)
-		if d.State, d.Reason, d.Since = storage.Offline, reason, end; x.Sleep > 0 {
+		d.State, d.Reason, d.Since = storage.Offline, reason, end
+		if x.Sleep > 0 {
 			d.State = storage.Sleeping
 		}
 	}

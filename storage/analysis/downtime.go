@@ -59,5 +59,5 @@ func (a Audit) stalls(ctx context.Context, runs []brokerrun.Record, since int64)
 			run = runs[i]
 		}
 		return downtimeOf(run, IncidentStall, interval{end - length, end}), err
-	}, `SELECT run_id, ended_at, duration_ms FROM stalls WHERE ended_at >= ?`, column.FormatMilli(since)))
+	}, `SELECT run_id, ended_at, duration_ms FROM stalls WHERE ended_at >= $1`, column.FormatMilli(since)))
 }

@@ -104,7 +104,8 @@ func (a Audit) FleetUptime(ctx context.Context, q FleetQuery) (_ FleetUptime, er
 			all = append(all, &u)
 		}
 	}
-	if f.Devices = len(all); f.Devices > 0 {
+	f.Devices = len(all)
+	if f.Devices > 0 {
 		f.Share = good / observed
 	}
 	slices.SortFunc(all, func(a, b *Uptime) int {

@@ -57,14 +57,16 @@ const (
 func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
 	defer a.source().Explain(&err, "a device's story")
 	w.At, w.Shared = time.Now().UTC(), a.store.Shared()
-	if w.Device, w.InPresence, err = a.identify(ctx, clientID); err != nil {
+	w.Device, w.InPresence, err = a.identify(ctx, clientID)
+	if err != nil {
 		return Why{}, err
 	}
 	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, Page: storage.Page{Limit: recentSessions}}))
 	if err != nil {
 		return Why{}, err
 	}
-	if w.Broker, err = a.store.Broker(ctx); err != nil {
+	w.Broker, err = a.store.Broker(ctx)
+	if err != nil {
 		return Why{}, err
 	}
 	for t, err := range a.store.Timeouts(ctx, storage.TimeoutQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}) {

@@ -16,7 +16,7 @@ import (
 // broker that remembers how far it has read of each peer misses nothing, however
 // long it was away, and reads only the latest state of each device.
 
-// noticeLife is how long a broker can be cut off and still hear of a notice.
+// noticeLife is how long a broker can be cut off and still get a notice.
 const noticeLife = 7 * 24 * time.Hour
 
 // closedOutIn notes a batch in which the run has taken charge of others' devices.

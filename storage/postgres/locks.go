@@ -58,7 +58,8 @@ var insertLines = stmt.NewInsert("lock_lines", "name, waiters, repeated_via", `
 // scan leaves out the waiters whose broker is gone.
 func (s *sharedLocks) scan(rows *sql.Rows) (l lock.Lock, err error) {
 	var waiters []byte
-	if err = rows.Scan(append(locktable.Fields(&l.Grant), &waiters, &l.RepeatedVia)...); err == nil {
+	err = rows.Scan(append(locktable.Fields(&l.Grant), &waiters, &l.RepeatedVia)...)
+	if err == nil {
 		err = json.Unmarshal(waiters, &l.Waiters)
 	}
 	l.Waiters = slices.DeleteFunc(l.Waiters, func(w lock.Waiter) bool { return s.peers.gone(w.Via) })

@@ -74,14 +74,11 @@ func migrate(ctx context.Context, db *sql.DB) error {
 		return err
 	}
 	// A change that waits for a table makes the running brokers wait behind it.
-	setUp := `SET LOCAL lock_timeout = '2s'`
+	setUp := `SET LOCAL lock_timeout = '2s';`
 	if version == 0 {
-		setUp = `CREATE TABLE keepwatch_schema (version integer NOT NULL); INSERT INTO keepwatch_schema VALUES (0)`
+		setUp = `CREATE TABLE keepwatch_schema (version integer NOT NULL); INSERT INTO keepwatch_schema VALUES (0);`
 	}
-	if _, err := tx.ExecContext(ctx, setUp); err != nil {
-		return fmt.Errorf("migrate from schema version %d: %w", version, err)
-	}
-	err = migrations.Apply(ctx, tx, version)
+	err = migrations.Apply(ctx, tx, version, setUp)
 	if e, ok := errors.AsType[*pgconn.PgError](err); ok && e.Code == duplicateTable {
 		return fmt.Errorf("%s, and is not keepwatch's; give keepwatch a database of its own, or a schema by adding ?search_path=NAME to the URL", e.Message)
 	} else if err != nil {

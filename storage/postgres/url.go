@@ -29,14 +29,16 @@ func Name(url string) (string, error) {
 
 func parse(url string) (config *pgx.ConnConfig, name string, err error) {
 	scheme, rest, _ := strings.Cut(url, "://")
-	if scheme = strings.ToLower(scheme); scheme != "postgres" && scheme != "postgresql" {
+	scheme = strings.ToLower(scheme)
+	if scheme != "postgres" && scheme != "postgresql" {
 		return nil, "", errBadURL
 	}
 	// A password with one of these in it would pass in part for a host or a database.
 	if at := strings.LastIndex(rest, "@"); at >= 0 && strings.ContainsAny(rest[:at], "@/?#") {
 		return nil, "", errBadURL
 	}
-	if config, err = pgx.ParseConfig(scheme + "://" + rest); err != nil {
+	config, err = pgx.ParseConfig(scheme + "://" + rest)
+	if err != nil {
 		return nil, "", errBadURL
 	}
 	if strings.Contains(config.Host+config.Database+config.RuntimeParams["search_path"], "=") || strings.Contains(config.User, ":") {

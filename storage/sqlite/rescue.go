@@ -55,7 +55,8 @@ func (r *rescue) takeOver(lost *database) (err error) {
 	if err := r.openForBroker(); err != nil {
 		return err
 	}
-	if r.claim, err = r.Claim(); err != nil {
+	r.claim, err = r.Claim()
+	if err != nil {
 		return err
 	}
 	return r.Watch()

@@ -116,7 +116,7 @@ func (d *database) migrate() error {
 			return fmt.Errorf("it is %w, of an older version; stop that one first", storage.ErrClaimed)
 		}
 	}
-	if err := migrations.Apply(context.Background(), tx, version); err != nil {
+	if err := migrations.Apply(context.Background(), tx, version, ""); err != nil {
 		return err
 	}
 	_, err = tx.Exec(fmt.Sprintf("PRAGMA application_id = %d; PRAGMA user_version = %d", applicationID, len(migrations)))

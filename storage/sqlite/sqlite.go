@@ -151,7 +151,8 @@ func (d *database) locate() error {
 		return errForeign
 	}
 	d.perm = info.Mode().Perm()
-	if d.path, err = filepath.EvalSymlinks(d.name); err != nil {
+	d.path, err = filepath.EvalSymlinks(d.name)
+	if err != nil {
 		return err
 	}
 	d.path, err = filepath.Abs(d.path)

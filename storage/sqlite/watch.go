@@ -40,7 +40,8 @@ func (d *database) Watch() error {
 		return err
 	}
 	for _, path := range d.paths() {
-		if w.files[path], err = os.Stat(path); err != nil {
+		w.files[path], err = os.Stat(path)
+		if err != nil {
 			return err
 		}
 	}

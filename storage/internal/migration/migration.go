@@ -43,12 +43,14 @@ func (s Scripts) Check(version int) error {
 	return nil
 }
 
-// Apply runs the scripts that follow version. The caller records the new one.
-func (s Scripts) Apply(ctx context.Context, tx *sql.Tx, version int) error {
+// Apply runs setUp, unless it is empty, and the scripts that follow version. The
+// caller records the new one.
+func (s Scripts) Apply(ctx context.Context, tx *sql.Tx, version int, setUp string) error {
 	for i := version; i < len(s); i++ {
-		if _, err := tx.ExecContext(ctx, s[i]); err != nil {
+		if _, err := tx.ExecContext(ctx, setUp+s[i]); err != nil {
 			return fmt.Errorf("migrate to schema version %d: %w", i+1, err)
 		}
+		setUp = ""
 	}
 	return nil
 }
