@@ -136,7 +136,7 @@ func TestTheFirstBrokerBackGivesLocksTheirTimeAndDropsDeadWaiters(t *testing.T) 
 
 	m = manage(t, a.join("old").Run)
 	eventually(t, func() bool { return len(must(m.List(t.Context(), lock.Query{}))[0].Waiters) == 0 })
-	assert.WithinDuration(t, held.ExpiresAt, must(m.List(t.Context(), lock.Query{}))[0].ExpiresAt, time.Minute)
+	assert.WithinRange(t, must(m.List(t.Context(), lock.Query{}))[0].ExpiresAt, held.ExpiresAt, time.Now().Add(held.TTL))
 }
 
 func TestMoreOverdueLocksThanOnePollTakesAllExpire(t *testing.T) {

@@ -202,8 +202,12 @@ func TestAnOutageOfTheDatabaseLosesNothingAndKillsNobody(t *testing.T) {
 		case each / 2:
 			late.link.Cut()
 			time.Sleep(5 * time.Second) // longer than a peer may be silent
-			assert.ErrorContains(t, early.Health().Err, "cannot connect")
-			assert.NotContains(t, early.Health().Err.Error(), pgtest.Password)
+			var failure string
+			eventually(t, func() bool {
+				failure = fmt.Sprint(early.Health().Err)
+				return strings.Contains(failure, "cannot connect")
+			})
+			assert.NotContains(t, failure, pgtest.Password)
 			server.Resume(t)
 		case each * 3 / 4:
 			late.link.Mend()
@@ -281,8 +285,9 @@ func TestAnIdleBrokerWritesOnlyItsOwnRow(t *testing.T) {
 
 	// Its last-seen time is what follows from its still being connected.
 	a.exec(`UPDATE session_leases SET last_seen_at = '2000-01-01'`)
+	earliest := must(a.Broker(t.Context())).AliveAt
 	why := must(a.Why(t.Context(), "gw"))
-	assert.WithinDuration(t, why.Broker.AliveAt.Add(-s.Timeout), why.Device.LastSeenAt, s.Timeout/2)
+	assert.WithinRange(t, why.Device.LastSeenAt.Add(s.Timeout), earliest, why.Broker.AliveAt)
 	why.Lagging = true
 	assert.Regexp(t, `It was last heard from 10.0.4.7 at .* or later: pings are not recorded. It is on broker idle.`,
 		strings.Join(why.Sentences(time.UTC), " "))

@@ -33,8 +33,10 @@ type story struct {
 	addrs  map[string]string
 }
 
-func newStory(t *testing.T) *story {
-	s := &story{audit: newAudit(t), groups: map[string]string{}, addrs: map[string]string{}}
+func newStory(t *testing.T) *story { return storyIn(newAudit(t)) }
+
+func storyIn(a *audit) *story {
+	s := &story{audit: a, groups: map[string]string{}, addrs: map[string]string{}}
 	s.boot("-1000h")
 	return s
 }

@@ -20,7 +20,7 @@ func (s *story) tell(client string) string {
 }
 
 func TestWhyInWords(t *testing.T) {
-	s := newStory(t)
+	s := storyIn(newFile(t)) // among several brokers, there are more sentences
 	s.groups["gw-07"], s.groups["gw-08"] = "site-a", "site-a"
 	s.stay("gw-07", "0", "7h5m13s", storage.EndTimeout)
 	s.stay("gw-08", "0", "7h5m17s", storage.EndTimeout)
@@ -69,7 +69,7 @@ func TestWhyInWords(t *testing.T) {
 }
 
 func TestWhyHasWordsForEveryEnd(t *testing.T) {
-	s := newStory(t)
+	s := storyIn(newFile(t)) // among several brokers, there are more sentences
 	for _, reason := range storage.EndReasons() {
 		s.addrs[string(reason)] = string(reason)
 		s.stay(string(reason), "0", "1h", reason)
@@ -82,7 +82,7 @@ func TestWhyHasWordsForEveryEnd(t *testing.T) {
 
 func TestOtherPeoplesTextIsHarmless(t *testing.T) {
 	const nasty = "a\x1b[2J\n\u202e\xff\" is online. %s"
-	s := newStory(t)
+	s := storyIn(newFile(t)) // among several brokers, there are more sentences
 	for _, id := range []string{nasty, nasty + "2", nasty + "3"} {
 		s.groups[id], s.addrs[id] = nasty, nasty
 		s.stay(id, "0", "1h", storage.EndTimeout)
