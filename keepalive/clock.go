@@ -95,7 +95,8 @@ func (c *clock) renew() (sharing bool) {
 }
 
 func (c *clock) share(next instant) {
-	if old := instant(c.shared.Swap(int64(next))); old != 0 {
+	old := instant(c.shared.Swap(int64(next)))
+	if old != 0 {
 		// Only a reading taken after the swap covers every touch that saw old.
 		if until := c.now(); until > old {
 			c.record(overrun{old, until})

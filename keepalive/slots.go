@@ -48,7 +48,8 @@ func (s *slots[T]) file(e *Entry[T], at instant) {
 
 	e.slot = int16(level*slotsPerLevel + index)
 	list := &s.lists[e.slot]
-	if e.next = list.head; e.next != nil {
+	e.next = list.head
+	if e.next != nil {
 		e.next.prev = e
 	}
 	list.head = e
@@ -68,7 +69,8 @@ func (s *slots[T]) remove(e *Entry[T]) {
 	if e.next != nil {
 		e.next.prev = e.prev
 	}
-	if list.len--; list.len == 0 {
+	list.len--
+	if list.len == 0 {
 		s.occupied[e.slot/slotsPerLevel] &^= 1 << (e.slot % slotsPerLevel)
 	}
 	e.next, e.prev, e.slot = nil, nil, unfiled

@@ -47,7 +47,8 @@ func (w *Wheel[T]) collect() (now instant, stall time.Duration) {
 			break
 		}
 		st := e.load()
-		if seen, dead := w.judge(e, st, now); dead {
+		seen, dead := w.judge(e, st, now)
+		if dead {
 			w.suspects = append(w.suspects, suspect[T]{e, st, seen})
 		}
 	}
@@ -57,7 +58,8 @@ func (w *Wheel[T]) collect() (now instant, stall time.Duration) {
 // recheck takes the owner's word for a sign of life that was not a touch.
 func (w *Wheel[T]) recheck(s suspect[T]) {
 	measured := w.clock.now() - s.seen
-	if silence := w.opts.Recheck(s.entry.value, measured); silence < measured {
+	silence := w.opts.Recheck(s.entry.value, measured)
+	if silence < measured {
 		// A failed swap means a touch or a stop, and either says more.
 		s.entry.swap(s.state, stamped(w.clock.now()-max(silence, 0)))
 	}

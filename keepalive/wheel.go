@@ -180,7 +180,8 @@ func (w *Wheel[T]) Stats() Stats {
 
 // schedule gives e a timeout, and wakes the wheel sooner if that needs it.
 func (w *Wheel[T]) schedule(e *Entry[T], timeout time.Duration) {
-	if e.setTimeout(timeout); e.timeout() == Never {
+	e.setTimeout(timeout)
+	if e.timeout() == Never {
 		w.slots.remove(e)
 		return
 	}

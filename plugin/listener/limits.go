@@ -99,7 +99,8 @@ func (l Limits) Validate() error {
 			return fmt.Errorf("the %s limit is %d: want a positive number", c.name, *c.value)
 		}
 	}
-	switch l = l.withDefaults(); {
+	l = l.withDefaults()
+	switch {
 	case l.MaxPacketSize < smallestPacketLimit || l.MaxPacketSize > largestPacketLimit:
 		return fmt.Errorf("the packet size limit is %d: want %d to %d bytes", l.MaxPacketSize, smallestPacketLimit, largestPacketLimit)
 	case l.HandshakeTimeout < 0:

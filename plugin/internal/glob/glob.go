@@ -18,10 +18,12 @@ func Match(pattern, name string) bool {
 	}
 	for {
 		var piece string
-		if piece, pattern, wild = strings.Cut(pattern, "*"); !wild {
+		piece, pattern, wild = strings.Cut(pattern, "*")
+		if !wild {
 			return strings.HasSuffix(name, piece)
 		}
-		if _, name, ok = strings.Cut(name, piece); !ok {
+		_, name, ok = strings.Cut(name, piece)
+		if !ok {
 			return false
 		}
 	}

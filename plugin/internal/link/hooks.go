@@ -27,7 +27,8 @@ func FindHook[T any](server *mqtt.Server) (found T, ok bool) {
 		return found, false
 	}
 	for _, h := range hooks.GetAll() {
-		if found, ok = h.(T); ok {
+		found, ok = h.(T)
+		if ok {
 			break
 		}
 	}

@@ -48,7 +48,8 @@ func (s *Socket) poll() readiness {
 func (s *Socket) traffic() (t traffic, ok bool) {
 	s.control(func(fd uintptr) {
 		info, err := unix.GetsockoptTCPInfo(int(fd), unix.IPPROTO_TCP, unix.TCP_INFO)
-		if ok = err == nil; ok {
+		ok = err == nil
+		if ok {
 			t = traffic{
 				at:       time.Now(),
 				sinceIn:  time.Duration(info.Last_data_recv) * time.Millisecond,

@@ -99,7 +99,8 @@ func (c *conn) acknowledged(pk *packets.Packet) {
 		known := store.Release(&c.handle, id)
 		c.queueAck(c.newAck(packets.Pubrel, id, codeFor(known)), store.BatchOf(&c.handle))
 	case kind == packets.Pubrec:
-		if found := store.Finish(&c.handle, id, session.AwaitsPubrec); found { // [MQTT-4.4.0-2]
+		found := store.Finish(&c.handle, id, session.AwaitsPubrec)
+		if found { // [MQTT-4.4.0-2]
 			c.broker.hooks.OnQosDropped(c.client, *pk)
 		}
 	default:
@@ -107,7 +108,8 @@ func (c *conn) acknowledged(pk *packets.Packet) {
 		if kind == packets.Pubcomp {
 			stage = session.AwaitsPubcomp
 		}
-		if found := store.Finish(&c.handle, id, stage); found {
+		found := store.Finish(&c.handle, id, stage)
+		if found {
 			c.completed(pk)
 		}
 	}

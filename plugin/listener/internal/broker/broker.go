@@ -142,7 +142,8 @@ func (b *Broker) maxSessionExpiry() uint32 {
 
 // warn logs a message, unless it has just been logged.
 func (b *Broker) warn(message string, args ...any) {
-	if skipped, ok := b.warnings.Allow(message, warnEvery); ok {
+	skipped, ok := b.warnings.Allow(message, warnEvery)
+	if ok {
 		if skipped > 0 {
 			args = append(args, "times_since_last", skipped)
 		}

@@ -199,7 +199,8 @@ func (c *conn) authenticate(pk *packets.Packet) error {
 	if err := b.hooks.OnConnect(cl, *pk); err != nil {
 		return err // the hook has sent CONNACK, if it wants one
 	}
-	switch allowed := b.hooks.OnConnectAuthenticate(cl, *pk); {
+	allowed := b.hooks.OnConnectAuthenticate(cl, *pk)
+	switch {
 	case !allowed:
 		return c.refuse(packets.ErrBadUsernameOrPassword)
 	case cl.Closed() || c.ended():

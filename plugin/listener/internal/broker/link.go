@@ -42,7 +42,8 @@ func (c *conn) Write(p []byte) (int, error) {
 		// Client.Stop nearly always follows, and knows the cause.
 		time.AfterFunc(transport.Linger, func() { c.end(errStopped) }) // [MQTT-3.14.4-2]
 	}
-	switch backlog := c.stream.Flush(); {
+	backlog := c.stream.Flush()
+	switch {
 	case backlog.Bytes+backlog.Shared > maxWrittenByHooks:
 		c.end(errSlowConsumer)
 	case backlog.Blocked:
@@ -69,13 +70,15 @@ func (c *conn) End(code packets.Code)          { c.end(code) }
 func (c *conn) Restrict(may func(string) bool) { c.extras().mayRead = may }
 
 func (c *conn) SetWriteTimeout(d time.Duration) {
-	if old := c.writeTimeout.Swap(int64(d)); old != int64(d) && c.accepted.Load() {
+	old := c.writeTimeout.Swap(int64(d))
+	if old != int64(d) && c.accepted.Load() {
 		c.Wake() // in case it is running
 	}
 }
 
 func (c *conn) SetProbing(on bool) {
-	if c.probing.Swap(on) != on {
+	was := c.probing.Swap(on)
+	if was != on {
 		c.stream.Socket.SetProbing(on)
 	}
 }

@@ -128,7 +128,8 @@ func (c *conn) handleWhole(b []byte) (handled int) {
 
 // reject ends the connection over a packet.
 func (c *conn) reject(why error) {
-	if first := c.fail(why); first && c.phase == connected && !errors.Is(why, packets.ErrRejectPacket) {
+	first := c.fail(why)
+	if first && c.phase == connected && !errors.Is(why, packets.ErrRejectPacket) {
 		c.broker.warn("ending a client over a bad packet", "client", c.id, "remote", c.client.Net.Remote, "error", why)
 	}
 }

@@ -182,7 +182,8 @@ func (c *conn) unsubscribe(pk *packets.Packet) {
 	*pk = b.hooks.OnUnsubscribe(c.client, *pk)
 	codes := make([]byte, len(pk.Filters))
 	for i, sub := range pk.Filters {
-		if existed := c.deactivate(sub.Filter); !existed {
+		existed := c.deactivate(sub.Filter)
+		if !existed {
 			codes[i] = packets.CodeNoSubscriptionExisted.Code
 		}
 	}

@@ -69,7 +69,8 @@ func (st *Store) Resume() []Outcome {
 	due := st.overdue
 	st.overdue = nil
 	for _, s := range st.sessions {
-		if out := st.catchUp(s); out.Will != nil || out.Ended {
+		out := st.catchUp(s)
+		if out.Will != nil || out.Ended {
 			due = append(due, out)
 		}
 	}

@@ -78,7 +78,8 @@ func (st *Store) saveSubscription(s *Session, o Options, isNew bool) {
 		SubscriptionKey: key, Identifier: o.Identifier, QoS: o.QoS,
 		RetainHandling: o.RetainHandling, NoLocal: o.NoLocal, RetainAsPublished: o.RetainAsPublished,
 	}
-	if table := &st.editSession(s).Subscriptions; isNew {
+	table := &st.editSession(s).Subscriptions
+	if isNew {
 		table.Insert(key, record)
 	} else {
 		table.Update(key, record)
@@ -96,7 +97,8 @@ func (st *Store) saveReceipt(s *Session, id uint16, kept bool) {
 		return
 	}
 	key := durable.Receipt{Session: s.id, PacketID: id}
-	if table := &st.editSession(s).Receipts; kept {
+	table := &st.editSession(s).Receipts
+	if kept {
 		table.Insert(key, &key)
 	} else {
 		table.Delete(key)

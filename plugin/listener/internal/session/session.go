@@ -238,7 +238,8 @@ func (st *Store) end(s *Session, out *Outcome) {
 // given this early because mochi's storage hooks keep messages under them.
 func (s *Session) NextID() uint16 {
 	for {
-		if id := uint16(s.lastID.Add(1)); id != 0 {
+		id := uint16(s.lastID.Add(1))
+		if id != 0 {
 			return id
 		}
 	}
