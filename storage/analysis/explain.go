@@ -15,7 +15,7 @@ import (
 // letters, digits and -_.:/@[] of ASCII, so a sentence has no control characters.
 // It is plain text, which a web page must still escape.
 func (w Why) Sentences(loc *time.Location) []string {
-	t := teller{Why: w, loc: loc}
+	t := explainer{Why: w, loc: loc}
 	d := w.Device
 	t.say("%s has been %s since %s.", wording.Quote(d.ClientID), d.State, t.clock(d.Since))
 	t.heard()
@@ -30,7 +30,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 		if c.Kind == IncidentAddress {
 			where = "at"
 		}
-		t.say("%s %s %s went silent within %s.", wording.Count(c.Others, "other"), where, wording.Quote(c.Place), spoken(max(c.Spread, time.Second)))
+		t.say("%s %s %s went silent within %s.", wording.Count(c.Others, "other"), where, wording.Quote(c.Place), durationText(max(c.Spread, time.Second)))
 	}
 	if d.Flapping {
 		t.say("It is flapping: its connection keeps dropping.")
@@ -40,7 +40,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 	}
 	if g := w.Tight; g != nil {
 		t.say("Its gaps between packets reach %s, close to its limit of %s; its keepalive of %s is too short for how it behaves.",
-			spoken(g.Gap), spoken(g.Limit), spoken(g.Keepalive))
+			durationText(g.Gap), durationText(g.Limit), durationText(g.Keepalive))
 	}
 	if !w.InPresence {
 		t.say("Presence does not track it, so this comes from its sessions alone.")
@@ -51,18 +51,18 @@ func (w Why) Sentences(loc *time.Location) []string {
 	return t.said
 }
 
-type teller struct {
+type explainer struct {
 	Why
 	loc  *time.Location
 	said []string
 }
 
-func (t *teller) say(format string, args ...any) {
+func (t *explainer) say(format string, args ...any) {
 	t.said = append(t.said, fmt.Sprintf(format, args...))
 }
 
 // clock leaves out today's date, and names the zone in the first sentence.
-func (t *teller) clock(at time.Time) string {
+func (t *explainer) clock(at time.Time) string {
 	at, layout := at.In(t.loc), time.DateTime
 	if at.Format(time.DateOnly) == t.At.In(t.loc).Format(time.DateOnly) {
 		layout = time.TimeOnly
@@ -75,7 +75,7 @@ func (t *teller) clock(at time.Time) string {
 
 // heard claims no more than is known: the audit follows an open session up to a
 // minute late, and a crash leaves it so.
-func (t *teller) heard() {
+func (t *explainer) heard() {
 	d := t.Device
 	when := t.clock(d.LastSeenAt)
 	if packet := t.session().LastPacket; packet != "" {
@@ -94,7 +94,7 @@ func (t *teller) heard() {
 	}
 }
 
-var endings = map[storage.EndReason]string{
+var endSentences = map[storage.EndReason]string{
 	storage.EndTimeout:        "It was dropped at %s for its silence.",
 	storage.EndDisconnect:     "It disconnected in good order at %s.",
 	storage.EndConnectionLost: "Its connection was closed or reset at %s, without a DISCONNECT.",
@@ -106,15 +106,15 @@ var endings = map[storage.EndReason]string{
 	storage.EndBrokerCrash:    "The broker crashed at about %s, and it has not connected since.",
 }
 
-func (t *teller) cause() {
+func (t *explainer) cause() {
 	d, s, out := t.Device, t.session(), t.Timeout
 	is := func(kind storage.TimeoutKind) bool { return out != nil && out.Kind == kind }
 	switch {
 	case t.unheard():
 		t.say("It passed its limit of %s at %s, but timeouts are only observed, so it kept its connection.",
-			spoken(out.Limit), t.clock(out.TimedOutAt))
+			durationText(out.Limit), t.clock(out.TimedOutAt))
 	case d.State == storage.Stale && is(storage.KindData):
-		t.say("It is connected, but has published no data since %s; its limit is %s.", t.clock(out.LastSeenAt), spoken(out.Limit))
+		t.say("It is connected, but has published no data since %s; its limit is %s.", t.clock(out.LastSeenAt), durationText(out.Limit))
 	case d.State == storage.Stale:
 		t.say("It is connected, but its data has stopped.")
 	case d.State == storage.Online && s.Timeout > 0:
@@ -124,34 +124,34 @@ func (t *teller) cause() {
 	case d.State == storage.Sleeping && s.Sleep > 0:
 		t.say("It disconnected in good order, and is due back by %s.", t.clock(s.EndedAt.Add(s.Sleep+d.Excused)))
 	case d.State == storage.Overdue && is(storage.KindWake):
-		t.say("It went to sleep, and did not wake within %s.", spoken(out.Limit))
+		t.say("It went to sleep, and did not wake within %s.", durationText(out.Limit))
 	case d.State == storage.Overdue:
 		t.say("It went to sleep, and did not wake in time.")
 	case d.Reason == storage.EndTimeout && is(storage.KindData) && out.Enforced:
-		t.say("It was dropped at %s, after %s without publishing data.", t.clock(d.Since), spoken(out.Limit))
+		t.say("It was dropped at %s, after %s without publishing data.", t.clock(d.Since), durationText(out.Limit))
 	case d.Reason == storage.EndTimeout && s.Timeout > 0:
 		t.say("It was dropped at %s, silent for its limit of %s.", t.clock(d.Since), limitOf(s))
-	case endings[d.Reason] != "" && s.EndReason == d.Reason:
-		t.say(endings[d.Reason], t.clock(s.EndedAt))
-	case endings[d.Reason] != "":
-		t.say(endings[d.Reason], t.clock(d.Since))
+	case endSentences[d.Reason] != "" && s.EndReason == d.Reason:
+		t.say(endSentences[d.Reason], t.clock(s.EndedAt))
+	case endSentences[d.Reason] != "":
+		t.say(endSentences[d.Reason], t.clock(d.Since))
 	}
 }
 
 // limitOf gives a session's limit, and how it follows from the keepalive if it does.
 func limitOf(s storage.Session) string {
 	if s.Keepalive == 0 {
-		return spoken(s.Timeout) + " (no keepalive)"
+		return durationText(s.Timeout) + " (no keepalive)"
 	}
-	text := spoken(s.Timeout) + " (keepalive " + spoken(s.Keepalive)
+	text := durationText(s.Timeout) + " (keepalive " + durationText(s.Keepalive)
 	if s.Timeout >= s.Keepalive && s.Timeout%(s.Keepalive/20) == 0 {
 		text += fmt.Sprintf(" × %g", float64(s.Timeout)/float64(s.Keepalive))
 	}
 	return text + ")"
 }
 
-// spoken gives a duration to a tenth of the unit that suits it.
-func spoken(d time.Duration) string {
+// durationText gives a duration to a tenth of the unit that suits it.
+func durationText(d time.Duration) string {
 	unit, name := time.Second, "s"
 	switch {
 	case d >= 2*time.Hour:
@@ -173,11 +173,11 @@ func (inc Incident) Summary() string {
 		broker = "Broker " + wording.Quote(inc.Place)
 	}
 	var text string
-	switch lasted := spoken(inc.EndedAt.Sub(inc.At)); {
+	switch lasted := durationText(inc.EndedAt.Sub(inc.At)); {
 	case inc.Kind == IncidentGroup:
-		text = fmt.Sprintf("%s in %s went silent within %s", devices, wording.Quote(inc.Place), spoken(max(inc.Spread, time.Second)))
+		text = fmt.Sprintf("%s in %s went silent within %s", devices, wording.Quote(inc.Place), durationText(max(inc.Spread, time.Second)))
 	case inc.Kind == IncidentAddress:
-		text = fmt.Sprintf("%s at %s went silent within %s", devices, wording.Quote(inc.Place), spoken(max(inc.Spread, time.Second)))
+		text = fmt.Sprintf("%s at %s went silent within %s", devices, wording.Quote(inc.Place), durationText(max(inc.Spread, time.Second)))
 	case inc.Kind == IncidentStall:
 		text = fmt.Sprintf("%s stalled for %s, and %s went silent", broker, lasted, devices)
 	case inc.Kind == IncidentRestart:

@@ -41,7 +41,7 @@ type stay struct {
 	due    int64 // the end of its sleep; 0 if it had none
 }
 
-// The endings of a stay that matter, as stayColumns gives them.
+// The endSentences of a stay that matter, as stayColumns gives them.
 const (
 	endedByTakeover = 1 // of a device that was not silent
 	endedByBroker   = 2

@@ -11,9 +11,9 @@ import (
 )
 
 const (
-	maxNear     = 3
-	maxEdits    = 2
-	maxNearSize = 256 // of an id worth comparing
+	maxSuggestions   = 3
+	maxEdits         = 2
+	maxSuggestedSize = 256 // of an id worth comparing
 )
 
 // candidates are the devices in presence, and the clients of recent sessions.
@@ -28,7 +28,7 @@ func (a Audit) unknown(ctx context.Context, clientID string) error {
 		edits int
 	}
 	e := &storage.UnknownDeviceError{ClientID: clientID}
-	if clientID == "" || len(clientID) > maxNearSize {
+	if clientID == "" || len(clientID) > maxSuggestedSize {
 		return e
 	}
 	var best []match
@@ -46,7 +46,7 @@ func (a Audit) unknown(ctx context.Context, clientID string) error {
 		}
 		best = append(best, match{id, edits})
 		slices.SortFunc(best, func(a, b match) int { return cmp.Or(a.edits-b.edits, cmp.Compare(a.id, b.id)) })
-		best = limited(slices.Compact(best), maxNear)
+		best = limited(slices.Compact(best), maxSuggestions)
 	}
 	for _, m := range best {
 		e.Near = append(e.Near, m.id)

@@ -5,6 +5,7 @@ import (
 	"context"
 	"database/sql"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage"
@@ -29,18 +30,18 @@ func (p *peers) closedOutIn(batch int64) {
 func (p *peers) readChanges(ctx context.Context) (changes storage.PeerChanges, err error) {
 	var unread []*peer
 	var args stmt.Args
-	where := " WHERE FALSE"
-	const batches = " OR run_id = %s AND batch > %s AND batch <= %s"
+	var terms []string
+	const batches = "run_id = %s AND batch > %s AND batch <= %s"
 	p.mu.Lock()
 	adoptions, wanted := len(p.adoptions), p.follow != nil
 	for _, batch := range p.adoptions {
-		where += args.Bind(batches, p.id, batch-1, batch)
+		terms = append(terms, args.Bind(batches, p.id, batch-1, batch))
 	}
 	p.mu.Unlock()
 	for id, known := range p.known {
 		if id != p.id && known.LastChange != known.read {
 			unread = append(unread, known)
-			where += args.Bind(batches, id, known.read, known.LastChange)
+			terms = append(terms, args.Bind(batches, id, known.read, known.LastChange))
 		}
 	}
 	if len(args) == 0 || !wanted {
@@ -49,7 +50,7 @@ func (p *peers) readChanges(ctx context.Context) (changes storage.PeerChanges, e
 
 	ctx, cancel := context.WithTimeout(ctx, p.readTimeout)
 	defer cancel()
-	db := p.db.writer
+	db, where := p.db.writer, " WHERE "+strings.Join(terms, " OR ")
 	changes.Notices, err = stmt.Collect(stmt.Select(ctx, db, func(rows *sql.Rows) (n storage.Notice, err error) {
 		err = rows.Scan((*string)(&n.Kind), &n.ClientID, &n.SessionID)
 		return n, err

@@ -50,7 +50,7 @@ func TestAPeerIsDeadOnlyByAWatchThatWasNotInterrupted(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		p := &peers{id: 1, known: map[int64]*peer{}}
 		self, peer := brokerrun.Record{ID: 1}, brokerrun.Record{ID: 2}
-		p.meet([]brokerrun.Record{peer})
+		p.noteEarlier([]brokerrun.Record{peer})
 		// watch returns after how many seconds the peer is found dead, or 0.
 		watch := func(seconds int, beating ...*brokerrun.Record) int {
 			for second := 1; second <= seconds; second++ {
@@ -58,7 +58,7 @@ func TestAPeerIsDeadOnlyByAWatchThatWasNotInterrupted(t *testing.T) {
 				for _, r := range beating {
 					r.Batches++
 				}
-				if len(p.judge([]brokerrun.Record{self, peer})) > 0 {
+				if len(p.findOver([]brokerrun.Record{self, peer})) > 0 {
 					return second
 				}
 			}

@@ -34,7 +34,7 @@ func (*database) Traits() *storage.Traits { return &traits }
 func (*database) Claim() (release func() error, err error) { return func() error { return nil }, nil }
 
 func (d *database) DeadRuns(ctx context.Context) ([]int64, error) {
-	return stmt.Collect(stmt.Select(ctx, d.reader, stmt.ScanOne[int64], `SELECT id FROM broker_runs WHERE settled_at IS NULL AND `+unheardOf))
+	return stmt.Collect(stmt.Select(ctx, d.reader, stmt.ScanOne[int64], `SELECT id FROM broker_runs WHERE settled_at IS NULL AND `+presumedOver))
 }
 
 func (d *database) NewMode(run storage.Host) storage.Mode {
@@ -56,7 +56,7 @@ func (p *peers) Register(ctx context.Context) error {
 		return err
 	}
 	p.id = p.run.ID()
-	p.meet(earlier)
+	p.noteEarlier(earlier)
 	// This is a second transaction, so that other starting brokers need not wait for it.
 	return stmt.Update(ctx, p.db.writer, func(tx *sql.Tx) error { return p.run.CloseOutAtStart(ctx, tx, earlier, over) })
 }

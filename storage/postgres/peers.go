@@ -16,8 +16,8 @@ import (
 
 // Brokers on a shared database never talk to each other. Each refreshes its own
 // row of broker_runs, and reads the others' rows to learn who is dead and who has
-// changes. There is no leader: any of them may close out a dead one, and a row lock lets
-// only the first.
+// written something new. There is no leader: any of them may close out a dead one,
+// and a row lock lets only the first.
 
 const (
 	// pollEvery is how often a broker reads its peers' rows.
@@ -36,12 +36,12 @@ const (
 	namesakeAfter = 3 * time.Second
 )
 
-// unheardOf is SQL for a run that a reader, which cannot watch it, takes for over.
-const unheardOf = `(stopped_at IS NOT NULL OR alive_at < now() - interval '8 seconds')`
+// presumedOver is SQL for a run that a reader, which cannot watch it, takes for over.
+const presumedOver = `(stopped_at IS NOT NULL OR alive_at < now() - interval '8 seconds')`
 
-// unpin ends the transactions of brokers that froze at a point in the protocol
+// endFrozen ends the transactions of brokers that froze at a point in the protocol
 // where PostgreSQL's own timeout does not run.
-const unpin = `
+const endFrozen = `
 	SELECT pg_terminate_backend(pid) FROM pg_stat_activity
 	WHERE application_name = current_setting('application_name') AND usename = session_user AND datname = current_database()
 		AND state = 'active' AND wait_event_type = 'Client' AND backend_xid IS NOT NULL AND state_change < now() - interval '3 seconds'`
@@ -69,8 +69,8 @@ type peers struct {
 
 type peer struct {
 	brokerrun.Record
-	heard time.Time // when its row last changed
-	read  int64     // its last batch whose changes have been passed on
+	changedAt time.Time // when its row last changed
+	read      int64     // its last batch whose changes have been passed on
 }
 
 // readRuns returns the runs that are unfinished, or have written since a time. With
@@ -120,13 +120,13 @@ func (p *peers) awaitNamesakes(ctx context.Context) (ids []int64, err error) {
 	}
 }
 
-// meet notes the runs as they are before any device is read.
-func (p *peers) meet(runs []brokerrun.Record) {
+// noteEarlier notes the runs as they are before any device is read.
+func (p *peers) noteEarlier(runs []brokerrun.Record) {
 	now := time.Now()
 	for _, run := range runs {
-		p.known[run.ID] = &peer{Record: run, heard: now, read: run.LastChange}
+		p.known[run.ID] = &peer{Record: run, changedAt: now, read: run.LastChange}
 	}
-	p.known[p.id] = &peer{Record: brokerrun.Record{ID: p.id}, heard: now}
+	p.known[p.id] = &peer{Record: brokerrun.Record{ID: p.id}, changedAt: now}
 	p.polled, p.steady = p.clock.now(), now
 }
 
@@ -134,7 +134,7 @@ func (p *peers) Watch(ctx context.Context) {
 	for range clock.Every(ctx, pollEvery) {
 		began := time.Now()
 		changes, err := p.poll(ctx)
-		if err != nil { // perhaps only of a connection that a pause has cost
+		if err != nil { // perhaps a pause of this process has only cost one connection
 			changes, err = p.poll(ctx)
 		}
 		p.mu.Lock()
@@ -160,20 +160,20 @@ func (p *peers) poll(ctx context.Context) (storage.PeerChanges, error) {
 		return storage.PeerChanges{}, err
 	}
 	p.polled = began
-	over := p.judge(runs)
+	over := p.findOver(runs)
 	if len(over) > 0 {
-		_, _ = p.db.writer.ExecContext(ctx, unpin) // if it fails, they stay over
+		_, _ = p.db.writer.ExecContext(ctx, endFrozen) // if it fails, they stay over
 		p.run.CloseOut(over, p.closedOutIn)
 	}
 	return p.readChanges(ctx)
 }
 
-// judge notes what the runs have done, and returns those that must be closed out.
-func (p *peers) judge(runs []brokerrun.Record) (over []brokerrun.Record) {
+// findOver notes what the runs have done, and returns those that must be closed out.
+func (p *peers) findOver(runs []brokerrun.Record) (over []brokerrun.Record) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	now := time.Now()
-	if now.Sub(p.known[p.id].heard) > outageAfter {
+	if now.Sub(p.known[p.id].changedAt) > outageAfter {
 		p.steady, p.hadOutage = now, true
 	}
 	timeout := deadAfter
@@ -186,14 +186,14 @@ func (p *peers) judge(runs []brokerrun.Record) (over []brokerrun.Record) {
 	for _, run := range runs {
 		known := p.known[run.ID]
 		if known == nil {
-			known = &peer{heard: now}
+			known = &peer{changedAt: now}
 			p.known[run.ID] = known
 		}
 		if run.Batches != known.Batches || !run.Alive.Equal(known.Alive) {
-			known.heard = now
+			known.changedAt = now
 		}
 		known.Record = run
-		silent := now.Sub(known.heard) >= deadAfter && now.Sub(p.steady) >= timeout
+		silent := now.Sub(known.changedAt) >= deadAfter && now.Sub(p.steady) >= timeout
 		if run.ID != p.id && !run.ClosedOut && (run.Stopped || silent) {
 			over = append(over, run)
 		}
