@@ -10,7 +10,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/plugin/persist"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
@@ -70,7 +71,7 @@ func backup(cmd *cobra.Command, db config.Database, file string) error {
 func backupAudit(cmd *cobra.Command, db config.Database, file string) error {
 	ctx, p := cmd.Context(), startProgress(cmd, "Copying")
 	defer p.stop()
-	store, err := openStore(ctx, db, toRead)
+	store, err := database.Open(ctx, db, database.Read)
 	if err != nil {
 		return err
 	}

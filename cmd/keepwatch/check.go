@@ -2,14 +2,12 @@ package main
 
 import (
 	"cmp"
-	"errors"
-	"fmt"
-	"os"
-	"path/filepath"
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/broker"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 )
 
 func checkCommand() *cobra.Command {
@@ -32,30 +30,13 @@ func check(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	log := newLogs(cmd.ErrOrStderr(), cfg.Log)
-	warnOfVariables(log.always, cfg)
+	log := logging.New(cmd.ErrOrStderr(), cfg.Log)
+	warnOfVariables(log.Always, cfg)
 
-	_, err = loadState(cfg, log)
-	err = cmp.Or(err, cfg.Blame("db", checkStore(cfg.DB)), cfg.Blame("persistence", hasPlace(cfg.StateFile())))
-	for i, l := range cfg.Listeners {
-		err = cmp.Or(err, cfg.Blame(fmt.Sprintf("listeners[%d].path", i), hasPlace(l.Path)))
-	}
-	if err != nil {
+	if err := broker.Check(cfg, log); err != nil {
 		return err
 	}
 	cmd.Printf("%s: OK\n", cmp.Or(cfg.File, "no config file"))
 	printStateFile(cmd, cfg)
-	return nil
-}
-
-// hasPlace reports why there could be no file at path. An empty one passes.
-func hasPlace(path config.Path) error {
-	if info, err := os.Stat(string(path)); err == nil && info.IsDir() {
-		return errors.New("want a file, not a directory")
-	}
-	dir := filepath.Dir(string(path))
-	if info, err := os.Stat(dir); err != nil || !info.IsDir() {
-		return fmt.Errorf("want a file in a directory that exists, and %s is not one", dir)
-	}
 	return nil
 }

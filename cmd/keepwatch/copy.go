@@ -7,7 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -40,14 +41,14 @@ func copyCommand() *cobra.Command {
 func copyAudit(cmd *cobra.Command, fromDB, toDB config.Database) error {
 	ctx, p := cmd.Context(), startProgress(cmd, "Copying")
 	defer p.stop()
-	from, err := openStore(ctx, fromDB, toRead)
+	from, err := database.Open(ctx, fromDB, database.Read)
 	if err != nil {
 		return err
 	}
 	defer from.Close()
 	_, statErr := os.Lstat(string(toDB))
 	isNewFile := !toDB.Shared() && errors.Is(statErr, fs.ErrNotExist)
-	to, err := openStore(ctx, toDB, toCreate)
+	to, err := database.Open(ctx, toDB, database.Create)
 	if err != nil {
 		return err
 	}

@@ -11,7 +11,8 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/internal/when"
 )
 
@@ -55,7 +56,7 @@ func dbFlag(cmd *cobra.Command, db *config.Database) {
 		if err != nil {
 			return err
 		}
-		warnOfVariables(newLogs(cmd.ErrOrStderr(), cfg.Log).always, cfg)
+		warnOfVariables(logging.New(cmd.ErrOrStderr(), cfg.Log).Always, cfg)
 		*db = cfg.DB
 		return nil
 	}

@@ -100,3 +100,11 @@ func readAfter(ctx context.Context, store *storage.Store, q storage.TimeoutQuery
 	}
 	return batch, next, nil
 }
+
+func await[T any](ctx context.Context, c <-chan T) error {
+	select {
+	case <-c:
+	case <-ctx.Done():
+	}
+	return ctx.Err()
+}

@@ -11,7 +11,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -77,7 +78,7 @@ func (l *listing[T]) open(cmd *cobra.Command) (*storage.Store, error) {
 	if l.format == formatTable && !l.db.Shared() {
 		l.columns = without(l.columns, "node")
 	}
-	return openStore(cmd.Context(), l.db, toRead)
+	return database.Open(cmd.Context(), l.db, database.Read)
 }
 
 func without[T any](columns []report.Column[T], name string) []report.Column[T] {

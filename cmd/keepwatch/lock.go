@@ -36,7 +36,7 @@ func lockCommand() *cobra.Command {
 		RunE:  func(cmd *cobra.Command, _ []string) error { return cmd.Help() }, // or a misspelt verb would succeed
 	}
 	cmd.AddCommand(lockListCommand(), acquireCommand(), renewCommand(), releaseCommand(), revokeCommand(), lockRunCommand())
-	cmd.AddCommand(guardCommands()...)
+	cmd.AddCommand(guardCommand())
 	return cmd
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/supervisor"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )
@@ -62,7 +63,10 @@ func runLocked(waiting context.Context, locker lock.Locker, r lock.Request, argv
 		command.Stdin, command.Stdout, command.Stderr = os.Stdin, os.Stdout, os.Stderr
 		command.Env = append(os.Environ(), "KEEPWATCH_LOCK_NAME="+g.Name, fmt.Sprint("KEEPWATCH_LOCK_TOKEN=", g.Token))
 		// Hold gives a fifth of the time to live as notice. Half of that is margin.
-		status, err = supervise(held, command, min(g.TTL/10, maxGrace))
+		status, err = supervisor.Run(held, command, min(g.TTL/10, maxGrace), "lock", "guard")
+		if errors.As(err, new(supervisor.StartError)) {
+			return cannotStart(err)
+		}
 		return err
 	})
 	if err == nil && status != 0 {
@@ -77,4 +81,19 @@ func cannotStart(err error) error {
 		return exitError{127, err}
 	}
 	return exitError{126, err}
+}
+
+// guardCommand is what lock run starts to kill the command if lock run dies.
+func guardCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:    "guard",
+		Hidden: true,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := supervisor.Guard(cmd.InOrStdin())
+			if errors.Is(err, supervisor.ErrNoGroup) {
+				return errors.New("only lock run has a use for this command")
+			}
+			return err
+		},
+	}
 }

@@ -15,7 +15,7 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"github.com/stretchr/testify/require"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/internal/testing/testtool"
@@ -23,6 +23,8 @@ import (
 
 // patience bounds every wait. It is only ever used up by a failing test.
 const patience = time.Minute
+
+const anyPort = "127.0.0.1:0"
 
 // TestMain puts this binary on PATH as keepwatch, so that the processes the
 // tests start run the real main, under the race detector if the tests are.

@@ -6,7 +6,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
@@ -41,7 +42,7 @@ func prune(cmd *cobra.Command, db config.Database, before time.Time) error {
 	if before.After(time.Now()) { // more likely a mistyped year than a wish
 		return fmt.Errorf("--before (%s) is in the future; to delete all that has ended, use --older-than 0", utc(before))
 	}
-	store, err := openStore(cmd.Context(), db, toChange)
+	store, err := database.Open(cmd.Context(), db, database.Change)
 	if err != nil {
 		return err
 	}

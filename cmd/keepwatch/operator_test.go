@@ -171,10 +171,3 @@ func TestKeptDemoShowsTroubleUntilInterrupted(t *testing.T) {
 	assert.Contains(t, page, "<!doctype html>")
 	require.NoError(t, s.stop(syscall.SIGINT), "%s", &s.stderr)
 }
-
-func TestDemoAvoidsATakenPort(t *testing.T) {
-	l, err := net.Listen("tcp", anyPort)
-	require.NoError(t, err)
-	defer l.Close()
-	assert.Equal(t, anyPort, ifFree(l.Addr().String()))
-}

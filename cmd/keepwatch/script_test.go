@@ -10,7 +10,8 @@ import (
 
 	"github.com/rogpeppe/go-internal/testscript"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -52,7 +53,7 @@ func scripts(engine string) testscript.Params {
 // newest have hostile ids.
 func seed(db string) error {
 	ctx := context.Background()
-	store, err := openStore(ctx, config.Database(db), toCreate)
+	store, err := database.Open(ctx, config.Database(db), database.Create)
 	if err != nil {
 		return err
 	}

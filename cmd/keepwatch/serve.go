@@ -8,7 +8,9 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/broker"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 )
 
 func serveCommand() *cobra.Command {
@@ -43,32 +45,32 @@ func serve(cmd *cobra.Command) error {
 	if err != nil {
 		return err
 	}
-	log := newLogs(cmd.ErrOrStderr(), cfg.Log)
-	warnOfVariables(log.always, cfg)
+	log := logging.New(cmd.ErrOrStderr(), cfg.Log)
+	warnOfVariables(log.Always, cfg)
 
-	b, err := startBroker(cmd.Context(), cfg, log)
+	b, err := broker.Start(cmd.Context(), cfg, log)
 	if err != nil {
 		return err
 	}
-	b.printAddresses(cmd)
+	printAddresses(cmd, b, cfg)
 
 	// A reload may check many passwords, and shutdown does not wait for it.
-	go b.reloadOn(cmd.Context(), hangups, src)
-	return b.wait(cmd.Context())
+	go b.ReloadOn(cmd.Context(), hangups, src)
+	return b.Wait(cmd.Context())
 }
 
-func (b *broker) printAddresses(cmd *cobra.Command) {
-	for _, l := range b.listeners {
+func printAddresses(cmd *cobra.Command, b *broker.Broker, cfg *config.Config) {
+	for _, l := range b.Listeners() {
 		scheme := l.Protocol() + "://"
 		if l.Protocol() == "tcp" {
 			scheme = ""
 		}
 		cmd.Printf("MQTT      %s%s\n", scheme, l.Addr())
 	}
-	cmd.Printf("Dashboard %[1]s/\nHealth    %[1]s/healthz\nMetrics   %[1]s/metrics\nAudit     %s\n", b.web.url, b.store.Name())
-	printStateFile(cmd, b.config)
-	if b.store.Shared() {
-		cmd.Printf("Node      %s\n", b.hook.Node())
+	cmd.Printf("Dashboard %[1]s/\nHealth    %[1]s/healthz\nMetrics   %[1]s/metrics\nAudit     %s\n", b.URL(), b.Store().Name())
+	printStateFile(cmd, cfg)
+	if b.Store().Shared() {
+		cmd.Printf("Node      %s\n", b.Hook().Node())
 	}
 }
 

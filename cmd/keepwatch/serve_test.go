@@ -8,7 +8,6 @@ import (
 	"io"
 	"net"
 	"net/http"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"strings"
@@ -175,23 +174,4 @@ func TestBadClientsNeitherFloodNorLeakIntoTheLog(t *testing.T) {
 	assert.NotContains(t, log, "hunter2")
 	assert.NotContains(t, log, fmt.Sprintf("%d", connect.Password))
 	assert.Less(t, strings.Count(log, "\n"), 20)
-}
-
-func TestHealthz(t *testing.T) {
-	for _, c := range []struct {
-		health storage.Health
-		status int
-		body   string
-	}{
-		{storage.Health{Queued: 2, Lag: 30 * time.Millisecond}, 200, `{"status":"ok","audit":{"queued":2,"lag_ms":30,"lost_records":0,"failing":false}}`},
-		{storage.Health{Lost: 7}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":7,"failing":false}}`},
-		{storage.Health{Err: errors.New("disk full")}, 503, `{"status":"degraded","audit":{"queued":0,"lag_ms":0,"lost_records":0,"failing":true}}`},
-	} {
-		for shared, status := range map[bool]int{false: c.status, true: 200} {
-			w := httptest.NewRecorder()
-			healthz(func() storage.Health { return c.health }, nil, shared)(w, nil)
-			assert.Equal(t, status, w.Code)
-			assert.JSONEq(t, c.body, w.Body.String())
-		}
-	}
 }

@@ -6,8 +6,9 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/internal/columns"
-	"github.com/keepwatch/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -23,7 +24,7 @@ func whyCommand() *cobra.Command {
 		Example: "  keepwatch why gw-07",
 		Args:    oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			store, err := openStore(cmd.Context(), db, toRead)
+			store, err := database.Open(cmd.Context(), db, database.Read)
 			if err != nil {
 				return err
 			}

@@ -1,4 +1,4 @@
-package main
+package broker
 
 import (
 	"context"
@@ -16,7 +16,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/collectors"
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
 	"github.com/keepwatch/keepwatch/plugin/metrics"
@@ -47,7 +47,7 @@ func (w *web) listen(c config.HTTP) (err error) {
 	return nil
 }
 
-func (w *web) apply(s *state) {
+func (w *web) apply(s *reloadable) {
 	_ = w.guard.SetTokens(s.tokens) // package config has validated them
 	w.tls.Store(s.httpTLS)
 }
@@ -77,7 +77,7 @@ func (l httpLog) Write(line []byte) (int, error) {
 	return len(line), nil
 }
 
-func (b *broker) routes() http.Handler {
+func (b *Broker) routes() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(b.metrics, b.reloadOK,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
@@ -91,7 +91,7 @@ func (b *broker) routes() http.Handler {
 	guard, mux := &b.web.guard, http.NewServeMux()
 	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Guard: guard, Log: b.log.always})
+	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Guard: guard, Log: b.log.Always})
 	b.web.server.RegisterOnShutdown(handler.Close)
 	mux.Handle(api.Prefix, handler)
 	mux.Handle("/", guard.Public(dashboard.Handler()))

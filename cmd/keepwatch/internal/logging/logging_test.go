@@ -1,4 +1,4 @@
-package main
+package logging
 
 import (
 	"strings"
@@ -10,13 +10,13 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 )
 
 func TestLogHoldsNoPacketsAndCountsRepeats(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var out strings.Builder
-		log := newLogs(&out, config.Log{Level: "warn"})
+		log := New(&out, config.Log{Level: "warn"})
 		log.Info("routine")
 		for range 1000 {
 			log.With("client", "a").Warn("bad packet", "pk", packets.Packet{TopicName: "secret"})

@@ -1,4 +1,4 @@
-package main
+package broker
 
 import (
 	"context"
@@ -10,14 +10,15 @@ import (
 
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 )
 
-// A state is all that a reload replaces. Whatever can fail happens in
-// loadState, which check runs too, so apply changes everything or is not called.
-type state struct {
+// A reloadable is all that a reload replaces. Whatever can fail happens in
+// loadReloadable, which Check runs too, so apply changes everything or is not called.
+type reloadable struct {
 	auth *auth.Rules
 	tls  map[string]*tls.Config // by listener name
 
@@ -25,8 +26,8 @@ type state struct {
 	httpTLS *tls.Config
 }
 
-func loadState(cfg *config.Config, log logs) (s *state, err error) {
-	s = &state{tls: map[string]*tls.Config{}}
+func loadReloadable(cfg *config.Config, log logging.Loggers) (s *reloadable, err error) {
+	s = &reloadable{tls: map[string]*tls.Config{}}
 	if s.auth, err = cfg.AuthRules(); err != nil {
 		return nil, err
 	}
@@ -44,27 +45,27 @@ func loadState(cfg *config.Config, log logs) (s *state, err error) {
 	if cfg.HTTP.Secure() {
 		s.httpTLS, err = loadTLS(cfg.HTTP.TLS, log)
 	} else if !cfg.HTTP.Local() {
-		log.always.Warn("tokens will cross the network in the clear; set http.tls, unless a proxy does TLS", "address", cfg.HTTP.Address)
+		log.Always.Warn("tokens will cross the network in the clear; set http.tls, unless a proxy does TLS", "address", cfg.HTTP.Address)
 	}
 	return s, cfg.Blame("http.tls", err)
 }
 
-func loadTLS(files config.TLS, log logs) (*tls.Config, error) {
+func loadTLS(files config.TLS, log logging.Loggers) (*tls.Config, error) {
 	c, err := files.Load()
 	if err != nil {
 		return nil, err
 	}
 	// Not an error: devices without a clock take it, and other listeners must start.
 	if expiry := c.Certificates[0].Leaf.NotAfter; time.Now().After(expiry) {
-		log.always.Warn("a certificate has expired", "file", files.CertFile, "expired", utc(expiry))
+		log.Always.Warn("a certificate has expired", "file", files.CertFile, "expired", expiry.UTC().Format(time.DateTime+" MST"))
 	}
 	return c, nil
 }
 
-// apply puts a state in force, and returns how many clients it no longer admits.
-func (b *broker) apply(cfg *config.Config, s *state) (kicked int) {
+// apply puts new settings in force, and returns how many clients it no longer admits.
+func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 	b.config = cfg
-	b.log.level.Set(cfg.Log.Threshold())
+	b.log.SetLevel(cfg.Log.Threshold())
 	b.web.apply(s)
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
 		if b.hook.Kick(r.ClientID) == nil {
@@ -77,30 +78,36 @@ func (b *broker) apply(cfg *config.Config, s *state) (kicked int) {
 	return kicked
 }
 
-func (b *broker) reloadOn(ctx context.Context, signals <-chan os.Signal, src config.Sources) {
-	for await(ctx, signals) == nil {
+// ReloadOn reads the settings from src again at each signal, until ctx ends.
+func (b *Broker) ReloadOn(ctx context.Context, signals <-chan os.Signal, src config.Sources) {
+	for {
+		select {
+		case <-signals:
+		case <-ctx.Done():
+			return
+		}
 		if err := b.reload(src); err != nil {
 			b.reloadOK.Set(0)
-			b.log.always.Error("reload failed; keeping all the old settings", "error", err)
+			b.log.Always.Error("reload failed; keeping all the old settings", "error", err)
 		}
 	}
 }
 
-func (b *broker) reload(src config.Sources) error {
+func (b *Broker) reload(src config.Sources) error {
 	cfg, needRestart, err := b.config.Reload(src)
 	if err != nil {
 		return err
 	}
-	s, err := loadState(cfg, b.log)
+	s, err := loadReloadable(cfg, b.log)
 	if err != nil {
 		return err
 	}
 	kicked := b.apply(cfg, s)
 	b.reloadOK.Set(1)
 	if len(needRestart) > 0 {
-		b.log.always.Warn("reloaded, but some changes need a restart", "kicked", kicked, "need_restart", strings.Join(needRestart, ", "))
+		b.log.Always.Warn("reloaded, but some changes need a restart", "kicked", kicked, "need_restart", strings.Join(needRestart, ", "))
 	} else {
-		b.log.always.Info("reloaded", "kicked", kicked)
+		b.log.Always.Info("reloaded", "kicked", kicked)
 	}
 	return nil
 }

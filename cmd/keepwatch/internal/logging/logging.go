@@ -1,4 +1,6 @@
-package main
+// Package logging builds the broker's log, which clients can neither flood nor
+// fill with their payloads and passwords.
+package logging
 
 import (
 	"context"
@@ -9,35 +11,39 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/plugin"
 )
 
-// logs are two loggers with one output.
-type logs struct {
+// Loggers are two loggers with one output.
+type Loggers struct {
 	// Logger is safe to hand to mochi, which logs whole packets, and as often
 	// as clients care to send them.
 	*slog.Logger
 	level *slog.LevelVar
 
-	// always is for what the operator asked for. It has no level or throttle.
-	always *slog.Logger
+	// Always is for what the operator asked for. It has no level or throttle.
+	Always *slog.Logger
 }
 
-func newLogs(w io.Writer, c config.Log) logs {
-	opts := &slog.HandlerOptions{ReplaceAttr: dropSecrets}
+// New returns loggers that write to w.
+func New(w io.Writer, c config.Log) Loggers {
+	opts := &slog.HandlerOptions{ReplaceAttr: removeSecrets}
 	var out slog.Handler = slog.NewTextHandler(w, opts)
 	if c.Format == "json" {
 		out = slog.NewJSONHandler(w, opts)
 	}
 	level := new(slog.LevelVar)
 	level.Set(c.Threshold())
-	return logs{Logger: slog.New(throttledHandler{out, level, new(throttle.Throttle)}), level: level, always: slog.New(out)}
+	return Loggers{Logger: slog.New(throttledHandler{out, level, new(throttle.Throttle)}), level: level, Always: slog.New(out)}
 }
 
-// event logs what the audit records, for those who raise the level to watch.
-func (l logs) event(e plugin.Event) {
+// SetLevel changes the level of Logger, and is safe while it is in use.
+func (l Loggers) SetLevel(level slog.Level) { l.level.Set(level) }
+
+// Event logs what the audit records, for those who raise the level to watch.
+func (l Loggers) Event(e plugin.Event) {
 	switch e := e.(type) {
 	case plugin.Connected:
 		l.Debug("connected", "client", e.ClientID, "user", e.Username, "remote", e.RemoteAddr, "listener", e.Listener)
@@ -48,8 +54,8 @@ func (l logs) event(e plugin.Event) {
 	}
 }
 
-// dropSecrets removes the values that can hold a payload or a password.
-func dropSecrets(_ []string, a slog.Attr) slog.Attr {
+// removeSecrets removes the values that can hold a payload or a password.
+func removeSecrets(_ []string, a slog.Attr) slog.Attr {
 	switch a.Value.Any().(type) {
 	case packets.Packet, *packets.Packet, mqtt.Will:
 		return slog.Attr{}

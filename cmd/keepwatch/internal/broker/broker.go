@@ -1,16 +1,21 @@
-package main
+// Package broker assembles the broker that keepwatch serve runs: mochi, the hooks,
+// the listeners, HTTP and the audit. It starts, reloads and stops them in order.
+package broker
 
 import (
 	"cmp"
 	"context"
 	"errors"
 	"fmt"
+	"net"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/prometheus/client_golang/prometheus"
 
-	"github.com/keepwatch/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
@@ -20,16 +25,16 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-// stopPatience is how long after a stop has begun mochi is still waited for.
-const stopPatience = 4 * time.Second
+// stopTimeout is how long after a stop has begun mochi is still waited for.
+const stopTimeout = 4 * time.Second
 
 // sysInterval is the seconds between updates of $SYS, as in Mosquitto.
 const sysInterval = 10
 
-// A broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
-type broker struct {
+// A Broker is mochi, its hooks, its listeners, HTTP and the audit, wired together.
+type Broker struct {
 	config    *config.Config // once it runs, only reload may use this
-	log       logs
+	log       logging.Loggers
 	server    *mqtt.Server
 	hook      plugin.Hook
 	auth      auth.Hook
@@ -42,26 +47,28 @@ type broker struct {
 	reloadOK  prometheus.Gauge
 }
 
-// startBroker reads every file and binds every port before it touches the audit.
-func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, error) {
-	state, err := loadState(cfg, log)
+// Start reads every file and binds every port before it touches the audit.
+func Start(ctx context.Context, cfg *config.Config, log logging.Loggers) (*Broker, error) {
+	loaded, err := loadReloadable(cfg, log)
 	if err != nil {
 		return nil, err
 	}
-	b := &broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger, SysTopicResendInterval: sysInterval}), reloadOK: newReloadGauge()}
+	b := &Broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger, SysTopicResendInterval: sysInterval}), reloadOK: newReloadGauge()}
 	b.trust.server, b.trust.kick = b.server, b.hook.Kick
-	b.trust.configs.Store(&state.tls)
-	b.web.apply(state)
+	b.trust.configs.Store(&loaded.tls)
+	b.web.apply(loaded)
 
 	if err := b.web.listen(cfg.HTTP); err != nil {
 		return nil, cfg.Blame("http.address", err)
 	}
-	if err = b.listen(); err == nil {
-		b.store, err = openStore(ctx, cfg.DB, toCreate)
+	err = b.listen()
+	if err == nil {
+		b.store, err = database.Open(ctx, cfg.DB, database.Create)
 	}
 	if err == nil {
-		if err = b.run(state); err != nil {
-			err = errors.Join(err, b.stop())
+		err = b.run(loaded)
+		if err != nil {
+			err = errors.Join(err, b.Stop())
 		}
 	}
 	if err != nil {
@@ -74,7 +81,7 @@ func startBroker(ctx context.Context, cfg *config.Config, log logs) (*broker, er
 	return b, nil
 }
 
-func (b *broker) listen() error {
+func (b *Broker) listen() error {
 	for i, c := range b.config.Listeners {
 		socket := c.Socket()
 		if c.Secure() {
@@ -90,21 +97,21 @@ func (b *broker) listen() error {
 }
 
 // run adds the hooks, keepwatch's first and storage last, and serves.
-func (b *broker) run(state *state) error {
+func (b *Broker) run(loaded *reloadable) error {
 	opts := b.config.Hook(&b.auth)
-	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.event
+	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.Event
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
 	}
 	b.metrics = metrics.New(&b.hook)
 
 	var err error
-	if len(state.tls) > 0 {
+	if len(loaded.tls) > 0 {
 		err = b.server.AddHook(&b.trust, nil)
 	}
 	err = errors.Join(err,
 		listener.Attach(b.server, b.config.Limits.Listener(), b.listeners...),
-		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: state.auth}),
+		b.server.AddHook(&b.auth, &auth.Options{Server: b.server, Rules: loaded.auth}),
 	)
 	if err == nil && opts.Locks {
 		err = b.server.AddHook(new(locks.Hook), &locks.Options{Manager: b.hook.Locks(), Sessions: &b.hook})
@@ -120,18 +127,18 @@ func (b *broker) run(state *state) error {
 	return listener.Serve(b.server)
 }
 
-// wait stops the broker when ctx ends, or HTTP fails.
-func (b *broker) wait(ctx context.Context) (err error) {
+// Wait stops the broker when ctx ends, or HTTP fails.
+func (b *Broker) Wait(ctx context.Context) (err error) {
 	select {
 	case <-ctx.Done():
 	case err = <-b.web.failed:
 	}
-	return errors.Join(err, b.stop())
+	return errors.Join(err, b.Stop())
 }
 
-// stop ends every session and flushes the audit and the MQTT state.
-func (b *broker) stop() error {
-	impatient := time.After(stopPatience)
+// Stop ends every session and flushes the audit and the MQTT state.
+func (b *Broker) Stop() error {
+	timeout := time.After(stopTimeout)
 	b.web.stop()
 	// The hook goes before mochi: it ends all sessions at one stroke, as
 	// shutdown, and turns away those that are just arriving.
@@ -143,11 +150,26 @@ func (b *broker) stop() error {
 	}()
 	select {
 	case <-closed:
-	case <-impatient:
-		b.log.always.Warn("stopping before every connection has ended; some wills may not have been sent or saved")
+	case <-timeout:
+		b.log.Always.Warn("stopping before every connection has ended; some wills may not have been sent or saved")
 	}
 	if b.persisted != nil {
 		err = errors.Join(err, b.persisted.Close())
 	}
 	return errors.Join(err, b.store.Close())
 }
+
+// Hook returns the broker's keepwatch hook.
+func (b *Broker) Hook() *plugin.Hook { return &b.hook }
+
+// Listeners returns the MQTT listeners, in the order of the config.
+func (b *Broker) Listeners() []*listener.Listener { return b.listeners }
+
+// HTTPAddr returns the address at which HTTP is served.
+func (b *Broker) HTTPAddr() net.Addr { return b.web.listener.Addr() }
+
+// URL returns the root of the dashboard and the API, without a final slash.
+func (b *Broker) URL() string { return b.web.url }
+
+// Store returns the audit, which Stop closes.
+func (b *Broker) Store() *storage.Store { return b.store }

@@ -1,4 +1,4 @@
-package main
+package broker
 
 import (
 	"crypto/tls"

@@ -45,7 +45,7 @@ func values(c *Config) Config {
 }
 
 func TestExampleHoldsTheDefaultsHoweverItIsSaved(t *testing.T) {
-	example := read(t, "../../packaging/keepwatch.yaml")
+	example := read(t, "../../../../packaging/keepwatch.yaml")
 	for _, text := range []string{example, "\ufeff" + strings.ReplaceAll(example, "\n", "\r\n"), "---\n" + example + "---\n", ""} {
 		assert.Equal(t, values(load(t, Sources{})), values(load(t, file(t, text))))
 	}
@@ -53,8 +53,8 @@ func TestExampleHoldsTheDefaultsHoweverItIsSaved(t *testing.T) {
 
 func TestExampleAndManualHaveEveryKey(t *testing.T) {
 	switchedOff := regexp.MustCompile(`(?m)^(?:#([a-z])|( +)#([a-z-]|  ))`)
-	c := load(t, file(t, switchedOff.ReplaceAllString(read(t, "../../packaging/keepwatch.yaml"), "$1$2$3")))
-	manual := read(t, "../../docs/configuration.md")
+	c := load(t, file(t, switchedOff.ReplaceAllString(read(t, "../../../../packaging/keepwatch.yaml"), "$1$2$3")))
+	manual := read(t, "../../../../docs/configuration.md")
 	for _, s := range c.root().scalars() {
 		assert.Contains(t, c.origins, s.key)
 		assert.Contains(t, manual, "`"+s.key+"`")
@@ -111,7 +111,7 @@ func TestCipherSuitesByEitherName(t *testing.T) {
 }
 
 func TestRulesInTheManualLoad(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n(rules:.*?)```").FindStringSubmatch(read(t, "../../docs/presence.md"))
+	example := regexp.MustCompile("(?s)```yaml\n(rules:.*?)```").FindStringSubmatch(read(t, "../../../../docs/presence.md"))
 	assert.Len(t, load(t, file(t, example[1])).Rules, 4)
 }
 

@@ -1,6 +1,6 @@
 //go:build unix
 
-package main
+package supervisor
 
 import (
 	"context"
@@ -14,22 +14,23 @@ import (
 	"syscall"
 	"time"
 
-	"github.com/spf13/cobra"
 	"golang.org/x/sys/unix"
 	"golang.org/x/term"
 )
 
-// supervise runs command in a process group of its own, passes signals on to
+// Run runs command in a process group of its own, passes signals on to
 // that, and returns the exit status. If ctx ends, the group gets TERM, and KILL
 // after grace. If this process dies, the group is killed.
-func supervise(ctx context.Context, command *exec.Cmd, grace time.Duration) (status int, err error) {
+//
+// guardArgs are the arguments that make this program call [Guard].
+func Run(ctx context.Context, command *exec.Cmd, grace time.Duration, guardArgs ...string) (status int, err error) {
 	signals := make(chan os.Signal, 8)
 	for _, s := range []os.Signal{unix.SIGHUP, unix.SIGINT, unix.SIGQUIT, unix.SIGTERM, unix.SIGUSR1, unix.SIGUSR2} {
 		if !signal.Ignored(s) { // as under nohup, which the command should inherit
 			signal.Notify(signals, s)
 		}
 	}
-	guard, orders, err := startGuard()
+	guard, orders, err := startGuard(guardArgs)
 	if err != nil {
 		return 0, fmt.Errorf("cannot start the process that guards the command: %w", err)
 	}
@@ -53,7 +54,7 @@ func supervise(ctx context.Context, command *exec.Cmd, grace time.Duration) (sta
 		defer tty.giveTo(syscall.Getpgrp())
 	}
 	if err != nil {
-		return 0, cannotStart(err)
+		return 0, StartError{err}
 	}
 	g := group(command.Process.Pid)
 	fmt.Fprintln(orders, g)
@@ -147,30 +148,28 @@ func (t terminal) giveTo(pgid int) { _ = unix.IoctlSetPointerInt(int(t.Fd()), un
 
 // startGuard starts a process that reads a group's id from orders, and kills that
 // group when orders is closed, as it is by the death of this process.
-func startGuard() (guard *exec.Cmd, orders io.Writer, err error) {
+func startGuard(args []string) (guard *exec.Cmd, orders io.Writer, err error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, nil, err
 	}
-	guard = exec.Command(self, "lock", "guard")
+	guard = exec.Command(self, args...)
 	guard.SysProcAttr = &syscall.SysProcAttr{Setsid: true} // away from signals to this group
-	if orders, err = guard.StdinPipe(); err != nil {
+	orders, err = guard.StdinPipe()
+	if err != nil {
 		return nil, nil, err
 	}
 	return guard, orders, guard.Start()
 }
 
-func guardCommands() []*cobra.Command {
-	return []*cobra.Command{{
-		Use:    "guard",
-		Hidden: true,
-		RunE: func(cmd *cobra.Command, _ []string) error {
-			var g group
-			if _, err := fmt.Fscanln(cmd.InOrStdin(), &g); err != nil || g <= 1 {
-				return errors.New("only lock run has a use for this command")
-			}
-			_, _ = io.Copy(io.Discard, cmd.InOrStdin())
-			return g.signal(unix.SIGKILL)
-		},
-	}}
+// Guard is the work of the process that [Run] starts beside the command. It returns
+// [ErrNoGroup] if orders do not come from Run.
+func Guard(orders io.Reader) error {
+	var g group
+	_, err := fmt.Fscanln(orders, &g)
+	if err != nil || g <= 1 {
+		return ErrNoGroup
+	}
+	_, _ = io.Copy(io.Discard, orders)
+	return g.signal(unix.SIGKILL)
 }

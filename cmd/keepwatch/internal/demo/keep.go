@@ -1,0 +1,69 @@
+package demo
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/broker"
+	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/internal/simdevice"
+)
+
+const anyPort = "127.0.0.1:0"
+
+// Keep runs a broker and a larger fleet until ctx ends, and calls started once both
+// run. An empty address means the usual one, or any free port if that is taken.
+func Keep(ctx context.Context, db, mqtt, http string, stderr io.Writer, started func(*broker.Broker, *config.Config)) error {
+	if mqtt == "" {
+		mqtt = ifFree(config.DefaultMQTT)
+	}
+	if http == "" {
+		http = ifFree(config.DefaultHTTP)
+	}
+	cfg, err := newConfig(db, mqtt, http)
+	if err != nil {
+		return err
+	}
+	cfg.Rules = fleetRules()
+	b, err := startBroker(ctx, cfg, stderr)
+	if err != nil {
+		return err
+	}
+	for _, f := range cast {
+		_ = b.Hook().Forget(f.id) // known only if the short demo has used this audit
+	}
+
+	// The devices outlive the broker, so that their sessions end as shutdown.
+	running, cancel := context.WithCancel(context.WithoutCancel(ctx))
+	var fleet sync.WaitGroup
+	defer fleet.Wait()
+	defer cancel()
+	fleet.Go(func() { simdevice.RunFleet(running, b.Listeners()[0].Addr().String()) })
+
+	started(b, cfg)
+	return b.Wait(ctx)
+}
+
+// ifFree returns address, or if that is taken, one with any free port.
+func ifFree(address string) string {
+	l, err := net.Listen("tcp", address)
+	if err != nil {
+		return anyPort
+	}
+	l.Close()
+	return address
+}
+
+func fleetRules() config.Rules {
+	rules := config.Rules{
+		{ClientID: "meter-*", Group: "meters", PublishEvery: simdevice.PublishEvery},
+		{ClientID: "door-*", Group: "doors", WakeEvery: simdevice.WakeEvery},
+	}
+	for _, site := range simdevice.Sites() {
+		rules = append(rules, config.Rule{ClientID: fmt.Sprint(site, "/*"), Group: site})
+	}
+	return rules
+}
