@@ -58,7 +58,7 @@ func copyAudit(cmd *cobra.Command, fromDB, toDB config.Database) error {
 	switch {
 	case errors.Is(err, storage.ErrCopied):
 		cmd.Printf("Nothing to copy: %s has all of %s, and brokers have carried on there.\n", to.Name(), from.Name())
-	case err != nil && isNewFile: // or a broker would start on it, with no history and its tokens at 1
+	case err != nil && isNewFile: // or a broker would start on it, with no history and no held locks
 		return errors.Join(err, os.Remove(to.Name()))
 	case err != nil:
 		return err

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	followBacklog  = 10
-	followBatch    = 1000
-	followPatience = time.Minute // a link that is cut gives no error
-	followEvery    = 250 * time.Millisecond
+	followBacklog = 10
+	followBatch   = 1000
+	followTimeout = time.Minute // a link that is cut gives no error
+	followEvery   = 250 * time.Millisecond
 )
 
 // followTimeouts prints the latest timeouts and then each new one, until it is
@@ -83,7 +83,7 @@ func followFrom(ctx context.Context, store *storage.Store, q storage.TimeoutQuer
 
 // readAfter returns a batch of timeouts after seen, and where to go on.
 func readAfter(ctx context.Context, store *storage.Store, q storage.TimeoutQuery, seen int64) (batch []storage.Timeout, next int64, err error) {
-	ctx, cancel := context.WithTimeout(ctx, followPatience)
+	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
 	if next, err = store.LastTimeoutID(ctx); err != nil {
 		return nil, 0, err

@@ -118,7 +118,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	report(counter, "missed_events_total", float64(stats.MissedEvents), "Events that a callback, or this collector, fell too far behind to get.")
 	report(gauge, "audit_queued_records", float64(health.Queued), "Records that wait to be written.")
 	report(gauge, "audit_lag_seconds", health.Lag.Seconds(), "How long the oldest queued record has waited.")
-	report(counter, "audit_lost_records_total", float64(health.Lost), "Records dropped because the audit's queue was full.")
+	report(counter, "audit_lost_records_total", float64(health.Lost), "Records lost because the audit's queue was full or the database refused them.")
 	report(gauge, "audit_failing", failing(health.Err), "1 if the last write to the audit failed, else 0.")
 
 	if manager := c.hook.Locks(); manager != nil {

@@ -25,7 +25,7 @@ export async function get(route, params, signal) {
 
 // poll runs load now, and again a while after each run, until signal aborts. It
 // rests while the tab is hidden. A failure is shown on node. The result starts
-// over at once, dropping the run in progress.
+// over at once, abandoning the run in progress.
 export function poll(signal, every, node, load) {
   let round, timer;
   async function run() {

@@ -66,7 +66,7 @@ export function devices(signal) {
     update(body, page.items.length ? table(columns(strip), page.items) : nothing());
     update(range, `${number(before + 1)}–${number(before + page.items.length)}`);
     foot.hidden = !page.items.length;
-    // A disabled button would drop the keyboard's focus.
+    // A disabled button would lose the keyboard's focus.
     back.setAttribute("aria-disabled", cursors.length === 1);
     forward.setAttribute("aria-disabled", !next);
   });

@@ -37,7 +37,7 @@ export function watchStatus(changed) {
     try {
       latest = await get("status", {}, signal);
       setClock(latest.now);
-      warning = showAudit(latest.audit);
+      warning = [persistenceWarning(latest.persistence), showAudit(latest.audit)].filter(Boolean).join(" ");
       updates.dispatchEvent(new Event("status"));
     } catch (error) {
       if (signal.aborted || !error.code) throw error;
@@ -54,6 +54,11 @@ export function watchStatus(changed) {
     document.getElementById("sign-out").hidden = !hasToken() || state === "locked";
     if (document.body.dataset.link !== state) changed((document.body.dataset.link = state));
   });
+}
+
+// persistenceWarning returns a warning while MQTT state cannot be saved.
+function persistenceWarning(persistence) {
+  if (persistence?.error) return `MQTT state cannot be saved, so messages that need saving are not acknowledged: ${persistence.error}.`;
 }
 
 // showAudit returns a warning if the audit needs one.
