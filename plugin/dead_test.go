@@ -30,7 +30,7 @@ func (b *broker) stuck(h hello) *client {
 }
 
 func TestPeerThatStoppedReadingGoesWithItsWill(t *testing.T) {
-	onBoth(t, func(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
 		for _, transport := range []string{"tcp", "tls", "ws"} {
 			t.Run(transport, func(t *testing.T) {
 				patient := newBroker(t, setup{transport: transport, Options: Options{WriteTimeout: time.Hour}})

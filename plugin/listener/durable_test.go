@@ -179,3 +179,37 @@ func TestDowntimeCountsTowardsDelaysAndExpiries(t *testing.T) {
 		assert.False(t, b.connect(h).Connack.SessionPresent)
 	})
 }
+
+func TestMessagesThatExpireInACrashAreNotDelivered(t *testing.T) {
+	onDisk(t, func(t *testing.T, b *bubble) {
+		h := hello{ID: "sub", Version: 5, Resume: true, Properties: packets.Properties{SessionExpiryInterval: 600, SessionExpiryIntervalFlag: true, ReceiveMaximum: 1}}
+		b.ask(b.connect(h), mqtttest.Subscription("t", 2), packets.Suback)
+		pub := b.connect(hello{ID: "pub", Version: 5})
+		for _, qos := range []byte{1, 2, 1} {
+			pk := mqtttest.Message("t", "stale", qos)
+			pk.Properties.MessageExpiryInterval = 30
+			require.NoError(t, pub.Send(pk))
+		}
+		require.NoError(t, pub.Send(mqtttest.Message("t", "lasting", 1)))
+		b.commit()
+		b.crashFor(time.Minute)
+
+		sub := b.connect(h)
+		b.commit()
+		freed, err := sub.Expect(packets.Pubrel) // in case it has the one at QoS 2
+		require.NoError(t, err)
+		require.NoError(t, sub.Send(mqtttest.Ack(packets.Pubcomp, freed.PacketID)))
+		assert.Equal(t, []string{"lasting"}, drain(t, sub))
+	})
+}
+
+func TestNobodyGetsAMessageAtQoS2BeforeItsReceiptIsStored(t *testing.T) {
+	onDisk(t, func(t *testing.T, b *bubble) {
+		sub := b.connect(hello{ID: "passes"})
+		require.NoError(t, sub.Subscribe("t", 2))
+		require.NoError(t, b.connect(hello{ID: "keeps", Resume: true}).Send(mqtttest.Message("t", "x", 2)))
+		assert.Empty(t, drain(t, sub))
+		b.commit()
+		assert.Equal(t, []string{"x"}, drain(t, sub))
+	})
+}

@@ -22,6 +22,7 @@ import (
 	"go.etcd.io/bbolt"
 	bolterrors "go.etcd.io/bbolt/errors"
 
+	"github.com/keepwatch/keepwatch/internal/topic"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
@@ -168,7 +169,8 @@ func (s *boltState) convert(now time.Time) (*durable.Changes, error) {
 	}
 	for _, sub := range s.subscriptions {
 		key := durable.SubscriptionKey{Session: sessions[sub.Client], Filter: sub.Filter}
-		if key.Session != 0 && sub.Qos <= 2 { // or else it was refused
+		// mochi also kept those that it refused, and filters such as a+, which match nothing.
+		if _, _, valid := topic.SplitShared(sub.Filter); valid && key.Session != 0 && sub.Qos <= 2 {
 			c.Subscriptions.Insert(key, &durable.Subscription{
 				SubscriptionKey: key, Identifier: int32(sub.Identifier), QoS: sub.Qos,
 				RetainHandling: sub.RetainHandling, NoLocal: sub.NoLocal, RetainAsPublished: sub.RetainAsPublished,
@@ -212,7 +214,7 @@ func (s *boltState) convert(now time.Time) (*durable.Changes, error) {
 }
 
 func byAge(a, b stored.Message) int {
-	return cmp.Or(cmp.Compare(a.Created, b.Created), cmp.Compare(a.PacketID, b.PacketID))
+	return cmp.Or(cmp.Compare(a.Created, b.Created), int(int16(a.PacketID-b.PacketID))) // which may wrap
 }
 
 func convertMessage(id int64, m stored.Message) *durable.Message {

@@ -31,11 +31,6 @@ type heldAck struct {
 // queueAck sends an acknowledgement once a batch is on disk.
 func (c *conn) queueAck(a ack, batch session.Batch) { c.queueOrHold(heldAck{ack: a, batch: batch}) }
 
-// answerFilters sends a SUBACK or UNSUBACK once the session's subscriptions are on disk.
-func (c *conn) answerFilters(pk *packets.Packet) {
-	c.queueOrHold(heldAck{ack{encoded: c.encode(pk)}, c.broker.store.BatchOf(&c.handle), pk.FixedHeader.Type == packets.Suback})
-}
-
 func (c *conn) queueOrHold(a heldAck) {
 	switch {
 	case a.kind == 0 && a.encoded == nil:

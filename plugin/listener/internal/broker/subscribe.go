@@ -41,10 +41,12 @@ func (c *conn) subscribe(pk *packets.Packet) error {
 		}
 	}
 
-	c.answerFilters(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Suback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.8.4-1]
+	suback := c.encode(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Suback}, PacketID: id, ReasonCodes: codes})
+	batch := b.store.BatchOf(&c.handle)
 	for i := range requests {
-		c.sendRetained(&requests[i])
+		batch = max(batch, c.sendRetained(&requests[i]))
 	}
+	c.queueOrHold(heldAck{ack{encoded: suback}, batch, true}) // [MQTT-3.8.4-1]
 	return nil
 }
 
@@ -153,12 +155,13 @@ func (c *conn) refusal(why packets.Code) byte {
 	return why.Code
 }
 
-// sendRetained queues the retained messages that a subscription asks for.
-func (c *conn) sendRetained(r *request) {
+// sendRetained queues the retained messages that a subscription asks for, and returns
+// the batch that stores them.
+func (c *conn) sendRetained(r *request) (batch session.Batch) {
 	b := c.broker
 	group, _, _ := topic.SplitShared(r.Filter)
 	if !r.active || group != "" || r.RetainHandling == 2 || r.RetainHandling == 1 && r.existed { // [MQTT-3.3.1-10] [MQTT-3.3.1-11]
-		return
+		return 0
 	}
 	var one [1]session.Target
 	for _, m := range b.store.Retained(r.Filter) {
@@ -167,14 +170,15 @@ func (c *conn) sendRetained(r *request) {
 			continue
 		}
 		one[0] = t
-		b.enqueue(one[:], nil, 0)
+		batch = max(batch, b.enqueue(one[:], nil, 0).Batch)
 		if one[0].Full {
-			return
+			break
 		}
 		if !one[0].Lost && b.hooks.Provides(mqtt.OnRetainPublished) {
 			b.hooks.OnRetainPublished(c.client, retainedPacket(m))
 		}
 	}
+	return batch
 }
 
 func (c *conn) unsubscribe(pk *packets.Packet) {
@@ -190,5 +194,6 @@ func (c *conn) unsubscribe(pk *packets.Packet) {
 	for h := range b.others(mqtt.OnUnsubscribed) {
 		h.OnUnsubscribed(c.client, *pk)
 	}
-	c.answerFilters(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsuback}, PacketID: id, ReasonCodes: codes}) // [MQTT-3.10.4-4]
+	unsuback := c.encode(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Unsuback}, PacketID: id, ReasonCodes: codes})
+	c.queueAck(ack{encoded: unsuback}, b.store.BatchOf(&c.handle)) // [MQTT-3.10.4-4]
 }

@@ -16,34 +16,24 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 	s, q := h.session, h.session.queue
 	before := q.messages + q.snapshots
 	stored := true
-	for bytes > 0 && len(due) < cap(due) && q.ready(h.Window) {
-		if q.sent == q.inflight.len() {
-			d := q.waiting.all()[0]
+	for stored && bytes > 0 && len(due) < cap(due) && q.ready(h.Window) {
+		switch d := q.head(); {
+		case d.Message != nil && (!d.Dup || d.restored) && d.Message.expired():
+			expired = st.expireHead(s, expired)
+		case d.QoS == 0:
+			due, bytes = append(due, *d), bytes-d.Message.size()
+			st.release(q, d)
 			q.waiting.remove(0)
-			stale := d.Message.expired()
-			if d.QoS == 0 || stale {
-				st.release(q, &d)
-				switch {
-				case !stale:
-					due, bytes = append(due, d), bytes-d.Message.size()
-				case d.QoS > 0:
-					expired = append(expired, d.PacketID)
-				}
-				continue
+		case q.sent == q.inflight.len():
+			st.launch(s)
+		default:
+			// After a crash, the client must not know of more at QoS 2 than the file does.
+			stored = d.QoS < 2 || st.await(h, max(d.batch, h.opened))
+			if stored {
+				due, bytes = append(due, *d), bytes-d.messageSize()
+				d.Dup, d.Unchecked, d.restored = true, false, false
+				q.sent++
 			}
-			st.launch(s, d)
-		}
-		d := &q.inflight.all()[q.sent]
-		// After a crash, the client must not know of more at QoS 2 than the file does.
-		stored = d.QoS < 2 || st.await(h, d.batch)
-		if !stored {
-			break
-		}
-		q.sent++
-		due = append(due, *d)
-		d.Dup, d.Unchecked = true, false
-		if d.Message != nil {
-			bytes -= d.Message.size()
 		}
 	}
 	h.pending.Store(stored && q.ready(h.Window))
@@ -51,6 +41,42 @@ func (st *Store) Next(h *Handle, due []Delivery, bytes int) (_ []Delivery, expir
 		st.moved(s)
 	}
 	return due, expired
+}
+
+// head returns what is to be sent next.
+func (q *queue) head() *Delivery {
+	if q.sent < q.inflight.len() {
+		return &q.inflight.all()[q.sent]
+	}
+	return &q.waiting.all()[0]
+}
+
+// expireHead gives up on the next message, and appends its packet id if it has one.
+func (st *Store) expireHead(s *Session, ids []uint16) []uint16 {
+	q := s.queue
+	d := q.head()
+	if d.QoS == 2 && d.Dup { // the client may hold its id, which only PUBREL frees
+		st.forgetMessage(s, d)
+		return ids
+	}
+	if d.QoS > 0 {
+		ids = append(ids, d.PacketID)
+	}
+	st.release(q, d)
+	if q.sent < q.inflight.len() {
+		q.inflight.remove(q.sent)
+	} else {
+		q.waiting.remove(0)
+	}
+	return ids
+}
+
+// forgetMessage takes a delivery at QoS 2 to where only PUBREL is left to send.
+func (st *Store) forgetMessage(s *Session, d *Delivery) {
+	st.accountMessage(s.queue, d, -1)
+	st.deleteMessage(d)
+	d.Message = nil
+	st.updateDelivery(s, d)
 }
 
 // ready reports whether something can be sent. While the window is full, a message
@@ -62,10 +88,13 @@ func (q *queue) ready(window int) bool {
 	return q.waiting.len() > 0 && (q.sent < window || q.waiting.all()[0].QoS == 0)
 }
 
-// launch puts a message in flight. Its id can still be taken by one that the
+// launch puts the next message in flight. Its id can still be taken by one that the
 // client has left unacknowledged for 65,535 others [MQTT-2.2.1-4].
-func (st *Store) launch(s *Session, d Delivery) {
-	q, given := s.queue, d.PacketID
+func (st *Store) launch(s *Session) {
+	q := s.queue
+	d := q.waiting.all()[0]
+	q.waiting.remove(0)
+	given := d.PacketID
 	if all := q.inflight.all(); len(all) == 0 {
 		q.shuffled = false
 	} else if first, last := all[0].PacketID, all[len(all)-1].PacketID; d.PacketID-first <= last-first {
@@ -141,10 +170,7 @@ func (st *Store) Release(h *Handle, id uint16) bool {
 		return false
 	}
 	if d := &q.inflight.all()[i]; d.Message != nil {
-		st.accountMessage(q, d, -1)
-		st.deleteMessage(d)
-		d.Message = nil
-		st.updateDelivery(h.session, d)
+		st.forgetMessage(h.session, d)
 	}
 	st.moved(h.session)
 	return true

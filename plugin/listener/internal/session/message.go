@@ -49,11 +49,19 @@ type Delivery struct {
 
 	id       int64  // 0 unless it is stored
 	batch    Batch  // that last changed it
+	restored bool   // it is in flight only because it may have been sent, before a restart
 	snapshot bool   // it is retained, and answers a SUBSCRIBE
 	group    *Group // that chose this session, if the subscription is shared
 }
 
 func (d *Delivery) size() int { return deliveryOverhead + len(d.Identifiers) }
+
+func (d *Delivery) messageSize() int {
+	if d.Message == nil {
+		return 0
+	}
+	return d.Message.size()
+}
 
 // Publish returns the packet that carries the message now.
 func (d *Delivery) Publish() wire.Publish {

@@ -81,6 +81,9 @@ func (st *Store) Enqueue(targets []Target, from *Handle, id uint16) (done Queued
 	}
 	for i := range targets {
 		t := &targets[i]
+		if from != nil && t.QoS == 2 { // or after a crash its publisher would send it again
+			t.batch = from.session.batch
+		}
 		done.Evicted += st.enqueue(t)
 		done.Batch = max(done.Batch, t.batch)
 		if !t.Lost && st.worthWaitingFor(t.Session) {

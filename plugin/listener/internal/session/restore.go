@@ -54,6 +54,7 @@ func (st *Store) restoreDelivery(s *Session, d *Delivery) {
 	if s.queue == nil {
 		s.queue = &queue{shuffled: true}
 	}
+	d.restored = true
 	st.insertDelivery(s, d)
 	s.queue.inflight.push(*d)
 	st.account(s.queue, d, 1)

@@ -53,6 +53,7 @@ type Handle struct {
 	session *Session
 	willID  int64       // of the connection's will, if that is stored
 	timed   bool        // see journal.timed
+	opened  Batch       // that says that the session is connected
 	pending atomic.Bool // Next may have something
 }
 
@@ -107,6 +108,9 @@ func (st *Store) Open(h *Handle, o Opening) (present bool, old Outcome) {
 	st.setOwner(s, o.Owner)
 	s.handle, h.session = h, s
 	st.saveSession(s, time.Time{})
+	if s.stored() {
+		h.opened = st.journal.open
+	}
 	st.startTiming(h, o.Will)
 	h.willID = st.saveWill(s, o.Will, 0)
 	h.pending.Store(s.queue != nil)
@@ -157,6 +161,9 @@ func (st *Store) resume(s *Session, o Opening) Outcome {
 func (st *Store) Leave(h *Handle, expiry uint32, will *Will) (out Outcome, held bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
+	if st.journal != nil {
+		delete(st.journal.waiters, h)
+	}
 	if !h.held() {
 		return out, false
 	}
