@@ -9,7 +9,6 @@ import (
 	"regexp"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -32,7 +31,7 @@ func TestADeletedAuditIsPutBackAsTheManualSays(t *testing.T) {
 
 	s.connect(t, simdevice.Options{ID: "after"})
 	named := regexp.MustCompile(`goes on in (\S+),`)
-	require.Eventually(t, func() bool { return named.MatchString(s.stderr.String()) }, patience, 20*time.Millisecond)
+	s.stderr.await(t, named.MatchString)
 	status, body := get(t, http.DefaultClient, s.healthURL, "")
 	assert.Equal(t, http.StatusServiceUnavailable, status)
 	assert.Contains(t, body, "degraded")

@@ -76,12 +76,16 @@ func backupAudit(cmd *cobra.Command, db config.Database, file string) error {
 		return err
 	}
 	defer store.Close()
-	if !store.Shared() {
+	if store.Shared() {
+		err = snapshot(ctx, store, file, p.rows.Store)
+		if err != nil {
+			err = fmt.Errorf("back up to %s: %w", file, err)
+		}
+	} else {
 		err = sqlite.Backup(ctx, string(db), file)
-	} else if err = snapshot(ctx, store, file, p.rows.Store); err != nil {
-		err = fmt.Errorf("back up to %s: %w", file, err)
 	}
-	if p.stop(); err == nil {
+	p.stop()
+	if err == nil {
 		cmd.Printf("Copied %s to %s.\n", store.Name(), file)
 	}
 	return err
@@ -113,7 +117,8 @@ func snapshot(ctx context.Context, from *storage.Store, file string, progress fu
 		return err
 	}
 	_, err = storage.Snapshot(ctx, from, to, progress)
-	if err = errors.Join(err, to.Close()); err != nil {
+	err = errors.Join(err, to.Close())
+	if err != nil {
 		return err
 	}
 	return os.Rename(to.Name(), file)

@@ -86,7 +86,7 @@ func (c *cluster) await(query, want string) {
 		got, err := pgx.CollectRows(rows, pgx.RowTo[string])
 		require.NoError(t, err)
 		assert.Equal(t, want, strings.Join(got, ", "))
-	}, patience, 50*time.Millisecond)
+	}, waitTimeout, 50*time.Millisecond)
 }
 
 // An onlooker subscribes to presence, and keeps each device's story.
@@ -107,7 +107,7 @@ func (m *member) onlooker() *onlooker {
 func (o *onlooker) until(id, want string) {
 	o.t.Helper()
 	for len(o.story[id]) == 0 || o.story[id][len(o.story[id])-1] != want {
-		pk, err := o.NextWithin(patience)
+		pk, err := o.NextWithin(waitTimeout)
 		require.NoError(o.t, err, "%s is never %s, but %q", id, want, o.story[id])
 		var r struct {
 			ID                  string `json:"client_id"`
@@ -159,7 +159,7 @@ func TestPresenceStaysTrueThroughAPauseAndAKill(t *testing.T) {
 		o.until("stays", "online at a")
 		assert.NotContains(t, strings.Join(o.story["moves"], ", "), "offline")
 	}
-	require.NoError(t, inVain.SetDeadline(time.Now().Add(patience)))
+	require.NoError(t, inVain.SetDeadline(time.Now().Add(waitTimeout)))
 	_, err = io.Copy(io.Discard, inVain)
 	require.NotErrorIs(t, err, os.ErrDeadlineExceeded)
 	// Whether a first finds the reset or the news is a matter of chance.
@@ -183,7 +183,7 @@ func TestBrokersCarryOnWhileTheDatabaseIsAway(t *testing.T) {
 	wanted := lock.Request{Name: "door", Claimant: lock.Claimant{Owner: "holder"}, TTL: time.Hour, ID: "r"}
 	var held lock.Grant
 	take := func() bool { var err error; held, err = locks.Acquire(t.Context(), wanted); return err == nil }
-	require.Eventually(t, take, patience, 50*time.Millisecond)
+	require.Eventually(t, take, waitTimeout, 50*time.Millisecond)
 	token := held.Token
 
 	c.postgres.Stop()
@@ -194,7 +194,7 @@ func TestBrokersCarryOnWhileTheDatabaseIsAway(t *testing.T) {
 
 	c.postgres.Resume(t)
 	atC.until("silent", "offline timeout at a")
-	require.Eventually(t, take, patience, 50*time.Millisecond)
+	require.Eventually(t, take, waitTimeout, 50*time.Millisecond)
 	assert.Equal(t, token, held.Token)
 	c.await(clusterSessions, "one a open, silent a timeout, two b open")
 	c.await(`SELECT client_id || ' ' || node FROM timeouts`, "silent a")
@@ -223,7 +223,7 @@ func TestLocksKeepTheirPromisesAcrossBrokers(t *testing.T) {
 	progress := func() {
 		t.Helper()
 		enough := history.Count(locktest.Release, locktest.OK) + 15
-		require.Eventually(t, func() bool { return history.Count(locktest.Release, locktest.OK) >= enough }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return history.Count(locktest.Release, locktest.OK) >= enough }, waitTimeout, time.Millisecond)
 	}
 
 	for _, m := range []*member{c.a, c.b, c.c} {

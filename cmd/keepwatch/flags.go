@@ -65,7 +65,8 @@ func dbFlag(cmd *cobra.Command, db *config.Database) {
 // parseDB sets *db from the flag or argument called name. A flag cannot do that as
 // it is parsed, since pflag's error would quote the password.
 func parseDB(db *config.Database, name, text string) (err error) {
-	if *db, err = config.ParseDatabase(text); err != nil {
+	*db, err = config.ParseDatabase(text)
+	if err != nil {
 		return fmt.Errorf("%s: %w", name, err)
 	}
 	return nil

@@ -54,7 +54,8 @@ func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.T
 		case !away:
 			say(cmd.ErrOrStderr(), "Trying again until the database is back: %v", failed)
 		}
-		if away = failed != nil; err == nil && len(batch) < followBatch {
+		away = failed != nil
+		if err == nil && len(batch) < followBatch {
 			err = await(ctx, poll)
 		}
 	}
@@ -85,7 +86,8 @@ func followFrom(ctx context.Context, store *storage.Store, q storage.TimeoutQuer
 func readAfter(ctx context.Context, store *storage.Store, q storage.TimeoutQuery, seen int64) (batch []storage.Timeout, next int64, err error) {
 	ctx, cancel := context.WithTimeout(ctx, followTimeout)
 	defer cancel()
-	if next, err = store.LastTimeoutID(ctx); err != nil {
+	next, err = store.LastTimeoutID(ctx)
+	if err != nil {
 		return nil, 0, err
 	}
 	q.Page = storage.Page{Before: next + 1, Limit: followBatch}

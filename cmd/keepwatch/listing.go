@@ -112,7 +112,8 @@ func (l *listing[T]) show(cmd *cobra.Command, noun, where string, find func(limi
 	err := l.write(p.yieldTo(cmd.OutOrStdout()), terminalWidth(cmd.OutOrStdout()), func(yield func(T, error) bool) {
 		for row, err := range find(reach) {
 			p.rows.Add(1)
-			if found++; err == nil && found == reach || !yield(row, err) {
+			found++
+			if err == nil && found == reach || !yield(row, err) {
 				return
 			}
 		}

@@ -86,7 +86,7 @@ func TestLocksKeepTheirPromisesAcrossKills(t *testing.T) {
 	}
 	for round := range 12 {
 		enough := history.Count(locktest.Release, locktest.OK) + 20
-		require.Eventually(t, func() bool { return history.Count(locktest.Release, locktest.OK) >= enough }, patience, time.Millisecond)
+		require.Eventually(t, func() bool { return history.Count(locktest.Release, locktest.OK) >= enough }, waitTimeout, time.Millisecond)
 		g, err := c.Acquire(ctx, lock.Request{Name: fmt.Sprint("kept/", round), Claimant: lock.Claimant{Owner: "keeper"}, TTL: time.Hour})
 		require.NoError(t, err)
 		require.EqualError(t, up.Swap(nil).stop(syscall.SIGKILL), "signal: killed")

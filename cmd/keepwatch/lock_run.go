@@ -56,7 +56,8 @@ func runLocked(waiting context.Context, locker lock.Locker, r lock.Request, argv
 
 	var status int
 	err := lock.Hold(ctx, locker, r, func(held context.Context, g lock.Grant) (err error) {
-		if !detach() {
+		detached := detach()
+		if !detached {
 			return waiting.Err()
 		}
 		command := exec.Command(argv[0], argv[1:]...)

@@ -26,10 +26,10 @@ type job struct {
 
 // lock returns a command that is yet to be started.
 func (s *server) lock(t *testing.T, verb string, args ...string) *job {
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	t.Cleanup(cancel)
 	j := &job{t: t, Cmd: exec.CommandContext(ctx, "keepwatch", append([]string{"lock", verb, "--http", s.url()}, args...)...)}
-	j.Stdout, j.Stderr, j.WaitDelay = &j.stdout, &j.stderr, patience
+	j.Stdout, j.Stderr, j.WaitDelay = &j.stdout, &j.stderr, waitTimeout
 	return j
 }
 
@@ -46,14 +46,14 @@ func (j *job) exits(status int) string {
 	}
 	began := time.Now()
 	_ = j.Wait()
-	require.Less(j.t, time.Since(began), patience, "a process lived on")
+	require.Less(j.t, time.Since(began), waitTimeout, "a process lived on")
 	require.Equal(j.t, status, j.ProcessState.ExitCode(), "%s", &j.stderr)
 	return j.stdout.String() + j.stderr.String()
 }
 
 func (j *job) prints(text string) *job {
 	j.t.Helper()
-	require.Eventually(j.t, func() bool { return strings.Contains(j.stdout.String(), text) }, patience, 5*time.Millisecond, &j.stderr)
+	j.stdout.awaitText(j.t, text)
 	return j
 }
 

@@ -53,7 +53,8 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	status := 1
 	if exit, ok := errors.AsType[exitError](err); ok {
-		if status = exit.status; exit.cause == nil {
+		status = exit.status
+		if exit.cause == nil {
 			return status
 		}
 	} else if errors.Is(err, context.Canceled) {

@@ -21,8 +21,8 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
 
-// patience bounds every wait. It is only ever used up by a failing test.
-const patience = time.Minute
+// waitTimeout bounds every wait. It is only ever used up by a failing test.
+const waitTimeout = time.Minute
 
 const anyPort = "127.0.0.1:0"
 
@@ -71,7 +71,7 @@ func output(t testing.TB, program string, args ...string) string {
 // failure runs a keepwatch command that must fail, and returns its one line.
 func failure(t *testing.T, args ...string) string {
 	t.Helper()
-	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	ctx, cancel := context.WithTimeout(t.Context(), waitTimeout)
 	defer cancel()
 	out, err := exec.CommandContext(ctx, "keepwatch", args...).CombinedOutput()
 	require.EqualError(t, err, "exit status 1", "%s", out)
@@ -90,7 +90,7 @@ func query(t testing.TB, db, sql string) string {
 
 func awaitQuery(t *testing.T, db, sql, want string) {
 	t.Helper()
-	deadline := time.Now().Add(patience)
+	deadline := time.Now().Add(waitTimeout)
 	for poll := time.Tick(20 * time.Millisecond); ; <-poll {
 		got := query(t, db, sql)
 		if got == want || time.Now().After(deadline) {
@@ -113,11 +113,16 @@ type server struct {
 type transcript struct {
 	mu   sync.Mutex
 	text strings.Builder
+	grew chan struct{} // closed by the next Write; nil while nobody waits
 }
 
 func (t *transcript) Write(p []byte) (int, error) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
+	if t.grew != nil {
+		close(t.grew)
+		t.grew = nil
+	}
 	return t.text.Write(p)
 }
 
@@ -125,6 +130,33 @@ func (t *transcript) String() string {
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	return t.text.String()
+}
+
+// await returns once the text so far satisfies done.
+func (t *transcript) await(tb testing.TB, done func(text string) bool) {
+	tb.Helper()
+	timeout := time.After(waitTimeout)
+	for {
+		t.mu.Lock()
+		if t.grew == nil {
+			t.grew = make(chan struct{})
+		}
+		text, grew := t.text.String(), t.grew
+		t.mu.Unlock()
+		if done(text) {
+			return
+		}
+		select {
+		case <-grew:
+		case <-timeout:
+			tb.Fatalf("the awaited output did not come:\n%s", text)
+		}
+	}
+}
+
+func (t *transcript) awaitText(tb testing.TB, want string) {
+	tb.Helper()
+	t.await(tb, func(text string) bool { return strings.Contains(text, want) })
 }
 
 func serveArgs(db string, flags ...string) []string {
@@ -163,7 +195,7 @@ func (s *server) stop(sig os.Signal) error {
 	if err := s.cmd.Process.Signal(sig); err != nil {
 		return err
 	}
-	hung := time.AfterFunc(patience, func() { _ = s.cmd.Process.Kill() })
+	hung := time.AfterFunc(waitTimeout, func() { _ = s.cmd.Process.Kill() })
 	defer hung.Stop()
 	return s.cmd.Wait()
 }

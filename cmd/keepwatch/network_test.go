@@ -58,7 +58,7 @@ func connectPaho(t *testing.T, url, user, broker string) (paho.Client, error) {
 }
 
 func finish(token paho.Token) error {
-	if !token.WaitTimeout(patience) {
+	if !token.WaitTimeout(waitTimeout) {
 		return os.ErrDeadlineExceeded
 	}
 	return token.Error()
@@ -161,7 +161,7 @@ func TestDebugLogIsJSONWithoutSecrets(t *testing.T) {
 	c := s.join(t, hello)
 	require.NoError(t, c.Subscribe("#", 0))
 	require.NoError(t, c.Send(mqtttest.Message("data/bob", password, 0), hello.Packet()))
-	_, _ = c.Rest(patience)
+	_, _ = c.Rest(waitTimeout)
 	require.NoError(t, s.stop(syscall.SIGTERM))
 
 	assert.Contains(t, s.stderr.String(), `"msg":"connected","client":"bob"`)

@@ -150,7 +150,7 @@ func TestFollowPrintsEachTimeoutOnceAndInOrder(t *testing.T) {
 	follow.Stdout = &out
 	require.NoError(t, follow.Start())
 	awaitText := func(text string) {
-		require.Eventually(t, func() bool { return strings.Contains(out.String(), text) }, patience, 10*time.Millisecond)
+		out.awaitText(t, text)
 	}
 	awaitText("gw-56")
 	startServer(t, db).connect(t, simdevice.Options{ID: "late", Keepalive: time.Second}).FallSilent()

@@ -44,7 +44,8 @@ func (p *counter) run(c *mqtttest.Client, limit int, acknowledged func()) error 
 			break
 		}
 		var ack packets.Packet
-		if ack, err = c.Next(); err != nil {
+		ack, err = c.Next()
+		if err != nil {
 			break
 		}
 		i := slices.IndexFunc(p.pending, func(pk packets.Packet) bool { return pk.PacketID == ack.PacketID })
@@ -134,7 +135,8 @@ func TestFiftyKillsLoseNothingThatWasAcknowledged(t *testing.T) {
 			clients.Go(func() {
 				_ = p.run(connections[i], p.next+80, func() {
 					if i == round%2 {
-						if left--; left == 0 {
+						left--
+						if left == 0 {
 							_ = s.cmd.Process.Kill()
 						}
 					}

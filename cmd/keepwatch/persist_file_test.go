@@ -107,7 +107,7 @@ func TestALostStateFileIsPutBack(t *testing.T) {
 
 	site.write("other", "someone's file")
 	require.NoError(t, os.Rename(site.path("other"), site.path("state.db")))
-	require.Eventually(t, func() bool { return strings.Contains(s.stderr.String(), "put back whole") }, patience, 20*time.Millisecond)
+	s.stderr.awaitText(t, "put back whole")
 	_ = s.stop(syscall.SIGKILL)
 	expectRetained(t, site.start(), topics...)
 	aside, err := filepath.Glob(site.path("state.db.replaced-*"))
@@ -142,7 +142,7 @@ func TestTheStateFileShrinksWhenAQueueDrains(t *testing.T) {
 		_, err := c.Receive()
 		require.NoError(t, err)
 	}
-	require.Eventually(t, func() bool { return size() < 500_000 }, patience, 20*time.Millisecond)
+	require.Eventually(t, func() bool { return size() < 500_000 }, waitTimeout, 20*time.Millisecond)
 }
 
 func TestBackupCoversTheStateOfARunningBroker(t *testing.T) {

@@ -90,7 +90,7 @@ func TestAStopOnAFullDiskSaysWhatWasNotSaved(t *testing.T) {
 	s.awaitMetric(t, "keepwatch_persistence_failing 1")
 	require.EqualError(t, s.stop(syscall.SIGTERM), "exit status 1")
 	assert.Contains(t, s.stderr.String(), "save MQTT state")
-	rest, err := c.Rest(patience)
+	rest, err := c.Rest(waitTimeout)
 	require.NoError(t, err)
 	assert.Empty(t, rest)
 	expectRetained(t, site.start(), "before")

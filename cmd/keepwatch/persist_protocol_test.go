@@ -133,7 +133,7 @@ func TestAnExpirySetInDisconnectIsKeptAndDowntimeCounts(t *testing.T) {
 			bye := mqtttest.Bare(packets.Disconnect)
 			bye.Properties = persistent(id, 5, expiries[1]).Properties
 			require.NoError(t, c.Send(bye))
-			_, err := c.Rest(patience)
+			_, err := c.Rest(waitTimeout)
 			require.NoError(t, err)
 		}
 		brief, lasting := retained("news"), mqtttest.Message("news", "lasting", 1)

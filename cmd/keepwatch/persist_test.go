@@ -25,7 +25,7 @@ func persistent(id string, version byte, expiry uint32) mqtttest.Hello {
 
 func leave(t *testing.T, c *mqtttest.Client) {
 	require.NoError(t, c.Send(mqtttest.Bare(packets.Disconnect)))
-	_, err := c.Rest(patience)
+	_, err := c.Rest(waitTimeout)
 	require.NoError(t, err)
 }
 

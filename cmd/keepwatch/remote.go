@@ -87,11 +87,13 @@ func remoteClient(cmd *cobra.Command) (c api.Client, err error) {
 	src := sources(cmd)
 	c.Token = strings.TrimSpace(os.Getenv(tokenVariable))
 	if file := src.Flags["token-file"]; file != "" {
-		if c.Token, err = config.ReadSecret(file); err != nil {
+		c.Token, err = config.ReadSecret(file)
+		if err != nil {
 			return c, fmt.Errorf("--token-file: %w", err)
 		}
 	}
-	if c.URL = src.Flags["http"]; strings.Contains(c.URL, "://") {
+	c.URL = src.Flags["http"]
+	if strings.Contains(c.URL, "://") {
 		return c, nil
 	}
 
@@ -103,7 +105,8 @@ func remoteClient(cmd *cobra.Command) (c api.Client, err error) {
 	if ip, _ := netip.ParseAddr(host); host == "" || ip.IsUnspecified() {
 		host = "127.0.0.1"
 	}
-	if c.URL = "http://" + net.JoinHostPort(host, port); cfg.HTTP.Secure() {
+	c.URL = "http://" + net.JoinHostPort(host, port)
+	if cfg.HTTP.Secure() {
 		c.URL = "https://" + net.JoinHostPort(host, port)
 		c.HTTP, err = pinnedClient(string(cfg.HTTP.TLS.CertFile))
 	}

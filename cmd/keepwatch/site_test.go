@@ -87,7 +87,7 @@ func (s *server) reload(t *testing.T) string {
 	t.Helper()
 	before := len(s.stderr.String())
 	require.NoError(t, s.cmd.Process.Signal(syscall.SIGHUP))
-	require.Eventually(t, func() bool { return strings.Contains(s.stderr.String()[before:], "reload") }, patience, 5*time.Millisecond)
+	s.stderr.await(t, func(log string) bool { return strings.Contains(log[before:], "reload") })
 	return s.stderr.String()[before:]
 }
 
@@ -101,5 +101,5 @@ func (s *server) awaitMetric(t *testing.T, line string) {
 		defer resp.Body.Close()
 		text, _ := io.ReadAll(resp.Body)
 		return strings.Contains(string(text), "\n"+line+"\n")
-	}, patience, 20*time.Millisecond, line)
+	}, waitTimeout, 20*time.Millisecond, line)
 }

@@ -107,7 +107,7 @@ func TestFollowWaitsOutPostgres(t *testing.T) {
 	follow.Stdout, follow.Stderr = &out, &out
 	require.NoError(t, follow.Start())
 	awaitText := func(text string) {
-		require.Eventually(t, func() bool { return strings.Contains(out.String(), text) }, patience, 10*time.Millisecond, &out)
+		out.awaitText(t, text)
 	}
 	awaitText("gw-56")
 	query(t, db, "ALTER TABLE timeouts RENAME TO away")
@@ -128,7 +128,7 @@ func (s *server) token(t *testing.T, name string) (token int64) {
 		})
 		require.NoError(c, err)
 		token = g.Token
-	}, patience, 10*time.Millisecond)
+	}, waitTimeout, 10*time.Millisecond)
 	return token
 }
 

@@ -212,12 +212,14 @@ func shorten(s string, width int) string {
 	head, tail := 0, len(runes)
 	for room := width - 1; ; {
 		if head <= len(runes)-tail {
-			if room -= runeWidth(runes[head]); room < 0 {
+			room -= runeWidth(runes[head])
+			if room < 0 {
 				break
 			}
 			head++
 		} else {
-			if room -= runeWidth(runes[tail-1]); room < 0 {
+			room -= runeWidth(runes[tail-1])
+			if room < 0 {
 				break
 			}
 			tail--

@@ -97,7 +97,8 @@ func (m member) live(ctx context.Context, addr string) {
 		if m.cutOff.covers(time.Since(m.start)) {
 			continue
 		}
-		if d, err := Connect(ctx, addr, Options{ID: m.id, Protocol: m.protocol, Keepalive: fleetKeepalive}); err == nil { // else it tries again, as a device would
+		d, err := Connect(ctx, addr, Options{ID: m.id, Protocol: m.protocol, Keepalive: fleetKeepalive})
+		if err == nil { // else it tries again, as a device would
 			m.visit(ctx, d)
 		}
 	}

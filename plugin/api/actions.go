@@ -115,7 +115,8 @@ func readBody(w http.ResponseWriter, r *http.Request, into any) error {
 	if err := in.Decode(into); err != nil {
 		return badRequest("the body is not the JSON object that this route takes: %v", err)
 	}
-	if _, err := in.Token(); !errors.Is(err, io.EOF) {
+	_, errAfter := in.Token()
+	if !errors.Is(errAfter, io.EOF) {
 		return badRequest("the body goes on after its JSON object")
 	}
 	return nil

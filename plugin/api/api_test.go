@@ -211,7 +211,7 @@ func TestCoarsenKeepsEveryOutage(t *testing.T) {
 		at := time.Unix(0, 0)
 		for _, ms := range rapid.SliceOfN(rapid.IntRange(1, 1e6), 1, 200).Draw(t, "lengths") {
 			end := at.Add(time.Duration(ms) * time.Millisecond)
-			spans, at = append(spans, analysis.Span{Phase: rapid.SampledFrom(gravity).Draw(t, "phase"), From: at, To: end}), end
+			spans, at = append(spans, analysis.Span{Phase: rapid.SampledFrom(bySeverity).Draw(t, "phase"), From: at, To: end}), end
 		}
 		n := rapid.IntRange(3, 40).Draw(t, "n")
 		out := coarsen(spans, n)
@@ -219,7 +219,7 @@ func TestCoarsenKeepsEveryOutage(t *testing.T) {
 		for _, s := range spans {
 			i := slices.IndexFunc(out, func(o analysis.Span) bool { return !o.From.After(s.From) && !o.To.Before(s.To) })
 			require.NotEqual(t, -1, i)
-			require.GreaterOrEqual(t, slices.Index(gravity, out[i].Phase), slices.Index(gravity, s.Phase))
+			require.GreaterOrEqual(t, slices.Index(bySeverity, out[i].Phase), slices.Index(gravity, s.Phase))
 		}
 	})
 }

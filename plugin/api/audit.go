@@ -64,7 +64,8 @@ func (h *Handler) incidents(p *params) answer {
 // within returns as many of ids as fit in size bytes.
 func within(size int, ids []string) []string {
 	for i, id := range ids {
-		if size -= len(id); size < 0 {
+		size -= len(id)
+		if size < 0 {
 			return ids[:i]
 		}
 	}

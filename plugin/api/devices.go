@@ -68,7 +68,8 @@ func (h *Handler) why(p *params) answer {
 			return nil, err
 		}
 		s, here := h.freshen(&w.Device)
-		if w.Lagging = !here; here && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
+		w.Lagging = !here
+		if here && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
 			w.Sessions[0] = s
 		}
 		return columns.WhyOf(w, zone), nil

@@ -93,11 +93,13 @@ func check(t *testing.T, s schema, v any, at string) {
 	case bool:
 		kind = "boolean"
 	case float64:
-		if kind = "number"; v == float64(int64(v)) && !strings.Contains(fmt.Sprint(s.Type), kind) {
+		kind = "number"
+		if v == float64(int64(v)) && !strings.Contains(fmt.Sprint(s.Type), kind) {
 			kind = "integer"
 		}
 	case string:
-		if kind = "string"; s.Format == "date-time" {
+		kind = "string"
+		if s.Format == "date-time" {
 			_, err := time.Parse(time.RFC3339, v)
 			assert.NoError(t, err, at)
 		}
@@ -158,7 +160,8 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 				if p.Ref != "" {
 					p = doc.Components.Parameters[path.Base(p.Ref)]
 				}
-				if names = append(names, p.Name); p.Required {
+				names = append(names, p.Name)
+				if p.Required {
 					assert.Equal(t, "bad_request", refusal(t, serve(f, local(http.MethodGet, route, ""))).Code)
 					route += p.Name + "=a&"
 				}

@@ -30,7 +30,8 @@ type params struct {
 func newParams(r *http.Request) *params {
 	p := &params{now: time.Now()}
 	var err error
-	if p.values, err = url.ParseQuery(r.URL.RawQuery); err != nil {
+	p.values, err = url.ParseQuery(r.URL.RawQuery)
+	if err != nil {
 		p.fail("the query string is malformed: %v", err)
 	}
 	return p

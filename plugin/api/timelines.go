@@ -49,8 +49,8 @@ func (h *Handler) timelines(p *params) answer {
 	}
 }
 
-// gravity lists the phases so that each hides those before it.
-var gravity = []analysis.Phase{analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseDown}
+// bySeverity lists the phases so that each hides those before it.
+var bySeverity = []analysis.Phase{analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseDown}
 
 // coarsen returns at most n spans over the same time. It joins runs of short
 // spans and gives each run its gravest phase, so that no outage disappears and
@@ -66,7 +66,7 @@ func coarsen(spans []analysis.Span, n int) []analysis.Span {
 			continue
 		}
 		last.To = s.To
-		if slices.Index(gravity, s.Phase) > slices.Index(gravity, last.Phase) {
+		if slices.Index(bySeverity, s.Phase) > slices.Index(bySeverity, last.Phase) {
 			last.Phase = s.Phase
 		}
 	}

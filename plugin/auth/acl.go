@@ -61,12 +61,14 @@ func addRule(rules []rule, text string, isPattern bool) (_ []rule, err error) {
 	r := rule{access: read | write}
 	if word, rest := cutWord(text); rest != "" {
 		var ok bool
-		if r.access, ok = accessNames[word]; !ok {
+		r.access, ok = accessNames[word]
+		if !ok {
 			return nil, errors.New("want read, write, readwrite or deny before the filter; one that holds spaces cannot do without")
 		}
 		text = rest
 	}
-	if r.filter, err = parseFilter(text, isPattern); err != nil {
+	r.filter, err = parseFilter(text, isPattern)
+	if err != nil {
 		return nil, err
 	}
 	if r.access == deny {

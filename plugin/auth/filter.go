@@ -65,7 +65,8 @@ func (f filter) matches(topic string, user []byte, id string) bool {
 		case clientID:
 			topic, ok = strings.CutPrefix(topic, id)
 		case userName:
-			if ok = len(user) > 0 && len(topic) >= len(user) && topic[:len(user)] == string(user); ok {
+			ok = len(user) > 0 && len(topic) >= len(user) && topic[:len(user)] == string(user)
+			if ok {
 				topic = topic[len(user):]
 			}
 		case oneLevel:

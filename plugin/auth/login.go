@@ -214,9 +214,16 @@ func layer[T any](conn net.Conn) (found T, ok bool) {
 	return found, ok
 }
 
+// TLSConn returns the TLS connection under a client's, such as a WebSocket, or nil
+// if there is none.
+func TLSConn(conn net.Conn) *tls.Conn {
+	secure, _ := layer[*tls.Conn](conn)
+	return secure
+}
+
 // certificateName returns the common name of a verified peer, or "".
 func certificateName(conn net.Conn) string {
-	if secure, ok := layer[*tls.Conn](conn); ok {
+	if secure := TLSConn(conn); secure != nil {
 		if chains := secure.ConnectionState().VerifiedChains; len(chains) > 0 {
 			return chains[0][0].Subject.CommonName
 		}

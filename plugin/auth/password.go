@@ -81,7 +81,8 @@ func parseVerifier(hash string) (*verifier, error) {
 	switch {
 	case strings.HasPrefix(hash, "$7$") && len(fields) == 5:
 		var err error
-		if v.iterations, err = strconv.Atoi(fields[2]); err != nil || v.iterations < 1 || v.iterations > maxIterations {
+		v.iterations, err = strconv.Atoi(fields[2])
+		if err != nil || v.iterations < 1 || v.iterations > maxIterations {
 			return nil, fmt.Errorf("the hash's iteration count is not a number from 1 to %d", maxIterations)
 		}
 	case strings.HasPrefix(hash, "$6$") && len(fields) == 4:

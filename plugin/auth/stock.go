@@ -39,7 +39,8 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 		return pk, nil
 	}
 	ack := packets.Packet{PacketID: pk.PacketID, ReasonCode: packets.ErrNotAuthorized.Code}
-	if ack.FixedHeader.Type = packets.Puback; pk.FixedHeader.Qos == 2 {
+	ack.FixedHeader.Type = packets.Puback
+	if pk.FixedHeader.Qos == 2 {
 		ack.FixedHeader.Type = packets.Pubrec
 	}
 	_ = cl.WritePacket(ack) // the next read fails too

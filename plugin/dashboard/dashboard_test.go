@@ -223,6 +223,14 @@ func TestTokenAndLostLink(t *testing.T) {
 	assert.NotContains(t, browsertest.Eval[string](tab, "document.body.innerText"), "gw-07")
 }
 
+func TestUnsavedMQTTStateIsShown(t *testing.T) {
+	s := newSite(t, nil)
+	s.diskFull.Store(true)
+	tab := open(t, s.url)
+	tab.WaitText("#trouble", "MQTT state cannot be saved")
+	tab.WaitText("#trouble", "disk full")
+}
+
 func TestPageFromElsewhereCannotAct(t *testing.T) {
 	s := newSite(t, nil)
 	device := s.connect("gw-07")

@@ -1,6 +1,7 @@
 package dashboard_test
 
 import (
+	"errors"
 	"fmt"
 	"log/slog"
 	"math/rand/v2"
@@ -44,6 +45,7 @@ type site struct {
 	guard     api.Guard
 	locks     *lock.Manager
 	unplugged atomic.Bool
+	diskFull  atomic.Bool // for MQTT state
 }
 
 // newSite starts a broker on an audit to which past, unless nil, has given a history.
@@ -86,7 +88,7 @@ func siteOn(t testing.TB, store *storage.Store, node string) *site {
 	t.Cleanup(func() { server.Close() })
 
 	s, mux := &site{t: t, hook: hook, mqtt: tcp.Address(), locks: hook.Locks()}, http.NewServeMux()
-	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Locks: s.locks, Guard: &s.guard, Log: quiet}))
+	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Locks: s.locks, Persistence: s.persistenceErr, Guard: &s.guard, Log: quiet}))
 	mux.Handle("/", s.guard.Public(dashboard.Handler()))
 	web := httptest.NewServer(http.StripPrefix("/fleet", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		if s.unplugged.Load() {
@@ -97,6 +99,13 @@ func siteOn(t testing.TB, store *storage.Store, node string) *site {
 	t.Cleanup(web.Close)
 	s.url = web.URL + "/fleet/"
 	return s
+}
+
+func (s *site) persistenceErr() error {
+	if s.diskFull.Load() {
+		return errors.New("disk full")
+	}
+	return nil
 }
 
 func (s *site) connect(id string) *mqtttest.Client {

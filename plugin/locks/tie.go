@@ -48,7 +48,12 @@ func (h *Hook) acquireTied(ctx context.Context, c *caller, wanted lock.Request, 
 		case <-c.session.Done():
 			return
 		case <-time.After(g.TTL / 3):
-			if _, err := h.opts.Manager.Renew(c.session, g); errors.Is(err, lock.ErrLost) && h.untie(c, g.Token) {
+			_, err := h.opts.Manager.Renew(c.session, g)
+			if !errors.Is(err, lock.ErrLost) {
+				continue
+			}
+			wasTied := h.untie(c, g.Token)
+			if wasTied {
 				c.reply(&request{name: g.Name, action: lost, replyTo: ReplyTopic}, lock.Grant{}, err)
 			}
 		}
@@ -75,7 +80,8 @@ func (h *Hook) join(key tieKey) *tie {
 func (h *Hook) part(c *caller, t *tie) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if t.sessions--; t.sessions > 0 {
+	t.sessions--
+	if t.sessions > 0 {
 		return
 	}
 	t.released = make(chan struct{})
@@ -92,7 +98,8 @@ func (h *Hook) part(c *caller, t *tie) {
 func (h *Hook) untie(c *caller, token int64) (was bool) {
 	h.mu.Lock()
 	defer h.mu.Unlock()
-	if was = c.tied[token] != nil; was {
+	was = c.tied[token] != nil
+	if was {
 		close(c.tied[token])
 		delete(c.tied, token)
 	}

@@ -28,18 +28,21 @@ type reloadable struct {
 
 func loadReloadable(cfg *config.Config, log logging.Loggers) (s *reloadable, err error) {
 	s = &reloadable{tls: map[string]*tls.Config{}}
-	if s.auth, err = cfg.AuthRules(); err != nil {
+	s.auth, err = cfg.AuthRules()
+	if err != nil {
 		return nil, err
 	}
 	for i, l := range cfg.Listeners {
 		if !l.Secure() {
 			continue
 		}
-		if s.tls[l.Name], err = loadTLS(l.TLS, log); err != nil {
+		s.tls[l.Name], err = loadTLS(l.TLS, log)
+		if err != nil {
 			return nil, cfg.Blame(fmt.Sprintf("listeners[%d].tls", i), err)
 		}
 	}
-	if s.tokens, err = cfg.Tokens(); err != nil {
+	s.tokens, err = cfg.Tokens()
+	if err != nil {
 		return nil, err
 	}
 	if cfg.HTTP.Secure() {
@@ -68,7 +71,7 @@ func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 	b.log.SetLevel(cfg.Log.Threshold())
 	b.web.apply(s)
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
-		if b.hook.Kick(r.ClientID) == nil {
+		if err := b.hook.Kick(r.ClientID); err == nil {
 			kicked++
 			b.log.Warn("kicked a client that is no longer allowed", "client", r.ClientID, "reason", r.Reason)
 		}

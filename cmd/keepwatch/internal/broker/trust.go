@@ -5,7 +5,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"net"
 	"sync/atomic"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -50,13 +49,13 @@ func (t *trust) OnConnect(cl *mqtt.Client, _ packets.Packet) error { return t.ch
 
 // OnSessionEstablished catches a client that reload did not yet find in the server.
 func (t *trust) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
-	if t.check(cl) != nil {
+	if err := t.check(cl); err != nil {
 		_ = t.kick(cl.ID) // fails if it has left
 	}
 }
 
 func (t *trust) check(cl *mqtt.Client) error {
-	config, conn := (*t.configs.Load())[cl.Net.Listener], tlsLayer(cl.Net.Conn)
+	config, conn := (*t.configs.Load())[cl.Net.Listener], auth.TLSConn(cl.Net.Conn)
 	if config == nil || conn == nil {
 		return nil
 	}
@@ -82,16 +81,6 @@ func (t *trust) check(cl *mqtt.Client) error {
 	}
 	if _, err := chain[0].Verify(opts); err != nil {
 		return fmt.Errorf("its certificate is no longer trusted: %w", err)
-	}
-	return nil
-}
-
-func tlsLayer(conn net.Conn) *tls.Conn {
-	switch c := conn.(type) {
-	case *tls.Conn:
-		return c
-	case interface{ NetConn() net.Conn }:
-		return tlsLayer(c.NetConn())
 	}
 	return nil
 }

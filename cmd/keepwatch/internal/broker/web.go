@@ -34,7 +34,8 @@ type web struct {
 }
 
 func (w *web) listen(c config.HTTP) (err error) {
-	if w.listener, err = net.Listen("tcp", c.Address); err != nil {
+	w.listener, err = net.Listen("tcp", c.Address)
+	if err != nil {
 		return err
 	}
 	w.url = "http://" + w.listener.Addr().String()

@@ -26,7 +26,8 @@ func (all Listeners) validate() (string, error) {
 		l, earlier := &all[i], all[:i]
 		taken := func(other Listener) bool { return other.Name == l.Name }
 		if l.Name == "" {
-			if l.Name = l.Type; slices.ContainsFunc(earlier, taken) {
+			l.Name = l.Type
+			if slices.ContainsFunc(earlier, taken) {
 				l.Name = fmt.Sprint(l.Type, "-", i+1)
 			}
 		}

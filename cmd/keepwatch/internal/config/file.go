@@ -37,7 +37,8 @@ func (c *Config) readFile() error {
 	documents := yaml.NewDecoder(bytes.NewReader(text))
 	for seen := false; ; {
 		var doc yaml.Node
-		switch err := documents.Decode(&doc); {
+		err := documents.Decode(&doc)
+		switch {
 		case errors.Is(err, io.EOF):
 			return nil
 		case err != nil:

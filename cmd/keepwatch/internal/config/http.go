@@ -69,7 +69,8 @@ func (t *Token) load() (_ api.Token, err error) {
 		secret, err = ReadSecret(string(t.SecretFile))
 	case t.SecretVariable != "":
 		// The name is not quoted: it may be the secret, put there by mistake.
-		if secret = strings.TrimSpace(os.Getenv(t.SecretVariable)); secret == "" {
+		secret = strings.TrimSpace(os.Getenv(t.SecretVariable))
+		if secret == "" {
 			err = errors.New("the variable that secret_variable names is not set")
 		}
 	}

@@ -46,7 +46,8 @@ func Load(src Sources) (*Config, error) {
 
 	c.origins = map[string]origin{}
 	_, file := take("config")
-	if c.File = cmp.Or(src.Flags["config"], file); c.File != "" {
+	c.File = cmp.Or(src.Flags["config"], file)
+	if c.File != "" {
 		// So that commands find the audit from any directory.
 		c.DB = Database(filepath.Join(filepath.Dir(c.File), string(c.DB)))
 		if err := c.readFile(); err != nil {

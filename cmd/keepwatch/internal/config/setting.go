@@ -103,7 +103,8 @@ type origin struct {
 // Reload loads the sources anew for a broker that runs on c. Settings that need
 // a restart keep their values, and needRestart lists those that had changed.
 func (c *Config) Reload(src Sources) (next *Config, needRestart []string, err error) {
-	if next, err = Load(src); err != nil {
+	next, err = Load(src)
+	if err != nil {
 		return nil, nil, err
 	}
 	if next.authUnstated() && !c.authUnstated() { // as in a file that was cut short

@@ -73,7 +73,8 @@ func (s setting) parse(text, dir string) (err error) {
 	case *Persistence:
 		*p, err = parsePersistence(text, dir)
 	case *Database:
-		if *p, err = ParseDatabase(text); !p.Shared() {
+		*p, err = ParseDatabase(text)
+		if !p.Shared() {
 			*p = Database(resolve(string(*p), dir))
 		}
 	case *time.Duration:
@@ -90,16 +91,19 @@ func (s setting) parse(text, dir string) (err error) {
 	case *int:
 		least, most := 0, math.MaxInt32
 		_, _ = fmt.Sscan(s.tag.Get("range"), &least, &most)
-		if *p, err = strconv.Atoi(text); err != nil || *p < least || *p > most {
+		*p, err = strconv.Atoi(text)
+		if err != nil || *p < least || *p > most {
 			return fmt.Errorf("want a whole number from %d to %d", least, most)
 		}
 	case *float64:
-		if *p, err = strconv.ParseFloat(text, 64); err != nil {
+		*p, err = strconv.ParseFloat(text, 64)
+		if err != nil {
 			return errors.New("want a number such as 1.5")
 		}
 	default: // a string of some type
 		if choices := strings.Fields(s.tag.Get("oneof")); len(choices) > 0 {
-			if text = strings.ToLower(text); !slices.Contains(choices, text) {
+			text = strings.ToLower(text)
+			if !slices.Contains(choices, text) {
 				return fmt.Errorf("want one of %s", strings.Join(choices, ", "))
 			}
 		}
