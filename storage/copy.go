@@ -18,16 +18,6 @@ import (
 // all of the source, and brokers have carried on from there.
 var ErrCopied = errors.New("already copied")
 
-// A table is one that a copy takes along.
-type table struct {
-	name  string
-	since int // the version of the schema that added it
-}
-
-var copiedTables = []table{
-	{"broker_runs", 1}, {"session_leases", 1}, {"timeouts", 1}, {"stalls", 1}, {"device_states", 1}, {"lock_history", 1},
-}
-
 // Copy moves an audit to another database, of either engine, so that brokers can
 // carry on there with the same history, devices, locks and fencing tokens. It
 // refuses while a broker runs on from, since that could grant further tokens.
@@ -99,7 +89,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			}
 		}
 		rows = 0
-		for _, table := range copiedTables {
+		for _, table := range catalog {
 			if _, err := tx.ExecContext(ctx, to.traits.Empty+table.name); err != nil {
 				return err
 			}

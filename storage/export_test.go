@@ -27,9 +27,9 @@ func (w withWriter) Writer() *sql.DB { return w.writer }
 
 // AddCopiedTable has copies take along a table of the given version of the schema.
 func AddCopiedTable(t testing.TB, name string, since int) {
-	old := copiedTables
-	copiedTables = append(slices.Clone(old), table{name, since})
-	t.Cleanup(func() { copiedTables = old })
+	old := catalog
+	catalog = append(slices.Clone(old), table{name: name, since: since})
+	t.Cleanup(func() { catalog = old })
 }
 
 // SetFewRows moves the point at which a filter changes its strategy, so that a

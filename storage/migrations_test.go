@@ -25,8 +25,9 @@ func TestReleasedMigrationsAreUnchanged(t *testing.T) {
 func TestBothEnginesHaveTheSameMigrations(t *testing.T) {
 	names := must(fs.Glob(os.DirFS("sqlite/migrations"), "*"))
 	assert.Equal(t, names, must(fs.Glob(os.DirFS("postgres/migrations"), "*")))
-	for i, name := range names {
-		assert.Regexp(t, fmt.Sprintf(`^%03d_\w+\.sql$`, i+1), name)
+	assert.Equal(t, "001_audit.sql", names[0])
+	for _, name := range names[1:] {
+		assert.Regexp(t, `^002_\w+\.sql$`, name, "version 1 is released, and version 2 is open")
 	}
 }
 

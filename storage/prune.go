@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
@@ -23,6 +24,13 @@ const (
 // Pruned counts deleted rows.
 type Pruned struct {
 	Sessions, Timeouts, Stalls, Runs, Grants int64
+	Others                                   int64 // of the remaining tables
+}
+
+func (p *Pruned) of(table string) *int64 {
+	return cmp.Or(map[string]*int64{
+		"session_leases": &p.Sessions, "timeouts": &p.Timeouts, "stalls": &p.Stalls, "broker_runs": &p.Runs, "lock_history": &p.Grants,
+	}[table], &p.Others)
 }
 
 // Prune deletes the sessions, timeouts, stalls, runs and grants of locks that
@@ -37,25 +45,22 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
 	var total Pruned
-	// Rows go before those they refer to, in case Prune is interrupted.
-	for _, step := range []struct {
-		table, key, expired string
-		count               *int64
-	}{
-		{"timeouts", "id", "timed_out_at < $1", &total.Timeouts},
-		{"stalls", "id", "ended_at < $1", &total.Stalls},
-		{"session_leases", "id", "ended_at < $1", &total.Sessions},
-		{"broker_runs", "id", expiredRun, &total.Runs},
-		{"lock_history", "token", "ended_at < $1 AND token < (SELECT max(token) FROM lock_history)", &total.Grants},
-	} {
+	version, err := s.traits.SchemaVersion(ctx, s.db.Reader())
+	if err != nil {
+		return total, fmt.Errorf("prune %s: %w", s.Name(), err)
+	}
+	for _, step := range catalog {
+		if step.expired == "" || step.since > version {
+			continue
+		}
 		query := fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
-			step.table, step.key, step.expired, pruneBatch)
+			step.name, step.key, step.expired, pruneBatch)
 		for {
 			n, err := stmt.RowsAffected(s.db.Writer().ExecContext(ctx, query, column.FormatTime(before)))
 			if err != nil {
-				return total, fmt.Errorf("prune %s in %s: %w", step.table, s.Name(), err)
+				return total, fmt.Errorf("prune %s in %s: %w", step.name, s.Name(), err)
 			}
-			*step.count += n
+			*total.of(step.name) += n
 			if n > 0 && progress != nil {
 				progress(total)
 			}

@@ -25,7 +25,7 @@ const (
 type batch struct {
 	sessions map[int64]stmt.Row // the latest state of each, by id
 	timeouts []stmt.Row
-	stalls   []stmt.Row
+	records  []record // in the order of the calls
 	notices  []stmt.Row
 	devices  map[string]deviceRow // the latest state of each, by client id
 
@@ -33,12 +33,18 @@ type batch struct {
 	sieve *sieve            // nil unless the database has refused the batch as a whole
 
 	opened  time.Time
-	events  int // Began, TimedOut, Ended and Stalled records, and notices
+	events  int // all but the updates
 	bytes   int // of those
 	updates int // renewals and device states
 
 	sealed bool // the writer has it; only the writer may look at its rows
 	last   bool // the run stops with it
+}
+
+// A record is a row that needs no special care, and the statement that writes it.
+type record struct {
+	insert *stmt.Insert
+	row    stmt.Row
 }
 
 // sessionRows returns the sessions by rising id, the cheapest order to insert.
@@ -48,6 +54,19 @@ func (b *batch) sessionRows() []stmt.Row {
 		rows = append(rows, b.sessions[id])
 	}
 	return rows
+}
+
+// recordRows returns the rows of the records, and their statements in the order
+// in which each first came.
+func (b *batch) recordRows() (inserts []*stmt.Insert, rows map[*stmt.Insert][]stmt.Row) {
+	rows = map[*stmt.Insert][]stmt.Row{}
+	for _, r := range b.records {
+		if rows[r.insert] == nil {
+			inserts = append(inserts, r.insert)
+		}
+		rows[r.insert] = append(rows[r.insert], r.row)
+	}
+	return inserts, rows
 }
 
 // A queue holds records until they are written. It is safe for concurrent use,
@@ -146,12 +165,12 @@ func (q *queue) ended(id int64, session stmt.Row) {
 	}
 }
 
-func (q *queue) stalled(stall stmt.Row) {
+func (q *queue) add(insert *stmt.Insert, row stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	b := q.admit(stall)
+	b := q.admit(row)
 	if b != nil {
-		b.stalls = append(b.stalls, stall)
+		b.records = append(b.records, record{insert, row})
 	}
 }
 

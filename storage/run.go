@@ -123,7 +123,7 @@ func (r *Run) Ended(s Session) {
 
 // Stalled records that the broker did not run for a while.
 func (r *Run) Stalled(s Stall) {
-	r.queue.stalled(stallRow(r.id, s))
+	r.queue.add(&insertStalls, stallRow(r.id, s))
 }
 
 // Health says how well the audit keeps up.

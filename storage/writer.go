@@ -190,8 +190,11 @@ func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 	if err := add(insertSessions, b.sessionRows()); err != nil {
 		return err
 	}
-	if err := add(insertStalls, b.stalls); err != nil {
-		return err
+	inserts, rows := b.recordRows()
+	for _, in := range inserts {
+		if err := add(*in, rows[in]); err != nil {
+			return err
+		}
 	}
 	if err := add(insertNotices, b.notices, w.id, w.batches); err != nil {
 		return err

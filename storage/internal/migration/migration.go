@@ -1,11 +1,12 @@
 // Package migration holds what both engines know about versions of the schema.
 //
-// To change the schema, add a script with the next number to the migrations folder
-// of each engine. One that has been released is never edited. A script only adds
+// To change the schema, add a file such as 003_topic.sql to the migrations folder of
+// each engine. The files with one number are one script, in the order of their names.
+// A script that has been released is never edited or added to. A script only adds
 // tables, indexes and columns with defaults, because older brokers keep running on
 // a shared database while it is migrated. And only a broker migrates, so a query
-// must work without what the script adds. A new table also belongs in the lists of
-// storage.Copy and Store.Prune.
+// must work without what the script adds. A new table also belongs in
+// storage/catalog.go.
 package migration
 
 import (
@@ -14,6 +15,7 @@ import (
 	"errors"
 	"fmt"
 	"io/fs"
+	"strings"
 )
 
 // Scripts are SQL. The one at index n takes a database from version n to n+1.
@@ -25,12 +27,16 @@ func MustLoad(embedded fs.FS) (scripts Scripts) {
 	if err != nil {
 		panic(err)
 	}
+	var last string
 	for _, name := range names {
-		script, err := fs.ReadFile(embedded, name)
+		part, err := fs.ReadFile(embedded, name)
 		if err != nil {
 			panic(err)
 		}
-		scripts = append(scripts, string(script))
+		if number, _, _ := strings.Cut(name, "_"); number != last {
+			scripts, last = append(scripts, ""), number
+		}
+		scripts[len(scripts)-1] += string(part)
 	}
 	return scripts
 }

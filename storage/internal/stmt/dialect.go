@@ -23,8 +23,7 @@ type Dialect struct {
 	SelectVersion string // of the schema
 }
 
-// SchemaVersion returns the number of the last migration that db has had. Only a
-// broker migrates, so any other reader takes a table of a later one for empty.
+// SchemaVersion returns the number of the last migration that db has had.
 func (d *Dialect) SchemaVersion(ctx context.Context, db Querier) (version int, err error) {
 	for version, err = range Select(ctx, db, ScanOne[int], d.SelectVersion) {
 		break

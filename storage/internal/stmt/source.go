@@ -41,6 +41,13 @@ type Source struct {
 	CallerErrors []error
 }
 
+// Has reports whether the database has had the migration to a version. Only a broker
+// migrates, so a query takes what a later one adds for empty.
+func (s Source) Has(ctx context.Context, version int) (bool, error) {
+	v, err := s.Dialect.SchemaVersion(ctx, s.DB)
+	return v >= version, err
+}
+
 // A readError says what could not be read, and from where.
 type readError struct{ error }
 

@@ -1,0 +1,22 @@
+package storage
+
+// A table is one that a copy takes along, and that Prune may delete from.
+type table struct {
+	name  string
+	since int // the version of the schema that added it
+
+	// expired is SQL for the rows that Prune deletes, given the time $1, and key is
+	// the column that identifies a row. Both are "" if Prune leaves the table alone.
+	key, expired string
+}
+
+// catalog lists the tables. Rows go before those they refer to, in case Prune is
+// interrupted.
+var catalog = []table{
+	{"timeouts", 1, "id", "timed_out_at < $1"},
+	{"stalls", 1, "id", "ended_at < $1"},
+	{"session_leases", 1, "id", "ended_at < $1"},
+	{"broker_runs", 1, "id", expiredRun},
+	{"lock_history", 1, "token", "ended_at < $1 AND token < (SELECT max(token) FROM lock_history)"},
+	{"device_states", 1, "", ""},
+}
