@@ -219,7 +219,7 @@ func TestCoarsenKeepsEveryOutage(t *testing.T) {
 		for _, s := range spans {
 			i := slices.IndexFunc(out, func(o analysis.Span) bool { return !o.From.After(s.From) && !o.To.Before(s.To) })
 			require.NotEqual(t, -1, i)
-			require.GreaterOrEqual(t, slices.Index(bySeverity, out[i].Phase), slices.Index(gravity, s.Phase))
+			require.GreaterOrEqual(t, slices.Index(bySeverity, out[i].Phase), slices.Index(bySeverity, s.Phase))
 		}
 	})
 }
