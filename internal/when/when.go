@@ -6,39 +6,11 @@ package when
 
 import (
 	"errors"
-	"regexp"
 	"strings"
 	"time"
 )
 
-var (
-	errDuration = errors.New("want a duration such as 90m, 7d or 1d12h")
-	errInstant  = errors.New(`want a time ago (90m, 7d, 1d12h), a year-month-day in UTC (2027-01-02, "2027-01-02 15:04") or RFC 3339`)
-)
-
-// longest keeps the sum of days and smaller units within a time.Duration.
-const longest = 100 * 366 * 24 * time.Hour
-
-var withDays = regexp.MustCompile(`^([0-9.]+)d([0-9].*)?$`)
-
-// Duration is like [time.ParseDuration], but also takes a leading number of
-// 24-hour days, as in "7d" or "1d12h". It refuses less than zero and more
-// than a century.
-func Duration(s string) (time.Duration, error) {
-	days, rest := "0", s
-	if m := withDays.FindStringSubmatch(s); m != nil {
-		days, rest = m[1], "0s"+m[2]
-	}
-	daysAsHours, errDays := time.ParseDuration(days + "h")
-	d, errRest := time.ParseDuration(rest)
-	if errDays != nil || errRest != nil || d < 0 {
-		return 0, errDuration
-	}
-	if daysAsHours > longest/24 || d > longest-24*daysAsHours {
-		return 0, errors.New("want at most 100 years")
-	}
-	return 24*daysAsHours + d, nil
-}
+var errInstant = errors.New(`want a time ago (90m, 7d, 6mo), a year-month-day in UTC (2027-01-02, "2027-01-02 15:04") or RFC 3339`)
 
 // Parsing accepts a fraction after the seconds although no layout has one.
 var layouts = []string{

@@ -41,10 +41,3 @@ func TestInstantNeverGuesses(t *testing.T) {
 		assert.ErrorContains(t, err, "year-month-day", "%q", in)
 	}
 }
-
-func TestDurationDoesNotOverflow(t *testing.T) {
-	for _, in := range []string{"106752d", "213504d", "36000d2500000h"} {
-		_, err := when.Duration(in)
-		assert.ErrorContains(t, err, "100 years", in)
-	}
-}

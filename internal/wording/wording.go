@@ -1,9 +1,12 @@
-// Package wording puts counts and other people's text into sentences.
+// Package wording puts counts, durations and other people's text into sentences.
 package wording
 
 import (
+	"fmt"
+	"math"
 	"strconv"
 	"strings"
+	"time"
 )
 
 // Count gives n of a noun, as in "1 device" or "2 devices".
@@ -12,6 +15,22 @@ func Count[N int | int64](n N, noun string) string {
 		noun += "s"
 	}
 	return strconv.FormatInt(int64(n), 10) + " " + noun
+}
+
+// Duration gives d to a tenth of the unit that suits it, as in "90 s" or "3.5 days".
+func Duration(d time.Duration) string {
+	unit, name := time.Second, "s"
+	switch {
+	case d >= 48*time.Hour:
+		unit, name = 24*time.Hour, "days"
+	case d >= 2*time.Hour:
+		unit, name = time.Hour, "h"
+	case d >= 10*time.Minute:
+		unit, name = time.Minute, "min"
+	case 0 < d && d < time.Second:
+		unit, name = time.Millisecond, "ms"
+	}
+	return fmt.Sprintf("%g %s", math.Round(10*float64(d)/float64(unit))/10, name)
 }
 
 // Quote makes other people's text harmless, and shows where it ends.

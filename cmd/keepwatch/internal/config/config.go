@@ -20,6 +20,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/plugin"
 )
 
@@ -34,19 +35,19 @@ var errZero = errors.New("want more than 0")
 
 // Config holds every setting.
 type Config struct {
-	Node        string        `key:"node"`
-	DB          Database      `key:"db"`
-	Retention   time.Duration `key:"retention"`
-	Persistence Persistence   `key:"persistence"`
-	Listeners   Listeners     `key:"listeners"`
-	Auth        Auth          `key:"auth" reload:"live"`
-	Keepalive   Keepalive     `key:"keepalive"`
-	Presence    Presence      `key:"presence"`
-	Rules       Rules         `key:"rules" reload:"live"`
-	Locks       Locks         `key:"locks"`
-	Limits      Limits        `key:"limits"`
-	HTTP        HTTP          `key:"http"`
-	Log         Log           `key:"log"`
+	Node        string      `key:"node"`
+	DB          Database    `key:"db"`
+	Retention   Retention   `key:"retention"`
+	Persistence Persistence `key:"persistence"`
+	Listeners   Listeners   `key:"listeners"`
+	Auth        Auth        `key:"auth" reload:"live"`
+	Keepalive   Keepalive   `key:"keepalive"`
+	Presence    Presence    `key:"presence"`
+	Rules       Rules       `key:"rules" reload:"live"`
+	Locks       Locks       `key:"locks"`
+	Limits      Limits      `key:"limits"`
+	HTTP        HTTP        `key:"http"`
+	Log         Log         `key:"log"`
 
 	File             string   // the config file; "" if there is none
 	UnknownVariables []string // KEEPWATCH_* variables that were ignored
@@ -84,7 +85,7 @@ func (c *Config) validate() (string, error) {
 func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 	return plugin.Options{
 		Node:               c.Node,
-		Retention:          c.Retention,
+		Retention:          time.Duration(c.Retention),
 		Multiplier:         c.Keepalive.Multiplier,
 		MinKeepalive:       c.Keepalive.Min,
 		MaxKeepalive:       c.Keepalive.Max,
@@ -95,6 +96,16 @@ func (c *Config) Hook(acl plugin.ACL) plugin.Options {
 		Rules:              c.Rules.Hook(),
 		Locks:              c.Locks.Enabled,
 	}
+}
+
+// Retention is how long the audit keeps its records.
+type Retention time.Duration
+
+// UnmarshalText reads a duration that is not in minutes.
+func (r *Retention) UnmarshalText(text []byte) error {
+	d, err := when.Retention(string(text))
+	*r = Retention(d)
+	return err
 }
 
 // Keepalive says how long a device may be silent.
