@@ -86,6 +86,9 @@ func (s *Store) Devices(ctx context.Context, q DeviceQuery) (page DevicePage, er
 	if q.State != "" && !slices.Contains(States(), q.State) {
 		return page, fmt.Errorf("%w: state %s is not one of %v", ErrBadQuery, wording.Quote(string(q.State)), States())
 	}
+	if err := s.CheckGroup(ctx, q.Group); err != nil {
+		return page, err
+	}
 	view, err := s.deviceView(ctx)
 	if err != nil {
 		return page, err
@@ -154,10 +157,4 @@ type UnknownDeviceError struct {
 
 func (e *UnknownDeviceError) Unwrap() error { return ErrUnknownDevice }
 
-func (e *UnknownDeviceError) Error() string {
-	text := wording.Quote(e.ClientID) + " is " + ErrUnknownDevice.Error()
-	if len(e.Near) > 0 {
-		text += "; did you mean " + wording.QuoteAll(e.Near, " or ") + "?"
-	}
-	return text
-}
+func (e *UnknownDeviceError) Error() string { return unknownText(e.ClientID, ErrUnknownDevice, e.Near) }

@@ -20,6 +20,7 @@ type Page struct {
 // A TimeoutQuery selects timeouts. A zero field matches all.
 type TimeoutQuery struct {
 	ClientID     string
+	Group        string    // that the session was in; see [Store.CheckGroup]
 	Since, Until time.Time // Since is inclusive, Until exclusive
 	Kind         TimeoutKind
 	Page
@@ -28,6 +29,7 @@ type TimeoutQuery struct {
 // A SessionQuery selects sessions. A zero field matches all.
 type SessionQuery struct {
 	ClientID     string
+	Group        string    // that the session was in; see [Store.CheckGroup]
 	Since, Until time.Time // open at any moment from Since up to, but excluding, Until
 	Reason       EndReason
 	OpenOnly     bool
@@ -38,6 +40,9 @@ type SessionQuery struct {
 // sequence.
 func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout, error] {
 	return stmt.Explained(s.Source(), "timeouts", stmt.ScanRows(scanTimeout, func() (*sql.Rows, error) {
+		if err := s.CheckGroup(ctx, q.Group); err != nil {
+			return nil, err
+		}
 		f := s.filter("timeouts", q.Page)
 		if q.ClientID != "" {
 			f.Equal("client_id = %s", q.ClientID)
@@ -48,6 +53,9 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		}
 		if q.Kind != "" {
 			f.Equal("kind = %s", q.Kind)
+		}
+		if q.Group != "" {
+			f.Check(timeoutInGroup, q.Group)
 		}
 		return f.Query(ctx, selectTimeouts)
 	}))
@@ -72,6 +80,10 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // appear as the next broker will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
 	return stmt.Explained(s.Source(), "sessions", func(yield func(Session, error) bool) {
+		if err := s.CheckGroup(ctx, q.Group); err != nil {
+			yield(Session{}, err)
+			return
+		}
 		dead, err := s.deadRuns(ctx)
 		parts := []stmt.Block{stmt.WholeTable}
 		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
@@ -104,6 +116,9 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 		f.Check("NOT " + orphaned)
 	}
 	in.Narrow(ctx, f, q.Since)
+	if q.Group != "" {
+		f.Equal("group_name = %s", q.Group)
+	}
 	if since := column.FormatTime(q.Since); !q.Since.IsZero() {
 		f.Check("ended_at >= %s OR ended_at IS NULL", since)
 		f.Check("ended_at IS NOT NULL OR NOT "+orphaned+" OR known_until >= %s", since)

@@ -36,7 +36,7 @@ func (s *Store) Source() stmt.Source {
 	return stmt.Source{DB: s.db.Reader(), Dialect: &s.traits.Dialect, Name: s.Name(), CallerErrors: callerErrors}
 }
 
-var callerErrors = []error{ErrUnknownDevice, ErrBadQuery}
+var callerErrors = []error{ErrUnknownDevice, ErrUnknownGroup, ErrBadQuery}
 
 // Name identifies the database, without any credentials.
 func (s *Store) Name() string { return s.db.Name() }

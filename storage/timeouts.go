@@ -19,6 +19,9 @@ func (s *Store) TimeoutsAfter(ctx context.Context, id int64, q TimeoutQuery) ite
 	if q.ClientID != "" {
 		f.Add("client_id = %s", q.ClientID)
 	}
+	if q.Group != "" {
+		f.Check(timeoutInGroup, q.Group)
+	}
 	if q.Kind != "" {
 		f.Add("kind = %s", q.Kind)
 	}

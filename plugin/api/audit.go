@@ -13,7 +13,7 @@ import (
 func (h *Handler) sessions(p *params) answer {
 	w, at := p.window(), p.paging()
 	q := storage.SessionQuery{
-		ClientID: p.text("client_id"), Reason: choice(p, "reason", storage.EndReasons()), OpenOnly: p.flag("open"),
+		ClientID: p.text("client_id"), Group: p.text("group"), Reason: choice(p, "reason", storage.EndReasons()), OpenOnly: p.flag("open"),
 		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
 	return func(ctx context.Context) (any, error) {
@@ -24,7 +24,7 @@ func (h *Handler) sessions(p *params) answer {
 func (h *Handler) timeouts(p *params) answer {
 	w, at := p.window(), p.paging()
 	q := storage.TimeoutQuery{
-		ClientID: p.text("client_id"), Kind: choice(p, "kind", storage.TimeoutKinds()),
+		ClientID: p.text("client_id"), Group: p.text("group"), Kind: choice(p, "kind", storage.TimeoutKinds()),
 		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
 	return func(ctx context.Context) (any, error) {

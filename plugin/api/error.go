@@ -18,7 +18,7 @@ type Error struct {
 	Code    string `json:"code"`    // for programs, such as "not_connected"
 	Message string `json:"message"` // for people
 
-	Near   []string        `json:"near,omitempty"`   // known ids that resemble an unknown one
+	Near   []string        `json:"near,omitempty"`   // known ids or groups that resemble an unknown one
 	Node   string          `json:"node,omitempty"`   // the "other_broker" that has the client
 	Holder *lockwire.Grant `json:"holder,omitempty"` // of a lock that was refused as "held"
 }
@@ -49,6 +49,7 @@ var causes = []struct {
 	code   string
 }{
 	{storage.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
+	{storage.ErrUnknownGroup, http.StatusNotFound, "unknown_group"},
 	{storage.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
 	{plugin.ErrConnected, http.StatusConflict, "still_connected"},
@@ -78,6 +79,9 @@ func asError(err error) *Error {
 		}
 	}
 	if unknown, ok := errors.AsType[*storage.UnknownDeviceError](err); ok {
+		e.Near = unknown.Near
+	}
+	if unknown, ok := errors.AsType[*storage.UnknownGroupError](err); ok {
 		e.Near = unknown.Near
 	}
 	return e
