@@ -53,7 +53,7 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 		if step.expired == "" || step.since > version {
 			continue
 		}
-		query := fmt.Sprintf("DELETE FROM %[1]s WHERE %[2]s IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
+		query := fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
 			step.name, step.key, step.expired, pruneBatch)
 		for {
 			n, err := stmt.RowsAffected(s.db.Writer().ExecContext(ctx, query, column.FormatTime(before)))

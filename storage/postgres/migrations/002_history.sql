@@ -1,0 +1,34 @@
+CREATE TABLE membership_changes (
+  client_id    text COLLATE "C" NOT NULL,
+  seq          bigint NOT NULL,
+  session_id   bigint NOT NULL,
+  changed_at   timestamptz(3) NOT NULL,
+  was_in_fleet boolean NOT NULL,
+  old_group    text,
+  in_fleet     boolean NOT NULL,
+  group_name   text,
+  PRIMARY KEY (client_id, seq)
+);
+COMMENT ON TABLE membership_changes IS 'One row each time that a device left the fleet, was taken back, or changed its group.';
+
+CREATE TABLE last_pruned_sessions (
+  client_id    text COLLATE "C" PRIMARY KEY,
+  id           bigint NOT NULL,
+  run_id       bigint NOT NULL,
+  keepalive_s  bigint NOT NULL,
+  connected_at timestamptz(3) NOT NULL,
+  last_seen_at timestamptz(3) NOT NULL,
+  ended_at     timestamptz(3) NOT NULL,
+  end_reason   text NOT NULL,
+  sleep_ms     bigint NOT NULL,
+  group_name   text,
+  tool         boolean NOT NULL,
+  overdue_at   timestamptz(3)
+);
+COMMENT ON TABLE last_pruned_sessions IS 'One row per device, with what uptime needs of the last of its sessions that was pruned.';
+
+CREATE TABLE pruning (
+  id        bigint PRIMARY KEY CHECK (id = 1),
+  before_at timestamptz(3) NOT NULL
+);
+COMMENT ON TABLE pruning IS 'At most one row, once history has been pruned. The audit is complete from before_at on.';
