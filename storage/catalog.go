@@ -19,4 +19,7 @@ var catalog = []table{
 	{"broker_runs", 1, "id", expiredRun},
 	{"lock_history", 1, "token", "ended_at < $1 AND token < (SELECT max(token) FROM lock_history)"},
 	{"device_states", 1, "", ""},
+	{"membership_changes", 2, "", ""},
+	{"last_pruned_sessions", 2, "", ""},
+	{"pruning", 2, "", ""},
 }
