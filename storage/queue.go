@@ -16,6 +16,9 @@ const (
 	// events that share a batch with it, or wait for the next.
 	maxRenewals = 2500
 
+	// maxTallies is how many may wait. The largest takes about 1 KB.
+	maxTallies = 200_000
+
 	// maxQueueBytes bounds the queue when devices send huge names. At the
 	// default size it leaves over 500 bytes a record, four times the usual.
 	maxQueueBytes = 256 << 20
@@ -35,7 +38,7 @@ type batch struct {
 	opened  time.Time
 	events  int // all but the updates
 	bytes   int // of those
-	updates int // renewals and device states
+	updates int // renewals, device states and tallies
 
 	sealed bool // the writer has it; only the writer may look at its rows
 	last   bool // the run stops with it
@@ -74,7 +77,8 @@ func (b *batch) recordRows() (inserts []*stmt.Insert, rows map[*stmt.Insert][]st
 //
 // Events wait in order, in batches, and are lost once there are limit of them.
 // Renewals and device states wait apart and do not count against the limit:
-// there is at most one for each connection or device.
+// there is at most one for each connection or device. Tallies wait apart too, and
+// have a limit of their own, so that a storm of refusals costs no session its record.
 type queue struct {
 	limit  int
 	traits *Traits
@@ -87,6 +91,7 @@ type queue struct {
 	renewals updates[int64, stmt.Row]   // by session id
 	cuts     map[int64]stmt.Row         // enforced timeouts, until their session's end joins them
 	devices  updates[string, deviceRow] // by client id
+	tallies  updates[int64, record]     // by serial
 	seq      int64
 	lost     int64
 	closed   bool
@@ -100,6 +105,7 @@ func newQueue(limit int, traits *Traits) *queue {
 		renewals: updates[int64, stmt.Row]{rows: map[int64]stmt.Row{}},
 		cuts:     map[int64]stmt.Row{},
 		devices:  updates[string, deviceRow]{rows: map[string]deviceRow{}},
+		tallies:  updates[int64, record]{rows: map[int64]record{}},
 	}
 }
 
@@ -128,6 +134,18 @@ func (q *queue) device(clientID string, seq int64, state deviceRow) {
 		q.devices.rows[clientID], q.seq = state, max(q.seq, seq)
 		q.signal()
 	}
+}
+
+func (q *queue) tally(serial int64, state record) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	_, waiting := q.tallies.rows[serial]
+	if q.closed || !waiting && len(q.tallies.rows) >= maxTallies {
+		q.lost++
+		return
+	}
+	q.tallies.rows[serial] = state
+	q.signal()
 }
 
 func (q *queue) timedOut(sessionID int64, timeout stmt.Row, enforced bool) {
@@ -243,18 +261,33 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
 		b.updates = q.renewals.move(b.sessions, maxRenewals)
+		b.updates += q.moveTallies(b)
 	}
 	if len(q.batches) == 1 || q.traits.DevicesFirst {
 		b.devices = map[string]deviceRow{}
 		b.updates += q.devices.move(b.devices, q.traits.MaxBatch)
 	}
-	backlog = len(q.batches) > 1 || len(q.renewals.rows)+len(q.devices.rows) > 0
+	backlog = len(q.batches) > 1 || q.waitingUpdates() > 0
 	b.last = q.closed && !backlog
 	return b, backlog
 }
 
+// moveTallies adds tallies to b in the order in which they began, and returns how many.
+func (q *queue) moveTallies(b *batch) int {
+	moved := map[int64]record{}
+	q.tallies.move(moved, maxRenewals)
+	for _, serial := range slices.Sorted(maps.Keys(moved)) {
+		b.records = append(b.records, moved[serial])
+	}
+	return len(moved)
+}
+
+func (q *queue) waitingUpdates() int {
+	return len(q.renewals.rows) + len(q.devices.rows) + len(q.tallies.rows)
+}
+
 // updates are rows that wait apart from the events, the latest for each key.
-type updates[K cmp.Ordered, R stmt.Row | deviceRow] struct {
+type updates[K cmp.Ordered, R stmt.Row | deviceRow | record] struct {
 	rows map[K]R
 	// order is the keys still to be moved in this pass. Neighbours go in one batch,
 	// or each batch would rewrite nearly every page that any of them is on.
@@ -299,7 +332,7 @@ func (q *queue) lastSeq() int64 {
 func (q *queue) health() Health {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	h := Health{Queued: len(q.renewals.rows) + len(q.devices.rows) + len(q.cuts), Lost: q.lost}
+	h := Health{Queued: q.waitingUpdates() + len(q.cuts), Lost: q.lost}
 	for _, b := range q.batches {
 		if n := b.events + b.updates; n > 0 {
 			h.Queued += n

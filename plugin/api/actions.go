@@ -26,12 +26,17 @@ type timeoutChange struct {
 	Millis *int64 `json:"timeout_ms"` // a pointer, since 0 is unlimited and must be meant
 }
 
+// operator acts in the name of a request's caller.
+func (h *Handler) operator(r *http.Request) plugin.Operator {
+	return h.hook.As(plugin.Actor{Name: CallerFrom(r.Context()).Identity(), RemoteAddr: r.RemoteAddr})
+}
+
 func (h *Handler) kick(w http.ResponseWriter, r *http.Request) error {
 	var t target
 	if err := readBody(w, r, &t); err != nil {
 		return err
 	}
-	return h.act(w, r, t, h.hook.KickAnywhere, "kicked a client")
+	return h.act(w, r, t, h.operator(r).KickAnywhere, "kicked a client")
 }
 
 func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {
@@ -39,7 +44,7 @@ func (h *Handler) forget(w http.ResponseWriter, r *http.Request) error {
 	if err := readBody(w, r, &t); err != nil {
 		return err
 	}
-	forget := func(_ context.Context, clientID string) error { return h.hook.Forget(clientID) }
+	forget := func(_ context.Context, clientID string) error { return h.operator(r).Forget(clientID) }
 	return h.act(w, r, t, forget, "forgot a device")
 }
 
@@ -53,7 +58,7 @@ func (h *Handler) setTimeout(w http.ResponseWriter, r *http.Request) error {
 	}
 	timeout := time.Duration(*c.Millis) * time.Millisecond
 	set := func(ctx context.Context, clientID string) error {
-		err := h.hook.SetTimeout(clientID, timeout)
+		err := h.operator(r).SetTimeout(clientID, timeout)
 		if errors.Is(err, plugin.ErrNotConnected) {
 			return cmp.Or(h.elsewhere(ctx, clientID), err)
 		}

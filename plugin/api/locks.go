@@ -106,11 +106,19 @@ func (h *Handler) revoke(w http.ResponseWriter, r *http.Request) error {
 		return err
 	}
 	caller := CallerFrom(r.Context())
-	g, err := h.locks.Revoke(r.Context(), r.PathValue("name"), caller.Identity())
+	g, err := h.revokeFor(r, r.PathValue("name"))
 	if err == nil {
 		h.log.Info("revoked a lock", "lock", g.Name, "owner", g.Owner, "token", g.Token, "caller", caller.Name, "from", r.RemoteAddr)
 	}
 	return writeGrant(w, g, err)
+}
+
+// revokeFor goes through the hook if the locks are its own, so that its audit lists the action.
+func (h *Handler) revokeFor(r *http.Request, name string) (lock.Grant, error) {
+	if h.hook != nil && h.hook.Locks() == h.locks {
+		return h.operator(r).Revoke(r.Context(), name)
+	}
+	return h.locks.Revoke(r.Context(), name, CallerFrom(r.Context()).Identity())
 }
 
 func readClaim(w http.ResponseWriter, r *http.Request) (lock.Grant, error) {

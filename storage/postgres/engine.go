@@ -12,19 +12,30 @@ import (
 )
 
 var postgresDialect = stmt.Dialect{
-	Like:       "ILIKE",
-	ForUpdate:  " FOR UPDATE",
-	SkipLocked: " SKIP LOCKED",
-	TakeTurn:   `SELECT pg_advisory_xact_lock(CAST(CAST('broker_runs' AS regclass) AS bigint))`,
-	BeginCopy:  `SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '10s'`,
-	EndCopy: `SELECT
-		setval(pg_get_serial_sequence('timeouts', 'id'), (SELECT coalesce(max(id), 0) + 1 FROM timeouts), false),
-		setval(pg_get_serial_sequence('stalls', 'id'), (SELECT coalesce(max(id), 0) + 1 FROM stalls), false),
-		setval('lock_tokens', (SELECT coalesce(max(token), 0) + 1 FROM lock_history), false);
-		ANALYZE broker_runs, session_leases, timeouts, stalls, device_states, lock_history`,
+	Like:          "ILIKE",
+	ForUpdate:     " FOR UPDATE",
+	SkipLocked:    " SKIP LOCKED",
+	TakeTurn:      `SELECT pg_advisory_xact_lock(CAST(CAST('broker_runs' AS regclass) AS bigint))`,
+	BeginCopy:     `SET LOCAL idle_in_transaction_session_timeout = 0; SET LOCAL lock_timeout = '10s'`,
+	EndCopy:       endCopy,
 	Empty:         "TRUNCATE ",
 	SelectVersion: `SELECT version FROM keepwatch_schema`,
 }
+
+// endCopy makes the ids of every table, and the fencing tokens, go on from the highest
+// that was copied.
+const endCopy = `
+	DO $$ DECLARE t regclass; col name; BEGIN
+		FOR t IN SELECT oid FROM pg_class WHERE relkind = 'r'
+			AND oid IN (SELECT relation FROM pg_locks WHERE pid = pg_backend_pid() AND mode = 'AccessExclusiveLock') -- it was emptied
+		LOOP
+			FOR col IN SELECT attname FROM pg_attribute WHERE attrelid = t AND attidentity <> '' LOOP
+				EXECUTE format('SELECT setval(%L, coalesce(max(%I), 0) + 1, false) FROM %s', pg_get_serial_sequence(t::text, col), col, t);
+			END LOOP;
+			EXECUTE format('ANALYZE %s', t);
+		END LOOP;
+	END $$;
+	SELECT setval('lock_tokens', (SELECT coalesce(max(token), 0) + 1 FROM lock_history), false)`
 
 var traits = storage.Traits{Dialect: postgresDialect, Shared: true, Heartbeat: time.Second, MaxBatch: 5000, DevicesFirst: true}
 

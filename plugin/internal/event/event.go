@@ -32,6 +32,29 @@ type Forgotten struct {
 	Seq       int64
 }
 
+// Refused reports connections that were refused, as a tally that has begun or grown.
+type Refused struct {
+	storage.Refusal
+	Added  int64 // to Count since the last event about this tally
+	Serial int64 // tells the tally from the hook's others
+}
+
+// PublishDenied is Refused for publishes that the ACL denied.
+type PublishDenied struct {
+	storage.Denial
+	Added, Serial int64
+}
+
+// ProtocolError is what was wrong with a session that has ended as one. It goes to
+// the audit alone.
+type ProtocolError struct {
+	Session storage.Session
+	Cause   error
+}
+
+func (e Refused) record(r *storage.Run)         { r.Refused(e.Serial, e.Refusal) }
+func (e PublishDenied) record(r *storage.Run)   { r.Denied(e.Serial, e.Denial) }
+func (e ProtocolError) record(r *storage.Run)   { r.BrokeProtocol(e.Session, e.Cause.Error()) }
 func (e Connected) record(r *storage.Run)       { r.Began(e.Session) }
 func (e TimedOut) record(r *storage.Run)        { r.TimedOut(e.Timeout) }
 func (e Ended) record(r *storage.Run)           { r.Ended(e.Session) }

@@ -1,0 +1,110 @@
+package plugin
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/keepwatch/keepwatch/keepalive/lock"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// An Actor is whoever asks for an action, as the audit will name them.
+type Actor struct {
+	Name       string // such as "user:ana"
+	RemoteAddr string // where the request came from, if from outside
+	Reason     string // why, if that is known; it is added to the action's detail
+}
+
+// program is the actor of the hook's own methods, such as [Hook.Kick].
+var program = Actor{Name: "program"}
+
+// An Operator acts on a hook in one actor's name. Each action that succeeds is
+// recorded in the audit, by the broker that was asked.
+type Operator struct {
+	hook  *Hook
+	actor Actor
+}
+
+// As returns an operator for a program that acts on someone's behalf.
+func (h *Hook) As(actor Actor) Operator { return Operator{h, actor} }
+
+// Kick is [Hook.Kick].
+func (o Operator) Kick(clientID string) error {
+	return o.recordOnClient(storage.ActionKick, clientID, "", o.hook.leases.Kick(clientID))
+}
+
+// KickAnywhere is [Hook.KickAnywhere].
+func (o Operator) KickAnywhere(ctx context.Context, clientID string) error {
+	h, notHere := o.hook, o.Kick(clientID)
+	if !h.opts.shared() || clientID == "" || !errors.Is(notHere, ErrNotConnected) {
+		return notHere
+	}
+	open := storage.SessionQuery{ClientID: clientID, OpenOnly: true}
+	for s, err := range h.opts.Store.Sessions(ctx, open) {
+		if err != nil {
+			return err
+		}
+		if s.Node != h.Node() { // the notice also ends any older session
+			h.audit.Kick(s)
+			return o.recordOnClient(storage.ActionKick, clientID, "on broker "+s.Node, nil)
+		}
+	}
+	return notHere
+}
+
+// SetTimeout is [Hook.SetTimeout].
+func (o Operator) SetTimeout(clientID string, timeout time.Duration) error {
+	if timeout < 0 {
+		return fmt.Errorf("the timeout for client %q is %v, want more than 0, or 0 for unlimited", clientID, timeout)
+	}
+	detail := timeout.String()
+	if timeout == Unlimited {
+		detail = "unlimited"
+	}
+	return o.recordOnClient(storage.ActionSetTimeout, clientID, detail, o.hook.leases.SetTimeout(clientID, timeout))
+}
+
+// Forget is [Hook.Forget].
+func (o Operator) Forget(clientID string) error {
+	if o.hook.devices == nil {
+		return aboutClient(clientID, ErrUnknownDevice)
+	}
+	return o.recordOnClient(storage.ActionForget, clientID, "", o.hook.devices.Forget(clientID))
+}
+
+// Revoke takes a lock from whoever holds it. It needs [Options.Locks].
+func (o Operator) Revoke(ctx context.Context, name string) (lock.Grant, error) {
+	if o.hook.locks == nil {
+		return lock.Grant{}, errors.New("this hook grants no locks: set plugin.Options.Locks")
+	}
+	g, err := o.hook.locks.Revoke(ctx, name, o.actor.Name)
+	if err == nil {
+		o.Record(storage.ActionRevoke, storage.TargetLock, name, fmt.Sprintf("token %d of %s", g.Token, g.Owner))
+	}
+	return g, err
+}
+
+// Record adds an action that the caller has carried out itself to the audit, if
+// there is one.
+func (o Operator) Record(kind storage.ActionKind, targetKind storage.TargetKind, target, detail string) {
+	if o.hook.audit == nil {
+		return
+	}
+	if detail != "" && o.actor.Reason != "" {
+		detail += "; "
+	}
+	o.hook.audit.Acted(storage.Action{
+		Actor: o.actor.Name, RemoteAddr: o.actor.RemoteAddr,
+		Kind: kind, TargetKind: targetKind, Target: target, Detail: detail + o.actor.Reason,
+	})
+}
+
+// recordOnClient records an action, unless it has failed with err.
+func (o Operator) recordOnClient(kind storage.ActionKind, clientID, detail string, err error) error {
+	if err == nil {
+		o.Record(kind, storage.TargetClient, clientID, detail)
+	}
+	return aboutClient(clientID, err)
+}
