@@ -13,6 +13,10 @@ type table struct {
 // catalog lists the tables. Rows go before those they refer to, in case Prune is
 // interrupted.
 var catalog = []table{
+	{"refusals", 2, "id", "last_at < $1"},
+	{"denied_publishes", 2, "id", "last_at < $1"},
+	{"protocol_errors", 2, "session_id", "ended_at < $1"},
+	{"actions", 2, "id", "acted_at < $1"},
 	{"timeouts", 1, "id", "timed_out_at < $1"},
 	{"stalls", 1, "id", "ended_at < $1"},
 	{"session_leases", 1, "id", "ended_at < $1"},
