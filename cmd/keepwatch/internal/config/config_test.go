@@ -170,7 +170,7 @@ func TestFlagsBeatVariablesBeatTheFile(t *testing.T) {
 	})
 	assert.Equal(t, "flag", c.Node)
 	assert.Equal(t, "127.0.0.1:3", c.HTTP.Address)
-	assert.Equal(t, 48*time.Hour, c.Retention)
+	assert.Equal(t, Retention(48*time.Hour), c.Retention)
 	assert.Equal(t, "debug", c.Log.Level)
 	assert.Equal(t, Database("b.db"), c.DB)
 	assert.Equal(t, Path(filepath.Join(filepath.Dir(path), "acl")), c.Auth.ACLFile)
