@@ -2,7 +2,6 @@ package analysis
 
 import (
 	"fmt"
-	"math"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/wording"
@@ -30,7 +29,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 		if c.Kind == IncidentAddress {
 			where = "at"
 		}
-		t.say("%s %s %s went silent within %s.", wording.Count(c.Others, "other"), where, wording.Quote(c.Place), durationText(max(c.Spread, time.Second)))
+		t.say("%s %s %s went silent within %s.", wording.Count(c.Others, "other"), where, wording.Quote(c.Place), wording.Duration(max(c.Spread, time.Second)))
 	}
 	if d.Flapping {
 		t.say("It is flapping: its connection keeps dropping.")
@@ -40,7 +39,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 	}
 	if g := w.Tight; g != nil {
 		t.say("Its gaps between packets reach %s, close to its limit of %s; its keepalive of %s is too short for how it behaves.",
-			durationText(g.Gap), durationText(g.Limit), durationText(g.Keepalive))
+			wording.Duration(g.Gap), wording.Duration(g.Limit), wording.Duration(g.Keepalive))
 	}
 	if !w.InPresence {
 		t.say("Presence does not track it, so this comes from its sessions alone.")
@@ -112,9 +111,9 @@ func (t *explainer) cause() {
 	switch {
 	case t.unheard():
 		t.say("It passed its limit of %s at %s, but timeouts are only observed, so it kept its connection.",
-			durationText(out.Limit), t.clock(out.TimedOutAt))
+			wording.Duration(out.Limit), t.clock(out.TimedOutAt))
 	case d.State == storage.Stale && is(storage.KindData):
-		t.say("It is connected, but has published no data since %s; its limit is %s.", t.clock(out.LastSeenAt), durationText(out.Limit))
+		t.say("It is connected, but has published no data since %s; its limit is %s.", t.clock(out.LastSeenAt), wording.Duration(out.Limit))
 	case d.State == storage.Stale:
 		t.say("It is connected, but its data has stopped.")
 	case d.State == storage.Online && s.Timeout > 0:
@@ -124,11 +123,11 @@ func (t *explainer) cause() {
 	case d.State == storage.Sleeping && s.Sleep > 0:
 		t.say("It disconnected in good order, and is due back by %s.", t.clock(s.EndedAt.Add(s.Sleep+d.Excused)))
 	case d.State == storage.Overdue && is(storage.KindWake):
-		t.say("It went to sleep, and did not wake within %s.", durationText(out.Limit))
+		t.say("It went to sleep, and did not wake within %s.", wording.Duration(out.Limit))
 	case d.State == storage.Overdue:
 		t.say("It went to sleep, and did not wake in time.")
 	case d.Reason == storage.EndTimeout && is(storage.KindData) && out.Enforced:
-		t.say("It was dropped at %s, after %s without publishing data.", t.clock(d.Since), durationText(out.Limit))
+		t.say("It was dropped at %s, after %s without publishing data.", t.clock(d.Since), wording.Duration(out.Limit))
 	case d.Reason == storage.EndTimeout && s.Timeout > 0:
 		t.say("It was dropped at %s, silent for its limit of %s.", t.clock(d.Since), limitOf(s))
 	case endSentences[d.Reason] != "" && s.EndReason == d.Reason:
@@ -141,57 +140,11 @@ func (t *explainer) cause() {
 // limitOf gives a session's limit, and how it follows from the keepalive if it does.
 func limitOf(s storage.Session) string {
 	if s.Keepalive == 0 {
-		return durationText(s.Timeout) + " (no keepalive)"
+		return wording.Duration(s.Timeout) + " (no keepalive)"
 	}
-	text := durationText(s.Timeout) + " (keepalive " + durationText(s.Keepalive)
+	text := wording.Duration(s.Timeout) + " (keepalive " + wording.Duration(s.Keepalive)
 	if s.Timeout >= s.Keepalive && s.Timeout%(s.Keepalive/20) == 0 {
 		text += fmt.Sprintf(" × %g", float64(s.Timeout)/float64(s.Keepalive))
 	}
 	return text + ")"
-}
-
-// durationText gives a duration to a tenth of the unit that suits it.
-func durationText(d time.Duration) string {
-	unit, name := time.Second, "s"
-	switch {
-	case d >= 2*time.Hour:
-		unit, name = time.Hour, "h"
-	case d >= 10*time.Minute:
-		unit, name = time.Minute, "min"
-	case 0 < d && d < time.Second:
-		unit, name = time.Millisecond, "ms"
-	}
-	return fmt.Sprintf("%g %s", math.Round(10*float64(d)/float64(unit))/10, name)
-}
-
-// Summary says in a sentence or two what happened. Its text is as harmless as
-// that of [Why.Sentences], and names no time of day.
-func (inc Incident) Summary() string {
-	devices := wording.Count(inc.Devices, "device")
-	broker := "The broker"
-	if inc.Place != "" {
-		broker = "Broker " + wording.Quote(inc.Place)
-	}
-	var text string
-	switch lasted := durationText(inc.EndedAt.Sub(inc.At)); {
-	case inc.Kind == IncidentGroup:
-		text = fmt.Sprintf("%s in %s went silent within %s", devices, wording.Quote(inc.Place), durationText(max(inc.Spread, time.Second)))
-	case inc.Kind == IncidentAddress:
-		text = fmt.Sprintf("%s at %s went silent within %s", devices, wording.Quote(inc.Place), durationText(max(inc.Spread, time.Second)))
-	case inc.Kind == IncidentStall:
-		text = fmt.Sprintf("%s stalled for %s, and %s went silent", broker, lasted, devices)
-	case inc.Kind == IncidentRestart:
-		text = fmt.Sprintf("%s was stopped for %s, with %s connected", broker, lasted, devices)
-	case inc.Kind == IncidentStop:
-		text = fmt.Sprintf("%s was stopped with %s connected, and is not running", broker, devices)
-	case inc.EndedAt.IsZero():
-		text = fmt.Sprintf("%s crashed with %s connected, and is not running", broker, devices)
-	default:
-		text = fmt.Sprintf("%s crashed and was down for %s, with %s connected", broker, lasted, devices)
-	}
-	nowhereToGo := inc.EndedAt.IsZero() && inc.Place == "" && inc.Kind != IncidentAddress
-	if inc.Devices == 0 || nowhereToGo {
-		return text + "."
-	}
-	return fmt.Sprintf("%s; %d came back.", text, inc.Returned)
 }
