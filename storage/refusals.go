@@ -97,7 +97,7 @@ func (r *Run) tallyRow(serial int64, t Tally) stmt.Row {
 // A RefusalQuery selects refusals. A zero field matches all.
 type RefusalQuery struct {
 	ClientID     string
-	Host         string // an address without its port
+	Host         string // an address, whose port is ignored
 	Username     string
 	Reason       RefusalReason
 	Since, Until time.Time // the rows whose time, from first to last, reaches into this
@@ -114,7 +114,7 @@ func (s *Store) Refusals(ctx context.Context, q RefusalQuery) iter.Seq2[Refusal,
 	return selectSince(ctx, s, 2, "refusals", scan, func() (*sql.Rows, error) {
 		f := s.filter("refusals", q.Page)
 		equalIfSet(f, "client_id", peertext.Clip(q.ClientID))
-		equalIfSet(f, "host", q.Host)
+		equalIfSet(f, "host", peertext.Host(q.Host))
 		narrowTallies(ctx, f, "refusals", q.Since, q.Until)
 		equalIfSet(f, "username", peertext.Clip(q.Username))
 		equalIfSet(f, "reason", string(q.Reason))

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -24,6 +25,17 @@ type target struct {
 type timeoutChange struct {
 	target
 	Millis *int64 `json:"timeout_ms"` // a pointer, since 0 is unlimited and must be meant
+}
+
+func (h *Handler) actions(p *params) answer {
+	w, at := p.window(), p.paging()
+	q := storage.ActionQuery{
+		ClientID: p.text("client_id"), Target: p.text("target"), Actor: p.text("actor"), Kind: choice(p, "action", storage.ActionKinds()),
+		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
+	}
+	return func(ctx context.Context) (any, error) {
+		return collect(h.store.Actions(ctx, q), columns.Actions, at.limit, func(a storage.Action) int64 { return a.ID })
+	}
 }
 
 // operator acts in the name of a request's caller.

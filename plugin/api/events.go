@@ -20,7 +20,7 @@ const (
 	heartbeat = 15 * time.Second
 )
 
-var eventTypes = []string{"connected", "timed_out", "ended", "stalled", "presence", "forgotten"}
+var eventTypes = []string{"connected", "timed_out", "ended", "stalled", "presence", "forgotten", "refused", "denied"}
 
 var forgottenColumns = []report.Column[plugin.Forgotten]{
 	{Name: "client_id", Value: func(f *plugin.Forgotten) report.Value { return report.Text(f.ClientID) }},
@@ -97,6 +97,10 @@ func (s *stream) put(e plugin.Event) {
 		put(s, "stalled", s.clientID, columns.Stalls, e.Stall)
 	case plugin.PresenceChanged:
 		put(s, "presence", e.ClientID, columns.Devices, e.Device)
+	case plugin.Refused:
+		put(s, "refused", e.ClientID, columns.Refusals, e.Refusal)
+	case plugin.PublishDenied:
+		put(s, "denied", e.ClientID, columns.Denials, e.Denial)
 	case plugin.Forgotten:
 		put(s, "forgotten", e.ClientID, forgottenColumns, e)
 	}
