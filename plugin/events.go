@@ -2,8 +2,8 @@ package plugin
 
 import "github.com/keepwatch/keepwatch/plugin/internal/event"
 
-// An Event is a [Connected], [TimedOut], [Ended] or [Stalled], and with
-// presence on, also a [PresenceChanged] or [Forgotten].
+// An Event is a [Connected], [TimedOut], [Ended], [Stalled], [Refused] or
+// [PublishDenied], and with presence on, also a [PresenceChanged] or [Forgotten].
 //
 // Events come in the order in which they happened. Each session is Connected
 // once and Ended once, and is Ended before the next with its client id is
@@ -25,6 +25,14 @@ type Ended = event.Ended
 // Stalled reports that the broker is running again after a pause. It embeds a
 // storage.Stall.
 type Stalled = event.Stalled
+
+// Refused reports refused connections. It embeds a storage.Refusal, which is a tally of
+// those that are alike, and comes about 100 ms after the tally has begun or grown, or
+// later in a storm. Added says by how many, and Serial tells the tally from others.
+type Refused = event.Refused
+
+// PublishDenied is [Refused] for publishes that the ACL denied. It embeds a storage.Denial.
+type PublishDenied = event.PublishDenied
 
 // PresenceChanged reports a device's new state, flags or group. It follows the
 // event that caused it. It embeds a storage.Device.

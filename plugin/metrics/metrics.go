@@ -29,7 +29,8 @@ type Collector struct {
 	hook *plugin.Hook
 
 	started, stalls, stalled prometheus.Counter
-	ended, timeouts          *prometheus.CounterVec
+	denied                   prometheus.Counter
+	ended, timeouts, refused *prometheus.CounterVec
 	lateness                 prometheus.Histogram
 }
 
@@ -47,6 +48,8 @@ func New(hook *plugin.Hook) *Collector {
 		ended:   prometheus.NewCounterVec(counter("sessions_ended_total", "Sessions that ended, by reason."), []string{"reason"}),
 		timeouts: prometheus.NewCounterVec(counter("timeouts_total", "Silences that outlasted their limit."),
 			[]string{"kind", "enforced"}),
+		refused: prometheus.NewCounterVec(counter("refusals_total", "Connections that were refused, by reason."), []string{"reason"}),
+		denied:  prometheus.NewCounter(counter("denied_publishes_total", "Publishes that the ACL denied.")),
 		lateness: prometheus.NewHistogram(prometheus.HistogramOpts{
 			Name: prefix + "detection_lateness_seconds",
 			Help: "How long after its limit an enforced timeout was noticed.",
@@ -60,6 +63,9 @@ func New(hook *plugin.Hook) *Collector {
 	for _, kind := range storage.TimeoutKinds() {
 		c.timeouts.WithLabelValues(string(kind), "true")
 		c.timeouts.WithLabelValues(string(kind), "false")
+	}
+	for _, reason := range storage.RefusalReasons() {
+		c.refused.WithLabelValues(string(reason))
 	}
 	hook.Subscribe(c.count)
 	return c
@@ -90,6 +96,10 @@ func (c *Collector) count(e plugin.Event) {
 		if e.Enforced {
 			c.lateness.Observe((e.Silence - e.Limit).Seconds())
 		}
+	case plugin.Refused:
+		c.refused.WithLabelValues(string(e.Reason)).Add(float64(e.Added))
+	case plugin.PublishDenied:
+		c.denied.Add(float64(e.Added))
 	case plugin.Stalled:
 		c.stalls.Inc()
 		c.stalled.Add(e.Duration.Seconds())
@@ -101,7 +111,7 @@ func (c *Collector) Describe(ch chan<- *prometheus.Desc) { prometheus.DescribeBy
 
 // Collect implements [prometheus.Collector].
 func (c *Collector) Collect(ch chan<- prometheus.Metric) {
-	for _, counted := range []prometheus.Collector{c.started, c.ended, c.timeouts, c.lateness, c.stalls, c.stalled} {
+	for _, counted := range []prometheus.Collector{c.started, c.ended, c.timeouts, c.lateness, c.stalls, c.stalled, c.refused, c.denied} {
 		counted.Collect(ch)
 	}
 
