@@ -11,8 +11,9 @@ import (
 
 // A BrokerStatus says whether any broker is running on the audit.
 type BrokerStatus struct {
-	Running bool
-	Crashed bool // none is running, and the last did not stop in good order
+	Running  bool
+	Crashed  bool // none is running, and the last did not stop in good order
+	Restored bool // none is running, and this is a backup that was taken while the last was
 
 	// These are of the latest run that is running, or else of the last to end.
 	// They are zero if there has been none.
@@ -35,7 +36,7 @@ func (s *Store) Broker(ctx context.Context) (b BrokerStatus, err error) {
 			r = other
 		}
 	}
-	return BrokerStatus{r.Running, !r.Running && !r.Stopped, r.Node, r.Started, r.Alive, r.Lost}, nil
+	return BrokerStatus{r.Running, !r.Running && !r.Stopped, r.Restored, r.Node, r.Started, r.Alive, r.Lost}, nil
 }
 
 // Runs returns every start of a broker, by id. It is for package analysis.
@@ -45,6 +46,13 @@ func (s *Store) Runs(ctx context.Context) ([]brokerrun.Record, error) {
 		return nil, err
 	}
 	runs, err := brokerrun.All(ctx, s.db.Reader())
+	if err != nil {
+		return nil, err
+	}
+	migrated, err := s.Source().Has(ctx, 2)
+	if migrated {
+		err = brokerrun.MarkRestored(ctx, s.db.Reader(), runs)
+	}
 	var covered int64 = column.FirstMilli
 	for i := range runs {
 		r := &runs[i]

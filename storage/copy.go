@@ -36,7 +36,8 @@ func (s *Store) requireIdle(ctx context.Context, role string) error {
 }
 
 // Snapshot makes to a copy of from as it is at one moment, and returns how many
-// rows that took. It calls progress, unless nil, as they add up.
+// rows that took. It calls progress, unless nil, as they add up. In the copy, the
+// sessions of the brokers that are running end as [EndRestore].
 //
 // It is one transaction, so a failure leaves nothing behind. It replaces an earlier
 // copy of the same audit, and refuses a database that holds anything else.
@@ -74,6 +75,11 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 		return 0, err
 	}
 
+	running, err := from.runningIn(ctx, source)
+	if err != nil {
+		return 0, err
+	}
+
 	err = to.update(ctx, func(tx *sql.Tx) error {
 		for _, statement := range []string{to.traits.BeginCopy, to.traits.TakeTurn} { // no broker starts meanwhile
 			if err := stmt.ExecIfAny(ctx, tx, statement); err != nil {
@@ -106,12 +112,27 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 				return fmt.Errorf("table %s: %w", table.name, err)
 			}
 		}
+		for _, run := range running {
+			if err := brokerrun.EndInBackup(ctx, tx, 2, run); err != nil {
+				return err
+			}
+		}
 		if err := stmt.ExecIfAny(ctx, tx, to.traits.EndCopy); err != nil {
 			return err
 		}
 		return check()
 	})
 	return rows, err
+}
+
+// runningIn returns the runs that were running when a snapshot of s began.
+func (s *Store) runningIn(ctx context.Context, snapshot *sql.Tx) ([]int64, error) {
+	unended, err := brokerrun.Unended(ctx, snapshot)
+	if err != nil {
+		return nil, err
+	}
+	dead, err := s.deadRuns(ctx)
+	return slices.DeleteFunc(unended, func(id int64) bool { return slices.Contains(dead, id) }), err
 }
 
 // checkReplaceable fails unless to is empty, or no more than an earlier copy.

@@ -77,8 +77,14 @@ func (h Host) AddRun(
 	if err != nil {
 		return nil, err
 	}
+	if err := brokerrun.MarkRestored(ctx, tx, runs); err != nil {
+		return nil, err
+	}
 	least := int64(1)
 	for _, run := range runs {
+		if run.Restored && !run.ClosedOut {
+			r.log.Warn("the audit was restored from a backup; what happened after that was taken is not in it", "node", run.Node, "taken", run.Alive)
+		}
 		if run.Node == r.node && !run.ClosedOut && !over(run) {
 			return nil, h.NameTaken(run) // it has started at the same moment
 		}

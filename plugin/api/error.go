@@ -9,6 +9,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/lockwire"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
 // An Error is a refused or failed request. Every answer that is not a success
@@ -50,6 +51,8 @@ var causes = []struct {
 }{
 	{storage.ErrUnknownDevice, http.StatusNotFound, "unknown_device"},
 	{storage.ErrUnknownGroup, http.StatusNotFound, "unknown_group"},
+	{analysis.ErrUnknownIncident, http.StatusNotFound, "unknown_incident"},
+	{analysis.ErrIncidentEnded, http.StatusConflict, "incident_ended"},
 	{storage.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
 	{plugin.ErrConnected, http.StatusConflict, "still_connected"},

@@ -3,12 +3,20 @@ package analysis
 import (
 	"cmp"
 	"context"
+	"errors"
+	"fmt"
 	"slices"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/outage"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
-	"github.com/keepwatch/keepwatch/storage/internal/column"
-	"github.com/keepwatch/keepwatch/storage/internal/stmt"
+)
+
+// Errors about one incident.
+var (
+	ErrUnknownIncident = errors.New("not a known incident")
+	ErrIncidentEnded   = errors.New("has already ended")
 )
 
 // IncidentKind says what the devices of an incident had in common.
@@ -22,10 +30,14 @@ const (
 	IncidentRestart IncidentKind = "restart" // it stopped in good order, and started again
 	IncidentStop    IncidentKind = "stop"    // it stopped in good order, and has not started since
 	IncidentCrash   IncidentKind = "crash"   // it died, and may have started again
+	IncidentRestore IncidentKind = "restore" // the audit is from a backup, and lacks what followed that
 )
 
 // An Incident is one cause that struck many devices.
 type Incident struct {
+	// ID is the id of the session whose silence was noticed first or, for the broker's
+	// own, "run-" or "stall-" and the id of that record.
+	ID    string
 	Kind  IncidentKind
 	Place string // the group or host; for a broker's own, its node, or "" if it was the only one
 
@@ -35,123 +47,175 @@ type Incident struct {
 	// Spread is from At until the same befell the last of them. It is 0 for the
 	// broker's own.
 	Spread time.Duration
-	// EndedAt is when the last of the devices came back, or the broker did. It is
-	// zero until then.
-	EndedAt time.Time
+	// ResumedAt is when the broker ran again, for its own. It is zero until then.
+	ResumedAt time.Time
+	// EndedAt is when no device was missing any more, or the broker ran again, or an
+	// operator closed the incident. It is zero while the incident is open.
+	EndedAt  time.Time
+	ClosedBy string // that operator, if that is how it ended
 
-	Devices  int      // that went silent, or lost their connection with the broker
-	Returned int      // of those, heard since
-	Missing  []string // the first 100 of the others, by client id
+	Devices   int      // that went silent, or lost their connection with the broker
+	Returned  int      // of those, connected since
+	Forgotten int      // of the rest, forgotten or ignored since
+	Missing   []string // the first 100 of the others, by client id
 }
 
-// maxMissing is how many client ids an Incident names.
-const maxMissing = 100
+// Open reports whether the incident has not ended.
+func (inc Incident) Open() bool { return inc.EndedAt.IsZero() }
 
-// minIncident devices make an incident. Two can be chance.
-const minIncident = 3
+// MissingCount returns how many of its devices are neither back nor forgotten.
+func (inc Incident) MissingCount() int { return inc.Devices - inc.Returned - inc.Forgotten }
 
-// An IncidentQuery selects the incidents that touch a window.
+// An IncidentDevice is one device of an incident.
+type IncidentDevice struct {
+	ClientID   string
+	SessionID  int64 // the last before it went
+	LastSeenAt time.Time
+	Fate       Fate
+	FateAt     time.Time // when it returned or was forgotten
+}
+
+// A Fate is what became of a device of an incident.
+type Fate string
+
+// The fates, in the order in which devices are listed.
+const (
+	FateMissing   Fate = "missing"
+	FateForgotten Fate = "forgotten" // or ignored by a rule
+	FateReturned  Fate = "returned"
+)
+
+// Fates lists every Fate.
+func Fates() []Fate { return []Fate{FateMissing, FateForgotten, FateReturned} }
+
+// An IncidentQuery selects the incidents that were open at any moment of a window.
 type IncidentQuery struct {
-	storage.Window     // by default the last 24 hours
-	Limit          int // at most this many; 0 is all
+	storage.Window        // by default the last 24 hours
+	Group          string // only those of this group, and so none of the broker's own
+	// OpenOnly keeps those that were open at the window's end, and puts first the
+	// ones with the most devices missing.
+	OpenOnly bool
+	Limit    int // at most this many; 0 is all
 }
 
-// Incidents returns the incidents that match q, newest first: the devices that
-// went silent in the window, and the broker's downtime that overlaps it.
+// Incidents returns the incidents that match q: the open ones and then the rest, each
+// newest first. An incident is as it stood at the window's end, so nothing that happens
+// later changes the answer. See also [Audit.ListIncidents].
 func (a Audit) Incidents(ctx context.Context, q IncidentQuery) (all []Incident, err error) {
 	defer a.source().Explain(&err, "incidents")
-	in, err := resolve(q.Window, day)
+	in, err := q.interval()
 	if err != nil {
 		return nil, err
 	}
-	silences, err := a.silences(ctx, interval{in.from - horizon, in.to + horizon}, nil)
+	if err := a.store.CheckGroup(ctx, q.Group); err != nil {
+		return nil, err
+	}
+	v, err := a.viewAt(ctx, in.to)
 	if err != nil {
 		return nil, err
 	}
-	runs, err := a.store.Runs(ctx)
+	found, err := v.Relevant(ctx, in.from, in.to)
 	if err != nil {
 		return nil, err
 	}
-	stalls, err := a.stalls(ctx, runs, in.from)
+	outages := slices.DeleteFunc(found.Outages(outage.MinDevices), func(o []outage.Silence) bool {
+		return q.Group != "" && o[0].Place.Group != q.Group
+	})
+	reports, err := v.ofOutages(ctx, found, outages)
 	if err != nil {
 		return nil, err
 	}
-	for _, d := range append(ends(runs), stalls...) {
-		retired := d.node != "" && d.to == forever // and the others have carried on
-		if d.to < in.from || d.from > in.to || retired && d.from < in.from {
-			continue
-		}
-		struck, err := a.struckBy(ctx, d, silences)
+	if q.Group == "" {
+		own, err := v.ofBrokers(ctx, found, in.from)
 		if err != nil {
 			return nil, err
 		}
-		inc := Incident{Kind: d.kind, Place: d.node, At: column.Instant(d.from)}
-		inc.count(struck)
-		if d.to != forever {
-			inc.EndedAt = column.Instant(d.to)
-		}
-		all = append(all, inc)
+		reports = append(reports, own...)
 	}
-
-	byPlace := map[place][]silence{}
-	for _, x := range silences {
-		byPlace[x.place] = append(byPlace[x.place], x)
-	}
-	for p, silences := range byPlace {
-		for _, group := range together(silences, minIncident) {
-			began := onset(group)
-			found := slices.MaxFunc(group, func(a, b silence) int { return cmp.Compare(a.to, b.to) }).to - jitter
-			inc := Incident{Kind: p.kind, Place: p.name, At: column.Instant(began.from), Spread: began.length()}
-			back := inc.count(group)
-			if inc.Returned == inc.Devices {
-				inc.EndedAt = column.Instant(back)
-			}
-			if inc.Devices >= minIncident && found >= in.from && began.from < in.to {
-				all = append(all, inc)
-			}
+	for _, r := range reports {
+		if r.Open() || r.EndedAt.UnixMilli() >= in.from {
+			all = append(all, r.Incident)
 		}
 	}
-	slices.SortFunc(all, func(a, b Incident) int {
-		return cmp.Or(b.At.Compare(a.At), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Place, b.Place))
-	})
+	slices.SortFunc(all, q.compare)
 	return limited(all, q.Limit), nil
 }
 
-// count fills in who was struck, and returns when the last to come back did.
-func (inc *Incident) count(struck []silence) (back int64) {
-	latest := make(map[string]silence, len(struck))
-	for _, x := range struck {
-		if x.session >= latest[x.clientID].session {
-			latest[x.clientID] = x
-		}
-	}
-	for id, x := range latest {
-		back = max(back, x.back)
-		if x.back == 0 {
-			inc.Missing = append(inc.Missing, id)
-		}
-	}
-	inc.Devices, inc.Returned = len(latest), len(latest)-len(inc.Missing)
-	slices.Sort(inc.Missing)
-	inc.Missing = slices.Clone(limited(inc.Missing, maxMissing))
-	return back
+// An IncidentList is incidents, and whether they can be all.
+type IncidentList struct {
+	Incidents []Incident
+	// PrunedBefore is set if the window begins before it, and so reaches into pruned time.
+	PrunedBefore time.Time
 }
 
-// struckBy returns the devices' sessions that ended with a run or, of the given
-// silences, those that a stall fell into.
-func (a Audit) struckBy(ctx context.Context, d downtime, silences []silence) (struck []silence, err error) {
-	if d.kind == IncidentStall {
-		for _, x := range silences {
-			if (d.node == "" || x.run == d.run) && !x.place.sleepers && x.from < d.to && x.to-jitter >= d.from {
-				struck = append(struck, x)
-			}
-		}
-		return struck, nil
+// ListIncidents is [Audit.Incidents], and also says whether pruning may have taken some.
+func (a Audit) ListIncidents(ctx context.Context, q IncidentQuery) (list IncidentList, err error) {
+	list.Incidents, err = a.Incidents(ctx, q)
+	if err != nil {
+		return list, err
 	}
-	return stmt.Collect(stmt.Select(ctx, a.source(), scanSilence, `
-		SELECT x.id, run_id, x.client_id, '', NULL, x.last_seen_at, x.last_seen_at, FALSE, `+nextConnection("x.id")+`
-		FROM session_leases AS x
-		WHERE (ended_at BETWEEN $1 AND $2 OR ended_at IS NULL)
-			AND (run_id = $3 AND NOT tool AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash')) IS TRUE`,
-		column.FormatMilli(d.from-horizon), column.FormatMilli(min(d.to, d.from+horizon)+jitter), d.run))
+	in, err := q.interval()
+	if err != nil {
+		return list, err
+	}
+	pruned, err := a.store.PrunedBefore(ctx)
+	if !pruned.IsZero() && in.from < pruned.UnixMilli() {
+		list.PrunedBefore = pruned
+	}
+	return list, err
+}
+
+// interval returns the time of which q must know.
+func (q IncidentQuery) interval() (interval, error) {
+	in, err := resolve(q.Window, day)
+	if q.Until.IsZero() {
+		in.to++ // the present includes this millisecond
+	}
+	if q.OpenOnly {
+		in.from = in.to
+	}
+	return in, err
+}
+
+// compare puts open incidents first, so that no limit hides one behind those that have ended.
+func (q IncidentQuery) compare(a, b Incident) int {
+	rank := func(inc Incident) int {
+		switch {
+		case q.OpenOnly:
+			return inc.MissingCount()
+		case inc.Open():
+			return 1
+		}
+		return 0
+	}
+	return cmp.Or(rank(b)-rank(a), b.At.Compare(a.At), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Place, b.Place), cmp.Compare(a.ID, b.ID))
+}
+
+// An IncidentReport is an incident with all its devices, by fate and then by client id.
+type IncidentReport struct {
+	Incident
+	Struck []IncidentDevice
+}
+
+// Incident returns one incident as it stands now, or an error that wraps
+// [ErrUnknownIncident]. The id of any session that went silent in it will do.
+func (a Audit) Incident(ctx context.Context, id string) (IncidentReport, error) {
+	r, err := a.findIncident(ctx, id)
+	if err == nil && r.ID == "" {
+		err = fmt.Errorf("%s is %w", wording.Quote(id), ErrUnknownIncident)
+	}
+	return r, err
+}
+
+// CloseIncident ends an open incident, and records who did. Its devices keep their
+// states. The error may wrap [ErrUnknownIncident] or [ErrIncidentEnded].
+func (a Audit) CloseIncident(ctx context.Context, id, by string) error {
+	r, err := a.Incident(ctx, id)
+	if err != nil {
+		return err
+	}
+	if !r.Open() {
+		return fmt.Errorf("incident %s %w", id, ErrIncidentEnded)
+	}
+	return a.store.RecordClosure(ctx, id, by, time.Now())
 }

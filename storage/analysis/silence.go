@@ -185,3 +185,12 @@ func onset(group []silence) interval {
 	byBeginning := func(a, b silence) int { return cmp.Compare(a.began, b.began) }
 	return interval{slices.MinFunc(group, byBeginning).began, slices.MaxFunc(group, byBeginning).began}
 }
+
+// count counts the devices of some silences.
+func (inc *Incident) count(struck []silence) {
+	devices := map[string]bool{}
+	for _, x := range struck {
+		devices[x.clientID] = true
+	}
+	inc.Devices = len(devices)
+}

@@ -10,31 +10,46 @@ import (
 // Summary says in a sentence or two what happened. Its text is as harmless as
 // that of [Why.Sentences], and names no time of day.
 func (inc Incident) Summary() string {
-	devices := wording.Count(inc.Devices, "device")
-	broker := "The broker"
+	text := inc.cause()
+	nowhereToGo := inc.ResumedAt.IsZero() && inc.Place == "" && inc.Kind != IncidentAddress
+	if inc.Devices > 0 && !nowhereToGo {
+		text += fmt.Sprintf("; %d came back", inc.Returned)
+		if inc.Forgotten > 0 {
+			text += ", and " + wording.Count(inc.Forgotten, "device") + " left the fleet"
+		}
+	}
+	if inc.ClosedBy != "" {
+		text += ". It was closed by " + wording.Quote(inc.ClosedBy)
+	}
+	return text + "."
+}
+
+func (inc Incident) cause() string {
+	devices, place := wording.Count(inc.Devices, "device"), wording.Quote(inc.Place)
+	spread, lasted := wording.Duration(max(inc.Spread, time.Second)), wording.Duration(inc.ResumedAt.Sub(inc.At))
+	broker, audit, down := "The broker", "The audit", inc.ResumedAt.IsZero()
 	if inc.Place != "" {
-		broker = "Broker " + wording.Quote(inc.Place)
+		broker, audit = "Broker "+place, "The audit of broker "+place
 	}
-	var text string
-	switch lasted := wording.Duration(inc.EndedAt.Sub(inc.At)); {
+	switch {
 	case inc.Kind == IncidentGroup:
-		text = fmt.Sprintf("%s in %s went silent within %s", devices, wording.Quote(inc.Place), wording.Duration(max(inc.Spread, time.Second)))
+		return fmt.Sprintf("%s in %s went silent within %s", devices, place, spread)
 	case inc.Kind == IncidentAddress:
-		text = fmt.Sprintf("%s at %s went silent within %s", devices, wording.Quote(inc.Place), wording.Duration(max(inc.Spread, time.Second)))
+		return fmt.Sprintf("%s at %s went silent within %s", devices, place, spread)
+	case inc.Kind == IncidentStall && down:
+		return fmt.Sprintf("%s stalled, and %s went silent", broker, devices)
 	case inc.Kind == IncidentStall:
-		text = fmt.Sprintf("%s stalled for %s, and %s went silent", broker, lasted, devices)
+		return fmt.Sprintf("%s stalled for %s, and %s went silent", broker, lasted, devices)
 	case inc.Kind == IncidentRestart:
-		text = fmt.Sprintf("%s was stopped for %s, with %s connected", broker, lasted, devices)
+		return fmt.Sprintf("%s was stopped for %s, with %s connected", broker, lasted, devices)
 	case inc.Kind == IncidentStop:
-		text = fmt.Sprintf("%s was stopped with %s connected, and is not running", broker, devices)
-	case inc.EndedAt.IsZero():
-		text = fmt.Sprintf("%s crashed with %s connected, and is not running", broker, devices)
-	default:
-		text = fmt.Sprintf("%s crashed and was down for %s, with %s connected", broker, lasted, devices)
+		return fmt.Sprintf("%s was stopped with %s connected, and is not running", broker, devices)
+	case inc.Kind == IncidentRestore && down:
+		return fmt.Sprintf("%s is a backup, taken with %s connected; it has nothing later", audit, devices)
+	case inc.Kind == IncidentRestore:
+		return fmt.Sprintf("%s was restored from a backup, taken with %s connected, and lacks the %s after that", audit, devices, lasted)
+	case down:
+		return fmt.Sprintf("%s crashed with %s connected, and is not running", broker, devices)
 	}
-	nowhereToGo := inc.EndedAt.IsZero() && inc.Place == "" && inc.Kind != IncidentAddress
-	if inc.Devices == 0 || nowhereToGo {
-		return text + "."
-	}
-	return fmt.Sprintf("%s; %d came back.", text, inc.Returned)
+	return fmt.Sprintf("%s crashed and was down for %s, with %s connected", broker, lasted, devices)
 }

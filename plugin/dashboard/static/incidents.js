@@ -7,10 +7,10 @@ import { count, deviceLink, number, time } from "./format.js";
 const inFront = 2; // incidents
 const named = 3; // missing devices of each
 
-const isOpen = (incident) => incident.returned < incident.devices;
+const isOpen = (incident) => incident.missing_count > 0 && incident.closed_by === null;
 
 function line(incident) {
-  const shown = incident.missing.slice(0, named), more = incident.devices - incident.returned - shown.length;
+  const shown = incident.missing.slice(0, named), more = incident.missing_count - shown.length;
   const rest = incident.kind === "group" ? `#/?${new URLSearchParams({ group: incident.place, problems: true })}` : "#/?problems=true";
   return el("p", { class: isOpen(incident) && "open" },
     el("strong", null, incident.summary), " ",

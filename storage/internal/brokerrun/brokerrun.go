@@ -2,9 +2,11 @@
 package brokerrun
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage/internal/column"
@@ -28,8 +30,9 @@ type Record struct {
 	ClosedOut      bool // another run has ended its sessions and adopted its devices
 
 	// Scan leaves these to the caller.
-	Running bool
-	Alone   bool // no other ran at the same time
+	Running  bool
+	Alone    bool // no other ran at the same time
+	Restored bool // it was running when the backup was taken that this audit comes from
 }
 
 // Columns are what [Record.Fields] scans, and Select reads them.
@@ -68,6 +71,20 @@ func (r Record) To() int64 {
 		return Forever
 	}
 	return r.Alive.UnixMilli()
+}
+
+// Restarts returns, for each of runs, when the next one started or, among several
+// brokers, the next with the same name. That is Forever if none has.
+func Restarts(runs []Record) []int64 {
+	restarts, next := make([]int64, len(runs)), map[string]int64{}
+	for i, r := range slices.Backward(runs) {
+		restarts[i] = cmp.Or(next[r.Node], Forever)
+		if r.Alone && i+1 < len(runs) {
+			restarts[i] = runs[i+1].From()
+		}
+		next[r.Node] = r.From()
+	}
+	return restarts
 }
 
 // A Gap is a stretch of Unix milliseconds in which no broker ran.

@@ -1,0 +1,43 @@
+package brokerrun
+
+import (
+	"context"
+	"database/sql"
+	"slices"
+
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
+)
+
+// EndInBackup ends, in a backup, a run that was running when that was taken. The run
+// and its sessions would otherwise look as if they had crashed. Version 1 of the
+// schema can only say that it stopped.
+func EndInBackup(ctx context.Context, backup *sql.Tx, version int, run int64) error {
+	statements := []string{
+		`UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = 'restore'
+			FROM unended_sessions WHERE id = session_id AND run_id = $1 AND ended_at IS NULL`,
+		`UPDATE broker_runs SET stopped_at = alive_at WHERE id = $1`,
+	}
+	if version >= 2 {
+		statements = append(statements, `INSERT INTO restored_runs (run_id) VALUES ($1)`)
+	}
+	for _, statement := range statements {
+		if _, err := backup.ExecContext(ctx, statement, run); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Unended returns the ids of the runs that have neither stopped nor been closed out.
+func Unended(ctx context.Context, db stmt.Querier) ([]int64, error) {
+	return stmt.Collect(stmt.Select(ctx, db, stmt.ScanOne[int64], `SELECT id FROM broker_runs WHERE stopped_at IS NULL AND settled_at IS NULL`))
+}
+
+// MarkRestored sets Restored in runs. It needs version 2 of the schema.
+func MarkRestored(ctx context.Context, db stmt.Querier, runs []Record) error {
+	restored, err := stmt.Collect(stmt.Select(ctx, db, stmt.ScanOne[int64], `SELECT run_id FROM restored_runs`))
+	for i := range runs {
+		runs[i].Restored = slices.Contains(restored, runs[i].ID)
+	}
+	return err
+}

@@ -1,0 +1,79 @@
+package silences
+
+import (
+	"cmp"
+	"context"
+	"database/sql"
+	"maps"
+	"slices"
+
+	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
+)
+
+var insertKept = stmt.NewInsert("kept_silences",
+	"session_id, run_id, client_id, remote_addr, group_name, kind, last_seen_at, noticed_at, back_at, left_at",
+	" ON CONFLICT (session_id) DO UPDATE SET back_at = excluded.back_at, left_at = excluded.left_at")
+
+// Keep saves the silences before a time that later incidents depend on, so that all
+// else before it can be pruned. It drops those saved earlier that no longer matter.
+func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Record, before int64) error {
+	needed, err := r.Relevant(ctx, before, before)
+	if err != nil {
+		return err
+	}
+	waiting := needed.RunsCutOff()
+	maps.DeleteFunc(needed, func(_ int64, x Record) bool { return x.Kind == CutOff })
+	for i, restart := range brokerrun.Restarts(runs) {
+		run := runs[i]
+		if run.Running || restart < before || run.To()-stopping >= before || restart == brokerrun.Forever && !run.Alone && !waiting[run.ID] {
+			continue
+		}
+		cut, err := r.CutOffBy(ctx, run.ID, run.To())
+		if err != nil {
+			return err
+		}
+		maps.Copy(needed, cut)
+	}
+	records := slices.Collect(maps.Values(needed))
+	if err := r.Follow(ctx, records); err != nil {
+		return err
+	}
+	saved, err := stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64],
+		`SELECT session_id FROM kept_silences WHERE noticed_at < $1`, column.FormatMilli(before)))
+	if err != nil {
+		return err
+	}
+	if err := save(ctx, writer, records); err != nil {
+		return err
+	}
+	stale := slices.DeleteFunc(saved, func(id int64) bool { return needed[id].Session != 0 })
+	for some := range slices.Chunk(stale, keepBatch) {
+		if _, err := writer.ExecContext(ctx, `DELETE FROM kept_silences WHERE session_id IN (`+numbers(some)+`)`); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// keepBatch is how many rows one transaction changes, so that a broker can keep writing.
+const keepBatch = 1000
+
+func save(ctx context.Context, writer *sql.DB, records []Record) error {
+	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Session, b.Session) }) // or two brokers could deadlock
+	optional := func(at int64) sql.NullString { return sql.NullString{String: column.FormatMilli(at), Valid: at != 0} }
+	for some := range slices.Chunk(records, keepBatch) {
+		err := stmt.Update(ctx, writer, func(tx *sql.Tx) error {
+			return insertKept.ExecEach(ctx, tx, len(some), func(args []any, i int) []any {
+				x := some[i]
+				return append(args, x.Session, x.Run, x.ClientID, x.Addr, sql.NullString{String: x.Place.Group, Valid: x.Place.Group != ""},
+					string(x.Kind), column.FormatMilli(x.Heard), column.FormatMilli(x.Noticed), optional(x.Back), optional(x.Left))
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}

@@ -1,0 +1,107 @@
+package silences
+
+import (
+	"context"
+	"database/sql"
+	"maps"
+	"slices"
+	"strings"
+
+	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
+)
+
+// missing returns the silences that had been noticed before a time, and whose devices
+// had neither come back nor left the fleet.
+func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
+	ids, err := r.lastSessions(ctx, column.FormatMilli(at))
+	if err != nil {
+		return nil, err
+	}
+	found, err := r.Of(ctx, ids...)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(found, func(_ int64, x Record) bool { return x.Noticed >= at })
+	// Only a device's departure is in doubt, since each session was its last.
+	if r.migrated {
+		for id, err := range stmt.Select(ctx, r.db, stmt.ScanOne[int64],
+			`SELECT session_id FROM membership_changes WHERE changed_at < $1 AND NOT in_fleet`, column.FormatMilli(at)) {
+			if err != nil {
+				return nil, err
+			}
+			delete(found, id)
+		}
+	}
+	return found, nil
+}
+
+// lastSessions returns the last session before a time of each device that may not
+// have been connected then.
+func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
+	// Presence has the answer for a device that has not changed since. Each of the others
+	// costs a search, so those that one pass over the latest sessions finds connected go first.
+	changed, pruned := `SELECT client_id FROM device_states WHERE since_at >= $1`, "NULL"
+	if !r.presence {
+		changed = `SELECT DISTINCT client_id FROM session_leases WHERE (connected_at < $1) IS TRUE`
+	}
+	if r.migrated {
+		changed += ` UNION ALL SELECT client_id FROM membership_changes WHERE changed_at >= $1`
+		pruned = `(SELECT id FROM last_pruned_sessions AS p WHERE p.client_id = absent.client_id)`
+	}
+	var count, newest int64
+	if err := r.db.QueryRowContext(ctx, `SELECT count(*) FROM (`+changed+`) AS changed`, at).Scan(&count); err != nil {
+		return nil, err
+	}
+	bounds := `SELECT 0, coalesce(max(id), 0) FROM session_leases WHERE connected_at < $1`
+	if r.db.Dialect.Steered {
+		bounds = stmt.BlockBounds("session_leases", "connected_at < $1")
+	}
+	if err := r.db.QueryRowContext(ctx, bounds, at).Scan(new(int64), &newest); err != nil {
+		return nil, err
+	}
+	return stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], `
+		SELECT session_id FROM device_states WHERE since_at < $1 AND state IN ('offline', 'overdue')
+		UNION ALL SELECT coalesce((
+			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1) IS TRUE
+			ORDER BY id DESC LIMIT 1), `+pruned+`, 0)
+		FROM (`+changed+` EXCEPT
+			SELECT client_id FROM (SELECT client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id <= $2 ORDER BY id DESC LIMIT $3) AS latest
+			WHERE connected_at < $1 AND (ended_at >= $1 OR ended_at IS NULL) AND sleep_ms = 0) AS absent`, at, newest, count))
+}
+
+// Follow finds out what became of the devices of some records.
+func (r Reader) Follow(ctx context.Context, all []Record) error {
+	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session ORDER BY id LIMIT 1)`
+	fate := next + `, NULL`
+	if r.migrated {
+		fate = `coalesce((
+				SELECT coalesce(back_at, (SELECT noticed_at FROM session_leases AS s WHERE id = session AND s.last_seen_at > noticed_at))
+				FROM kept_silences WHERE session_id = session), ` + next + `),
+			coalesce((SELECT left_at FROM kept_silences WHERE session_id = session),
+				(SELECT min(changed_at) FROM membership_changes WHERE client_id = client AND session_id >= session AND NOT in_fleet))`
+	}
+	for some := range slices.Chunk(all, stmt.RowsPerInsert) {
+		var args stmt.Args
+		wanted := make([]string, len(some))
+		for i, x := range some {
+			wanted[i] = args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT))", i, x.ClientID, x.Session)
+		}
+		scan := func(rows *sql.Rows) (i int, err error) {
+			var back, left int64
+			var known bool
+			err = rows.Scan(&i, column.UnixMilli(&back), column.UnixMilli(&left), &known)
+			if back == 0 && left == 0 && r.presence && !known { // version 1 does not say when
+				left = some[i].Noticed
+			}
+			some[i].Back, some[i].Left = back, left
+			return i, err
+		}
+		_, err := stmt.Collect(stmt.Select(ctx, r.db, scan, `WITH wanted (n, client, session) AS (VALUES `+strings.Join(wanted, ", ")+`)
+			SELECT n, `+fate+`, EXISTS (SELECT 1 FROM device_states WHERE client_id = client) FROM wanted`, args...))
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
