@@ -39,6 +39,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		serveCommand(), checkCommand(), demoCommand(),
 		devicesCommand(), whyCommand(), uptimeCommand(), incidentsCommand(),
 		timeoutsCommand(), sessionsCommand(),
+		refusalsCommand(), denialsCommand(), actionsCommand(),
 		kickCommand(), forgetCommand(), lockCommand(),
 		pruneCommand(), backupCommand(), copyCommand(),
 		versionCommand(),

@@ -150,12 +150,61 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/IncidentPage"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /refusals:
+    get:
+      operationId: listRefusals
+      summary: Refused connections whose time reaches into the window, newest first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: username, in: query, schema: {type: string}, description: "Only those that gave this user name"}
+        - {name: address, in: query, schema: {type: string}, description: "Only those from this IP address"}
+        - {name: reason, in: query, schema: {$ref: "#/components/schemas/RefusalReason"}, description: "Only this reason"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/RefusalPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /denials:
+    get:
+      operationId: listDenials
+      summary: Publishes that the ACL denied, newest first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/DenialPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /actions:
+    get:
+      operationId: listActions
+      summary: What operators did, newest first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: target, in: query, schema: {type: string}, description: "Only what was done to the client, lock or incident of this name"}
+        - {name: actor, in: query, schema: {type: string}, description: "Only what this actor did"}
+        - {name: action, in: query, schema: {$ref: "#/components/schemas/ActionKind"}, description: "Only this action"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/ActionPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /events:
     get:
       operationId: streamEvents
       summary: Server-sent events, from now on
       description: >
-        The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of
+        The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of refused is a Refusal, and of denied a Denial; each comes
+        again as its count grows. That of
         stalled is {ended_at, duration_ms}, and of forgotten {client_id, seq}. A client that falls 1 MiB behind
         gets missed, with {count}, in place of the events that did not fit. Of the other brokers on a shared audit,
         only presence and forgotten are sent.
@@ -280,6 +329,69 @@ components:
       type: [string, "null"]
       enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, null]
     TimeoutKind: {type: string, enum: [keepalive, data, wake]}
+    RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, limit, timeout, hook]}
+    ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
+    Refusal:
+      type: object
+      required: [id, client_id, username, remote_addr, listener, reason, detail, first_at, last_at, count, mixed, node]
+      properties:
+        id: {type: [integer, "null"], description: "Null in an event"}
+        client_id: {type: string, description: "Empty if it is not known"}
+        username: {type: string}
+        remote_addr: {type: string, description: "Of the latest"}
+        listener: {type: string}
+        reason: {$ref: "#/components/schemas/RefusalReason"}
+        detail: {type: string}
+        first_at: {type: string, format: date-time}
+        last_at: {type: string, format: date-time}
+        count: {type: integer}
+        mixed: {type: boolean, description: "It counts those for which a storm left no rows"}
+        node: {type: string}
+    Denial:
+      type: object
+      required: [id, client_id, username, remote_addr, topic, first_at, last_at, count, mixed, node]
+      properties:
+        id: {type: [integer, "null"], description: "Null in an event"}
+        client_id: {type: string}
+        username: {type: string}
+        remote_addr: {type: string}
+        topic: {type: string}
+        first_at: {type: string, format: date-time}
+        last_at: {type: string, format: date-time}
+        count: {type: integer}
+        mixed: {type: boolean}
+        node: {type: string}
+    Action:
+      type: object
+      required: [id, acted_at, actor, remote_addr, action, target_kind, target, detail, node]
+      properties:
+        id: {type: integer}
+        acted_at: {type: string, format: date-time}
+        actor: {type: string}
+        remote_addr: {type: string}
+        action: {$ref: "#/components/schemas/ActionKind"}
+        target_kind: {type: string, enum: [client, lock, incident]}
+        target: {type: string}
+        detail: {type: string}
+        node: {type: string}
+    RefusalPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Refusal"}}
+        next: {type: [string, "null"]}
+    DenialPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Denial"}}
+        next: {type: [string, "null"]}
+    ActionPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Action"}}
+        next: {type: [string, "null"]}
     Error:
       type: object
       required: [error]
