@@ -107,6 +107,7 @@ func (h *Handler) routes() []route {
 		{get, "uptime", readers, h.query(h.uptime)},
 		{get, "fleet-uptime", readers, h.query(h.fleetUptime)},
 		{get, "incidents", readers, h.query(h.incidents)},
+		{get, "advice", readers, h.query(h.advice)},
 		{get, "events", readers, h.events},
 		{get, "openapi.yaml", readers, serveSpec},
 		{post, "kick", admins, h.kick},

@@ -198,13 +198,27 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/ActionPage"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /advice:
+    get:
+      operationId: listAdvice
+      summary: Keepalives that are set wrongly, the most harmful first
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/group"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/AdvicePage"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /events:
     get:
       operationId: streamEvents
       summary: Server-sent events, from now on
       description: >
-        The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of refused is a Refusal, and of denied a Denial; each comes
-        again as its count grows. That of
+        The data of connected and ended is a Session, of timed_out a Timeout, and of presence a Device. That of
+        refused is a Refusal, and of denied a Denial; each comes again as its count grows. That of
         stalled is {ended_at, duration_ms}, and of forgotten {client_id, seq}. A client that falls 1 MiB behind
         gets missed, with {count}, in place of the events that did not fit. Of the other brokers on a shared audit,
         only presence and forgotten are sent.
@@ -391,6 +405,31 @@ components:
       required: [items, next]
       properties:
         items: {type: array, items: {$ref: "#/components/schemas/Action"}}
+        next: {type: [string, "null"]}
+    Advice:
+      type: object
+      required: [kind, group_name, client_id, devices, keepalive_s, suggested_keepalive_s, timeout_ms, idle_ms,
+        longest_gap_ms, sessions, sessions_examined, client_ids, evidence, remedy]
+      properties:
+        kind: {type: string, enum: [idle_cut, idle_drop, late_ping, unseen_death]}
+        group_name: {type: [string, "null"]}
+        client_id: {type: [string, "null"], description: "Null if the finding is the group's"}
+        devices: {type: integer}
+        keepalive_s: {type: integer}
+        suggested_keepalive_s: {type: integer}
+        timeout_ms: {type: [integer, "null"]}
+        idle_ms: {type: [integer, "null"], description: "The median silence at the end of sessions that were cut or dropped"}
+        longest_gap_ms: {type: integer}
+        sessions: {type: integer, description: "Those that show it"}
+        sessions_examined: {type: integer}
+        client_ids: {type: array, items: {type: string}, description: "At most 100"}
+        evidence: {type: string}
+        remedy: {type: string}
+    AdvicePage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Advice"}}
         next: {type: [string, "null"]}
     Error:
       type: object
