@@ -69,6 +69,7 @@ paths:
         - {$ref: "#/components/parameters/until"}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/group"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/SessionPage"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -84,6 +85,7 @@ paths:
         - {$ref: "#/components/parameters/until"}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/group"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/TimeoutPage"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -140,13 +142,15 @@ paths:
   /incidents:
     get:
       operationId: listIncidents
-      summary: Incidents, newest first, by default in the last 24 hours
+      summary: Incidents that were open in a window, by default the last 24 hours; open ones first
       x-role: read-only
       parameters:
         - {$ref: "#/components/parameters/since"}
         - {$ref: "#/components/parameters/until"}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
+        - {$ref: "#/components/parameters/group"}
+        - {name: open, in: query, schema: {type: boolean}, description: "Only open ones, most missing first"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/IncidentPage"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -212,6 +216,29 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/AdvicePage"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /incident:
+    get:
+      operationId: getIncident
+      summary: One incident
+      x-role: read-only
+      parameters:
+        - {name: id, in: query, required: true, schema: {type: string}, description: "The incident's id"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Incident"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /incident-devices:
+    get:
+      operationId: listIncidentDevices
+      summary: An incident's devices, and what became of each
+      x-role: read-only
+      parameters:
+        - {name: id, in: query, required: true, schema: {type: string}, description: "The incident's id"}
+        - {name: fate, in: query, schema: {type: string, enum: [missing, forgotten, returned]}, description: "Only these"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/IncidentDevicePage"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /events:
     get:
       operationId: streamEvents
@@ -252,6 +279,15 @@ paths:
       summary: Take a device that is not connected out of presence
       x-role: admin
       requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Target"}}}}
+      responses:
+        "204": {description: Done}
+        default: {$ref: "#/components/responses/Error"}
+  /close-incident:
+    post:
+      operationId: closeIncident
+      summary: End an incident whose devices are not all back
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/IncidentTarget"}}}}
       responses:
         "204": {description: Done}
         default: {$ref: "#/components/responses/Error"}
@@ -341,7 +377,7 @@ components:
     State: {type: string, enum: [online, stale, sleeping, overdue, offline]}
     EndReason:
       type: [string, "null"]
-      enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, null]
+      enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, null]
     TimeoutKind: {type: string, enum: [keepalive, data, wake]}
     RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, limit, timeout, hook]}
     ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
@@ -431,6 +467,26 @@ components:
       properties:
         items: {type: array, items: {$ref: "#/components/schemas/Advice"}}
         next: {type: [string, "null"]}
+    IncidentDevice:
+      type: object
+      required: [client_id, fate, last_seen_at, fate_at, session_id]
+      properties:
+        client_id: {type: string}
+        fate: {type: string, enum: [missing, forgotten, returned]}
+        last_seen_at: {type: string, format: date-time}
+        fate_at: {type: [string, "null"], format: date-time}
+        session_id: {type: integer}
+    IncidentDevicePage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/IncidentDevice"}}
+        next: {type: [string, "null"]}
+    IncidentTarget:
+      type: object
+      required: [id]
+      properties:
+        id: {type: string}
     Error:
       type: object
       required: [error]
@@ -442,9 +498,9 @@ components:
       properties:
         code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
           method_not_allowed, not_connected, still_connected, other_broker, too_large, internal, no_audit, busy, too_slow,
-          no_locks, held, not_holder, lost, not_held, limit, unavailable]}
+          no_locks, held, not_holder, lost, not_held, limit, unavailable, unknown_group, unknown_incident, incident_ended]}
         message: {type: string}
-        near: {type: array, items: {type: string}, description: "Known ids that resemble an unknown one"}
+        near: {type: array, items: {type: string}, description: "Known ids or groups that resemble an unknown one"}
         node: {type: string, description: "The other broker, which has the client"}
         holder: {$ref: "#/components/schemas/Grant"}
     Target:
@@ -623,10 +679,11 @@ components:
         next: {type: [string, "null"]}
     Incident:
       type: object
-      required: [started_at, kind, place, devices, returned, spread_ms, ended_at, missing, summary]
+      required: [started_at, kind, place, devices, returned, spread_ms, ended_at, missing, summary,
+        id, missing_count, forgotten, closed_by]
       properties:
         started_at: {type: string, format: date-time}
-        kind: {type: string, enum: [group, address, stall, restart, stop, crash]}
+        kind: {type: string, enum: [group, address, stall, restart, stop, crash, restore]}
         place: {type: [string, "null"], description: "The group or host, or the node if it was one of several brokers"}
         devices: {type: integer}
         returned: {type: integer}
@@ -634,6 +691,10 @@ components:
         ended_at: {type: [string, "null"], format: date-time}
         missing: {type: array, items: {type: string}, description: "Up to 100, or 64 KiB, of those that have not returned"}
         summary: {type: string}
+        id: {type: string}
+        missing_count: {type: integer}
+        forgotten: {type: integer}
+        closed_by: {type: [string, "null"]}
     DevicePage:
       type: object
       required: [items, next]
@@ -654,10 +715,12 @@ components:
         next: {type: [string, "null"]}
     IncidentPage:
       type: object
-      required: [items, next]
+      required: [items, next,
+        pruned_before]
       properties:
         items: {type: array, items: {$ref: "#/components/schemas/Incident"}}
         next: {type: [string, "null"]}
+        pruned_before: {type: [string, "null"], format: date-time}
     Acquire:
       type: object
       required: [owner, ttl_ms]
