@@ -72,6 +72,7 @@ func TestAdviceInWords(t *testing.T) {
 	var got []string
 	for _, a := range s.advise(analysis.AdviceQuery{}) {
 		got = append(got, a.Subject()+": "+a.Evidence()+" "+a.Remedy())
+		assert.Contains(t, s.tell(a.ClientIDs[0]), a.Evidence()+" "+a.Remedy())
 	}
 	const latePings = "In 2 of 2 recent sessions, gaps between packets reach 84 s, close to the limit of 90 s: pings come late, so the keepalive of 60 s is too short. " +
 		"Make the device ping on time, or set its keepalive to 84 s and keep its pings as they are. "
@@ -189,6 +190,7 @@ func TestOnlyAProxyGetsBlamed(t *testing.T) {
 		}
 		var got []string
 		for _, a := range s.advise(analysis.AdviceQuery{}) {
+			assert.Equal(t, &a, must(s.Why(t.Context(), a.ClientIDs[0])).Advice)
 			assert.Equal(t, analysis.AdviceIdleCut, a.Kind, "seed %d: %s", seed, a.Subject())
 			got = append(got, a.ClientIDs...)
 		}

@@ -24,24 +24,26 @@ func TestWhyInWords(t *testing.T) {
 	s.groups["gw-07"], s.groups["gw-08"] = "site-a", "site-a"
 	s.stay("gw-07", "0", "7h5m13s", storage.EndTimeout)
 	s.stay("gw-08", "0", "7h5m17s", storage.EndTimeout)
-	s.stay("tight", "-24h", "1h", "", func(s *storage.Session) { s.LongestGap = span("14.2s") })
+	s.stay("tight", "-24h", "-23h", storage.EndDisconnect, func(s *storage.Session) { s.LongestGap = span("13s") })
+	s.stay("tight", "-22h", "1h", "", func(s *storage.Session) { s.LongestGap = span("14.2s") })
 	s.stay("cured", "0", "1h", storage.EndDisconnect, func(s *storage.Session) { s.LongestGap = span("14.2s") })
 	s.stay("cured", "2h", "", "", keepalive("1m"))
 	s.stay("asleep", "0", "1h", storage.EndDisconnect, sleeps("1h"))
+	s.stay("unplugged", "0", "1h", storage.EndConnectionLost, sleeps("1h"))
 	s.overdue(s.stay("overdue", "0", "1h", storage.EndDisconnect, sleeps("1h")), "2h")
 	s.stay("tool", "0", "1h", storage.EndKicked)
 	s.run.DeviceForgotten("tool", s.run.NextSessionID(), 99)
-	observed := timeoutOf(s.stay("observed", "0", "3h", ""))
-	observed.Enforced = false
-	s.run.TimedOut(observed)
 	s.flush()
 
 	const heard = " It was last heard at 01:00:00 (PUBLISH) from 10.0.4.7. "
 	for client, want := range map[string]string{
 		"gw-07": "gw-07 has been offline since 07:05:28 UTC. It was last heard at 07:05:13 (PUBLISH) from 10.0.4.7. " +
 			"It was dropped at 07:05:28, silent for its limit of 15 s (keepalive 10 s × 1.5). 1 other in site-a went silent within 4 s.",
-		"tight": "tight has been online since 1999-12-31 00:00:00 UTC." + heard + "Its limit is 15 s (keepalive 10 s × 1.5). " +
-			"Its gaps between packets reach 14.2 s, close to its limit of 15 s; its keepalive of 10 s is too short for how it behaves.",
+		"tight": "tight has been online since 1999-12-31 02:00:00 UTC." + heard + "Its limit is 15 s (keepalive 10 s × 1.5). " +
+			"In 2 of 2 recent sessions, gaps between packets reach 14.2 s, close to the limit of 15 s: pings come late, so the keepalive of 10 s is too short. " +
+			"Make the device ping on time, or set its keepalive to 14 s and keep its pings as they are. Or set keepalive.min: 14s on the broker.",
+		"unplugged": "unplugged has been sleeping since 01:00:00 UTC." + heard +
+			"It went to sleep without a DISCONNECT, as its rule allows, and is due back by 02:00:00.",
 		"asleep":  "asleep has been sleeping since 01:00:00 UTC." + heard + "It disconnected in good order, and is due back by 02:00:00.",
 		"overdue": "overdue has been overdue since 02:00:00 UTC." + heard + "It went to sleep, and did not wake within 60 min.",
 		"tool": "tool has been offline since 01:00:00 UTC." + heard + "It was kicked at 01:00:00, by the operator or the embedding program. " +
@@ -49,8 +51,7 @@ func TestWhyInWords(t *testing.T) {
 	} {
 		assert.Equal(t, want, s.tell(client))
 	}
-	assert.Nil(t, must(s.Why(t.Context(), "cured")).Tight)
-	assert.Contains(t, s.tell("observed"), "It passed its limit of 15 s at 03:00:15, but timeouts are only observed")
+	assert.Nil(t, must(s.Why(t.Context(), "cured")).Advice)
 
 	for client, want := range map[string]string{
 		"tight":  "It was last recorded at 01:00:00 (PUBLISH) from 10.0.4.7, and may have been heard since: the audit is up to a minute behind.",
@@ -66,6 +67,22 @@ func TestWhyInWords(t *testing.T) {
 		"It was last recorded at 02:00:00 (PUBLISH) from 10.0.4.7, and may have been heard until the crash. "+
 		"The broker crashed at about 09:00:00, and it has not connected since. "+
 		"No broker is running, so nothing is known after 09:00:00.", s.tell("cured"))
+}
+
+func TestWhyTellsOfAnObservedTimeoutUntilTheDeviceIsHeard(t *testing.T) {
+	const passed = "It passed its limit of 15 s at 03:00:15, but timeouts are only observed"
+	s := newStory(t)
+	x := s.stay("observed", "0", "3h", "")
+	observed := timeoutOf(x)
+	observed.Enforced = false
+	s.run.TimedOut(observed)
+	s.flush()
+	assert.Contains(t, s.tell("observed"), passed)
+
+	x.LastSeenAt = at("3h20s")
+	s.run.Renewed(x)
+	s.flush()
+	assert.NotContains(t, s.tell("observed"), passed)
 }
 
 func TestWhyHasWordsForEveryEnd(t *testing.T) {

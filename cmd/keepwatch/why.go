@@ -17,11 +17,13 @@ func whyCommand() *cobra.Command {
 	var (
 		db config.Database
 		as format
+		at time.Time
 	)
 	cmd := &cobra.Command{
 		Use:     "why ID",
 		Short:   "Explain a device's state, and show its latest sessions",
-		Example: "  keepwatch why gw-07",
+		Long:    "Explain a device's state, and show its latest sessions. With --at, say whether it\nwas online then.\n\n" + timeHelp,
+		Example: "  keepwatch why gw-07\n  keepwatch why gw-07 --at \"2027-01-02 03:15:00\"",
 		Args:    oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
 			store, err := database.Open(cmd.Context(), db, database.Read)
@@ -30,7 +32,12 @@ func whyCommand() *cobra.Command {
 			}
 			defer store.Close()
 			p := startProgress(cmd, "Reading")
-			w, err := analysis.Of(store).Why(cmd.Context(), args[0])
+			var w analysis.Why
+			if cmd.Flags().Changed("at") {
+				w, err = analysis.Of(store).WhyAt(cmd.Context(), args[0], at)
+			} else {
+				w, err = analysis.Of(store).Why(cmd.Context(), args[0])
+			}
 			p.stop()
 			w.Lagging = true
 			switch {
@@ -43,6 +50,7 @@ func whyCommand() *cobra.Command {
 		},
 	}
 	dbFlag(cmd, &db)
+	timeFlag(cmd, &at, "at", "explain its state at this `TIME`, instead of now")
 	formatFlag(cmd, &as, formatTable, formatJSON)
 	return cmd
 }
@@ -52,9 +60,10 @@ func printWhy(cmd *cobra.Command, w analysis.Why) error {
 	for _, sentence := range w.Sentences(time.UTC) {
 		say(out, "%s", sentence)
 	}
-	if len(w.Sessions) > 0 {
-		cmd.Println()
+	if len(w.Sessions) == 0 {
+		return nil
 	}
+	cmd.Println()
 	rest := without(columns.Sessions, "client_id")
 	if !w.Shared {
 		rest = without(rest, "node")

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/columns"
+	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -62,7 +63,18 @@ func (h *Handler) why(p *params) answer {
 	if east := int(p.number("utc_offset", 0, -12*60, 14*60)) * 60; east != 0 {
 		zone = time.FixedZone(p.now.In(time.FixedZone("", east)).Format("UTC-07:00"), east)
 	}
+	at := parsed(p, "at", nil, func(s string) (*time.Time, error) {
+		t, err := when.Instant(s, p.now)
+		return &t, err
+	})
 	return func(ctx context.Context) (any, error) {
+		if at != nil {
+			w, err := analysis.Of(h.store).WhyAt(ctx, clientID, *at)
+			if err != nil {
+				return nil, err
+			}
+			return columns.WhyOf(w, zone), nil
+		}
 		w, err := analysis.Of(h.store).Why(ctx, clientID)
 		if err != nil {
 			return nil, err

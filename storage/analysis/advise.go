@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
-	"math"
 	"slices"
 	"time"
 
@@ -62,18 +61,6 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 			cmp.Compare(a.Group, b.Group), cmp.Compare(a.ClientIDs[0], b.ClientIDs[0]))
 	})
 	return found, nil
-}
-
-// lastSessionBefore returns an ID above which no session began before a time, of
-// which zero is none. A search by client can seek to it.
-func (a Audit) lastSessionBefore(ctx context.Context, t time.Time) (int64, error) {
-	if t.IsZero() {
-		return math.MaxInt64 - 1, nil
-	}
-	for s, err := range a.store.Sessions(ctx, storage.SessionQuery{Until: t, Page: storage.Page{Limit: 1}}) {
-		return s.ID, err
-	}
-	return 0, nil
 }
 
 // A suspect is a device whose sessions are worth reading.

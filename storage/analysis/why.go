@@ -3,28 +3,40 @@ package analysis
 import (
 	"context"
 	"errors"
-	"slices"
+	"iter"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// Why is the facts about one client's present state. [Why.Sentences] puts them
-// in words.
+// Why is the facts about one client's state. [Why.Sentences] puts them in words.
 type Why struct {
+	// Device has only a ClientID if the client was refused, and never let in.
 	Device storage.Device
 	// InPresence is false for a client that presence ignores or has forgotten.
 	// Device is then made from its latest session.
 	InPresence bool
 
+	// Then is set by [Audit.WhyAt]. Device and Broker are always of the present, and
+	// the other facts are then of that moment.
+	Then *Moment
+
 	Sessions         []storage.Session // the latest ten, newest first; none if all were pruned
 	Timeout          *storage.Timeout  // the newest of the latest session, if it has any
 	CorrelatedOutage *CorrelatedOutage // set if others went silent with it
-	Tight            *TightGap         // set if its gaps run close to its limit
-	Broker           storage.BrokerStatus
-	Shared           bool      // the audit is, so it matters which broker has the device
-	At               time.Time // when the question was asked
+	Advice           *Advice           // set if its keepalive is set wrongly
+
+	// Refusals are those since its latest session began, added up by reason. One
+	// without a ClientID came from the device's address, and may be another's.
+	Refusals      []storage.Refusal
+	Denials       []storage.Denial // of its latest session or day, added up by topic
+	ProtocolError string           // what ended its latest session, if that is recorded
+	Kick, Forget  *storage.Action  // that ended its latest session, or followed it
+
+	Broker storage.BrokerStatus
+	Shared bool      // the audit is, so it matters which broker has the device
+	At     time.Time // when the question was asked
 
 	// Lagging is for a caller that cannot ask the broker when a connected device
 	// was last heard. The sentences then allow for the audit being behind.
@@ -39,25 +51,13 @@ type CorrelatedOutage struct {
 	Spread time.Duration // between the first and the last of them all to go silent
 }
 
-// A TightGap is a pause between two packets that nearly cost a device its session.
-type TightGap struct {
-	Gap, Limit, Keepalive time.Duration
-}
+const recentSessions = 10
 
-const (
-	recentSessions = 10
-
-	// tightShare of its limit makes a gap tight. A device that pings on time
-	// uses two thirds of the usual limit.
-	tightShare = 0.85
-)
-
-// Why explains the state of a client that is in presence or has sessions. Any
-// other gives an [*storage.UnknownDeviceError].
+// Why explains the state of a client that is in presence, has sessions, or was
+// refused. Any other gives an [*storage.UnknownDeviceError].
 func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
 	defer a.source().Explain(&err, "a device's story")
-	w.At, w.Shared = time.Now().UTC(), a.store.Shared()
-	w.Device, w.InPresence, err = a.identify(ctx, clientID)
+	w, err = a.newWhy(ctx, clientID)
 	if err != nil {
 		return Why{}, err
 	}
@@ -65,21 +65,52 @@ func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
 	if err != nil {
 		return Why{}, err
 	}
-	w.Broker, err = a.store.Broker(ctx)
+	latest, err := first(a.store.Timeouts(ctx, storage.TimeoutQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}))
 	if err != nil {
 		return Why{}, err
 	}
-	for t, err := range a.store.Timeouts(ctx, storage.TimeoutQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}) {
+	if latest != nil && latest.SessionID == w.Device.SessionID {
+		w.Timeout = latest
+	}
+	w.Advice = diagnose(clientID, w.Device.Group, w.Sessions, w.Broker.AliveAt)
+	if state := w.Device.State; state == storage.Offline || state == storage.Overdue {
+		w.CorrelatedOutage, err = a.outageOf(ctx, w.Device.SessionID, w.At)
 		if err != nil {
 			return Why{}, err
 		}
-		if t.SessionID == w.Device.SessionID {
-			w.Timeout = &t
+	}
+	return w, a.addBrokersPart(ctx, &w, time.Time{})
+}
+
+// newWhy finds the client, and the state of the broker.
+func (a Audit) newWhy(ctx context.Context, clientID string) (w Why, err error) {
+	w.At, w.Shared = time.Now().UTC(), a.store.Shared()
+	w.Device, w.InPresence, err = a.identify(ctx, clientID)
+	if errors.Is(err, storage.ErrUnknownDevice) && clientID != "" {
+		refused, refusalsErr := first(a.store.Refusals(ctx, storage.RefusalQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}))
+		if refused != nil || refusalsErr != nil {
+			w.Device, err = storage.Device{ClientID: clientID}, refusalsErr
 		}
 	}
-	w.Tight = tightGap(w.Sessions)
-	w.CorrelatedOutage, err = a.correlatedOutage(ctx, w)
+	if err != nil {
+		return Why{}, err
+	}
+	w.Broker, err = a.store.Broker(ctx)
 	return w, err
+}
+
+// OnlyRefused reports whether all that is known of the client is that it was refused.
+func (w Why) OnlyRefused() bool { return w.Device.State == "" }
+
+// first returns the first of seq, or nil if it is empty.
+func first[T any](seq iter.Seq2[T, error]) (*T, error) {
+	for v, err := range seq {
+		if err != nil {
+			return nil, err
+		}
+		return &v, nil
+	}
+	return nil, nil
 }
 
 // identify returns a client as presence has it, or else as its latest session does.
@@ -105,56 +136,18 @@ func deviceOf(s storage.Session) storage.Device {
 	return d
 }
 
-// tightGap looks at the sessions that had the present limit, so that the
-// warning ends once the keepalive is put right.
-func tightGap(sessions []storage.Session) (worst *TightGap) {
-	for _, s := range sessions {
-		tight := s.Timeout > 0 && s.Timeout == sessions[0].Timeout && float64(s.LongestGap) >= tightShare*float64(s.Timeout)
-		if tight && (worst == nil || s.LongestGap > worst.Gap) {
-			worst = &TightGap{s.LongestGap, s.Timeout, s.Keepalive}
-		}
-	}
-	return worst
-}
-
-// correlatedOutage finds the group that Incidents puts the device's present silence in.
-func (a Audit) correlatedOutage(ctx context.Context, w Why) (*CorrelatedOutage, error) {
-	d, noticed := w.Device, w.Device.Since
-	silent := w.unheard() || !d.State.Connected() && (d.Reason == storage.EndTimeout || d.Reason == storage.EndConnectionLost)
-	if !silent {
-		return nil, nil
-	}
-	if w.pastLimit() {
-		noticed = w.Timeout.TimedOutAt
-	}
-	p := placeOf(w.session().Group, d.RemoteAddr)
-	p.sleepers = d.State == storage.Overdue
-	silences, err := a.silences(ctx, interval{noticed.UnixMilli() - horizon, noticed.UnixMilli() + horizon}, &p)
-	for _, group := range slices.Backward(together(silences, 2)) {
-		if slices.ContainsFunc(group, func(x silence) bool { return x.session == d.SessionID }) {
-			var inc Incident
-			inc.count(group)
-			if inc.Devices > 1 {
-				return &CorrelatedOutage{p.kind, p.name, inc.Devices - 1, onset(group).length()}, nil
-			}
-		}
-	}
-	return nil, err
-}
-
-// session returns the device's latest, which is zero if it was pruned.
+// session returns the one that is explained, which is zero if it was pruned.
 func (w Why) session() storage.Session {
-	if len(w.Sessions) > 0 && w.Sessions[0].ID == w.Device.SessionID {
+	if len(w.Sessions) > 0 && (w.Then != nil || w.Sessions[0].ID == w.Device.SessionID) {
 		return w.Sessions[0]
 	}
 	return storage.Session{}
 }
 
-// unheard reports whether the device is past its limit, but was left connected.
-func (w Why) unheard() bool { return w.Device.State.Connected() && w.pastLimit() }
-
-// pastLimit reports whether the device has been silent since a keepalive timeout.
-func (w Why) pastLimit() bool {
+// unheard reports whether the device is past its limit, but was left connected. Its
+// session records a packet that follows a timeout. On PostgreSQL the device's own
+// time is only inferred, so that cannot tell.
+func (w Why) unheard() bool {
 	t := w.Timeout
-	return t != nil && t.Kind == storage.KindKeepalive && w.Device.LastSeenAt.Before(t.TimedOutAt)
+	return w.Device.State.Connected() && t != nil && t.Kind == storage.KindKeepalive && w.session().LastSeenAt.Before(t.TimedOutAt)
 }
