@@ -20,7 +20,7 @@ func (s *story) tellAt(client, offset string) string {
 func eventfulDay(t *testing.T) *story {
 	s := newStory(t)
 	s.stay("gw", "1h", "2h", storage.EndTimeout)
-	s.refuse(tallyOf("gw", "2h30m", "2h40m", 3), storage.RefusedPassword, "")
+	s.refuse(counted("gw", "2h30m", "2h40m", 3), storage.RefusedPassword, "")
 	s.stay("gw", "3h", "4h", storage.EndConnectionLost, sleeps("1h"))
 	s.stay("gw", "6h", "7h", storage.EndShutdown)
 	s.stop("7h")

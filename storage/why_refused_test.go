@@ -11,7 +11,7 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-func tallyOf(client, from, to string, count int64) storage.Tally {
+func counted(client, from, to string, count int64) storage.Tally {
 	return storage.Tally{ClientID: client, RemoteAddr: "10.0.4.7:50113", FirstAt: at(from), LastAt: at(to), Count: count}
 }
 
@@ -28,16 +28,16 @@ func (s *story) act(kind storage.ActionKind, client, actor, offset string) {
 
 func TestWhySaysRefused(t *testing.T) {
 	s := newStory(t)
-	s.refuse(tallyOf("new", "1h", "1h59m", 20), storage.RefusedPassword, "wrong password")
-	s.refuse(tallyOf("new", "2h", "2h", 1), storage.RefusedPassword, "wrong password")
+	s.refuse(counted("new", "1h", "1h59m", 20), storage.RefusedPassword, "wrong password")
+	s.refuse(counted("new", "2h", "2h", 1), storage.RefusedPassword, "wrong password")
 	s.stay("locked-out", "0", "1h", storage.EndDisconnect)
-	s.refuse(tallyOf("locked-out", "2h", "2h", 1), storage.RefusedLimit, "")
+	s.refuse(counted("locked-out", "2h", "2h", 1), storage.RefusedLimit, "")
 	s.stay("mended", "3h", "", "")
-	s.refuse(tallyOf("mended", "1h", "2h", 5), storage.RefusedPassword, "")
+	s.refuse(counted("mended", "1h", "2h", 5), storage.RefusedPassword, "")
 	s.stay("copied", "0", "", "")
-	s.refuse(tallyOf("copied", "1h", "2h", 5), storage.RefusedPassword, "")
+	s.refuse(counted("copied", "1h", "2h", 5), storage.RefusedPassword, "")
 	s.stay("expired", "0", "1h", storage.EndConnectionLost)
-	s.refuse(tallyOf("", "1h1m", "2h", 9), storage.RefusedCertificate, "it has expired")
+	s.refuse(counted("", "1h1m", "2h", 9), storage.RefusedCertificate, "it has expired")
 	s.flush()
 
 	assert.Equal(t, "new was refused, and has no session on record. "+
@@ -52,7 +52,7 @@ func TestWhyTellsWhatWasDoneToADevice(t *testing.T) {
 	s := newStory(t)
 	s.stay("denied", "0", "", "")
 	for i, topic := range []string{"a", "b", "c", "d", "d"} {
-		s.run.Denied(int64(i+1), storage.Denial{Tally: tallyOf("denied", "1m", (time.Duration(i+2) * time.Minute).String(), 2), Topic: topic})
+		s.run.Denied(int64(i+1), storage.Denial{Tally: counted("denied", "1m", (time.Duration(i+2) * time.Minute).String(), 2), Topic: topic})
 	}
 	s.run.BrokeProtocol(s.stay("rude", "0", "1h", storage.EndProtocolError), "a wildcard in a topic")
 	s.run.BrokeProtocol(s.stay("nasty", "0", "1h", storage.EndProtocolError), "topic \x1b[2J\u202e")
