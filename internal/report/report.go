@@ -63,6 +63,9 @@ func Time(t time.Time) Value { return Value{kind: instant, n: t.UnixMilli()}.If(
 // Millis returns d as a Value that is exported in milliseconds.
 func Millis(d time.Duration) Value { return Value{kind: millis, n: d.Milliseconds()} }
 
+// TotalMillis is [Millis] for a sum that may be too long for a Duration.
+func TotalMillis(ms int64) Value { return Value{kind: millis, n: ms} }
+
 // Seconds returns d as a Value that is exported in seconds.
 func Seconds(d time.Duration) Value { return Value{kind: seconds, n: int64(d / time.Second)} }
 

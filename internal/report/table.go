@@ -9,6 +9,8 @@ import (
 	"time"
 
 	"github.com/mattn/go-runewidth"
+
+	"github.com/keepwatch/keepwatch/internal/when"
 )
 
 const (
@@ -160,16 +162,26 @@ func (v Value) String() string {
 	case instant:
 		return v.time().Format(time.DateTime)
 	case millis:
-		d := time.Duration(v.n) * time.Millisecond
-		if d >= time.Minute {
-			d = d.Round(time.Second)
-		}
-		return d.String()
+		return formatMillis(v.n)
 	case seconds:
-		return (time.Duration(v.n) * time.Second).String()
+		return when.Format(time.Duration(v.n) * time.Second)
 	default:
 		return strconv.FormatInt(v.n, 10)
 	}
+}
+
+// formatMillis rounds to seconds from a minute on. A sum over many devices can be
+// too long for a Duration, so from a century on it gives whole days.
+func formatMillis(ms int64) string {
+	const day = 24 * 60 * 60 * 1000
+	if ms >= 36500*day {
+		return strconv.FormatInt(ms/day, 10) + "d"
+	}
+	d := time.Duration(ms) * time.Millisecond
+	if d >= time.Minute {
+		d = d.Round(time.Second)
+	}
+	return when.Format(d)
 }
 
 // Harmless returns s as it is if that is plain to read, and otherwise as a Go
