@@ -141,11 +141,13 @@ func orphanedDevices(cond string) deviceView {
 	ifCutOff := func(then, otherwise string) string {
 		return "CASE WHEN " + cond + " AND " + connected + " THEN " + then + " ELSE " + otherwise + " END"
 	}
+	const ofSleeper = ` FROM session_leases WHERE id = d.session_id AND sleep_ms > 0)`
 	return deviceView{
 		orphaned: cond,
-		state:    ifCutOff(`'offline'`, "state"),
+		state:    ifCutOff(`coalesce((SELECT 'sleeping'`+ofSleeper+`, 'offline')`, "state"),
 		reason:   ifCutOff(`coalesce((SELECT end_reason FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
 		since: ifCutOff(`coalesce(
+			(SELECT last_seen_at`+ofSleeper+`,
 			(SELECT ended_at FROM session_leases WHERE id = d.session_id),
 			(SELECT known_until FROM unended_sessions AS u WHERE u.session_id = d.session_id),
 			(SELECT alive_at FROM broker_runs WHERE id = d.run_id), since_at)`, "since_at"),
