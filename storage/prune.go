@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/clock"
+	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
@@ -33,10 +34,10 @@ func (p *Pruned) of(table string) *int64 {
 	}[table], &p.Others)
 }
 
-// Prune deletes the sessions, timeouts, stalls, runs and grants of locks that
-// ended before the given time. It never deletes an open session, the latest run,
-// a run that a remaining row refers to, or the latest grant, whose token the
-// next must exceed.
+// Prune deletes the records of what ended before the given time. It never deletes
+// an open session, the latest run, a run that a remaining row refers to, or the
+// latest grant, whose token the next must exceed. Answers about later times stay
+// as they were, and those about earlier times say that they are incomplete.
 //
 // It works in small transactions, so a broker can keep writing, and calls
 // progress, unless nil, with the totals after each. On error it returns what
@@ -45,22 +46,22 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
 	var total Pruned
-	version, err := s.traits.SchemaVersion(ctx, s.db.Reader())
+	tables, version, err := s.prunable(ctx)
+	if err == nil && version >= 2 {
+		err = s.preserve(ctx, before, tables)
+	}
 	if err != nil {
 		return total, fmt.Errorf("prune %s: %w", s.Name(), err)
 	}
-	for _, step := range catalog {
-		if step.expired == "" || step.since > version {
-			continue
-		}
+	for _, t := range tables {
 		query := fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
-			step.name, step.key, step.expired, pruneBatch)
+			t.name, t.key, t.expired, pruneBatch)
 		for {
 			n, err := stmt.RowsAffected(s.db.Writer().ExecContext(ctx, query, column.FormatTime(before)))
 			if err != nil {
-				return total, fmt.Errorf("prune %s in %s: %w", step.name, s.Name(), err)
+				return total, fmt.Errorf("prune %s in %s: %w", t.name, s.Name(), err)
 			}
-			*total.of(step.name) += n
+			*total.of(t.name) += n
 			if n > 0 && progress != nil {
 				progress(total)
 			}
@@ -73,15 +74,56 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 	return total, nil
 }
 
-// expiredRun holds for an old run that precedes every run still needed.
-// A run's sessions and stalls end before it does, so they have just been deleted,
-// unless the clock has stepped. The first of each that is left tells.
-const expiredRun = `alive_at < $1 AND id < (
-	SELECT min(needed) FROM (
-		SELECT max(id) AS needed FROM broker_runs
-		UNION ALL SELECT id FROM broker_runs WHERE settled_at IS NULL
-		UNION ALL SELECT run_id FROM session_leases WHERE id = (SELECT min(id) FROM session_leases)
-		UNION ALL SELECT run_id FROM stalls WHERE id = (SELECT min(id) FROM stalls)) AS runs)`
+// CountExpired returns what [Store.Prune] would delete, and changes nothing. Of the
+// runs, Prune may find that it needs to keep some.
+func (s *Store) CountExpired(ctx context.Context, before time.Time) (total Pruned, err error) {
+	defer s.Source().Explain(&err, "what has expired")
+	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
+	defer cancel()
+	tables, _, err := s.prunable(ctx)
+	if err != nil {
+		return Pruned{}, err
+	}
+	for _, t := range tables {
+		var n int64
+		err := s.db.Reader().QueryRowContext(ctx, "SELECT count(*) FROM "+t.name+" WHERE "+t.expired, column.FormatTime(before)).Scan(&n)
+		if err != nil {
+			return Pruned{}, err
+		}
+		*total.of(t.name) += n
+	}
+	return total, nil
+}
+
+// prunable returns the tables that Prune deletes from, and the schema's version.
+func (s *Store) prunable(ctx context.Context) (tables []table, version int, err error) {
+	version, err = s.traits.SchemaVersion(ctx, s.db.Reader())
+	for _, t := range catalog {
+		switch {
+		case t.expired == "" || t.since > version:
+			continue
+		case t.name == "session_leases" && version < 2:
+			t.expired += " AND " + replaceableAtVersion1
+		case t.name == "broker_runs" && version >= 2:
+			t.expired += " AND " + runOfNothingKept
+		}
+		tables = append(tables, t)
+	}
+	return tables, version, err
+}
+
+// expiredRun holds for an old run that was over before every run still needed began.
+// The last to have started before $1 is needed for the downtime after it. A run's
+// sessions and stalls end before it does, unless the clock has stepped, so the first
+// of each that is left tells.
+const expiredRun = `alive_at < $1 AND EXISTS (
+	SELECT 1 FROM broker_runs AS first WHERE broker_runs.id < first.id AND broker_runs.alive_at <= first.started_at AND first.id = (
+		SELECT min(needed) FROM (
+			SELECT max(id) AS needed FROM broker_runs
+			UNION ALL SELECT max(id) FROM broker_runs WHERE started_at < $1
+			UNION ALL SELECT id FROM broker_runs WHERE settled_at IS NULL
+			UNION ALL SELECT (SELECT run_id FROM session_leases WHERE (ended_at < $1) IS NOT TRUE ORDER BY id LIMIT 1)
+			UNION ALL SELECT min(run_id) FROM stalls WHERE ended_at >= $1) AS runs))`
 
 // maintain applies the retention and tidies, now and then at intervals, until ctx
 // is done.
@@ -92,12 +134,22 @@ func (r *Run) maintain(ctx context.Context, retention time.Duration) {
 	}
 	for ctx.Err() == nil {
 		if retention > 0 {
-			if _, err := r.store.Prune(ctx, r.Now().Add(-retention), nil); err != nil && ctx.Err() == nil {
-				r.log.Warn("cannot apply the audit's retention; will try again", "err", err, "in", interval)
-			}
+			r.applyRetention(ctx, retention, interval)
 		}
 		r.tidy(ctx)
 		clock.Sleep(ctx, interval)
+	}
+}
+
+func (r *Run) applyRetention(ctx context.Context, retention, retryIn time.Duration) {
+	before := r.Now().Add(-retention)
+	n, err := r.store.Prune(ctx, before, nil)
+	if n != (Pruned{}) {
+		r.log.Info("deleted records that are older than the retention", "retention", when.Format(retention), "before", before.UTC(),
+			"sessions", n.Sessions, "timeouts", n.Timeouts, "stalls", n.Stalls, "runs", n.Runs, "lock_grants", n.Grants, "others", n.Others)
+	}
+	if err != nil && ctx.Err() == nil {
+		r.log.Warn("cannot apply the audit's retention; will try again", "err", err, "in", retryIn)
 	}
 }
 
