@@ -67,6 +67,9 @@ func TestUptimeOfAHistoryWorkedOutByHand(t *testing.T) {
 			Up: span(c.up), Sleeping: span(c.sleeping), Down: span(c.down), BrokerDown: span(c.broker),
 			Unobserved: span(c.unobserved), Outages: c.outages, LongestOutage: span(c.longest),
 		}
+		if c.client == "shaky" { // from 1h until its timeout
+			want.Uncertain = newSession(s.run, epoch).Timeout
+		}
 		assert.Equal(t, want, must(s.Uptime(t.Context(), c.client, w)))
 		worst = append(worst, want)
 	}
@@ -77,6 +80,7 @@ func TestUptimeOfAHistoryWorkedOutByHand(t *testing.T) {
 	assert.InDelta(t, 1-15/(41.5-1.0/60), fleet.Share, 1e-5)
 	assert.Equal(t, analysis.FleetUptime{
 		Window: w, Devices: 6, Share: fleet.Share, Outages: 7, BrokerDown: span("1h30m"), Worst: worst[:5],
+		Total: fleet.Total, Groups: fleet.Groups,
 	}, fleet)
 	assert.Equal(t, worst[4:5], must(s.FleetUptime(t.Context(), analysis.FleetQuery{Window: w, Group: "site-a"})).Worst)
 	assert.Zero(t, must(s.Uptime(t.Context(), "steady", between("0", "4h30m"))).Outages, "in a window that ends while the broker is down")
@@ -105,8 +109,8 @@ func TestFleetAndTimelinesAgreeWithUptime(t *testing.T) {
 			}
 			require.Equal(t, w.Until, end)
 			u := must(s.Uptime(t.Context(), line.ClientID, w))
-			require.Equal(t, []time.Duration{u.Up, u.Sleeping, u.Down, u.BrokerDown, u.Unobserved}, []time.Duration{
-				sums[analysis.PhaseUp], sums[analysis.PhaseSleeping], sums[analysis.PhaseDown],
+			require.Equal(t, []time.Duration{u.Up, u.Sleeping, u.Uncertain, u.Down - u.Uncertain, u.BrokerDown, u.Unobserved}, []time.Duration{
+				sums[analysis.PhaseUp], sums[analysis.PhaseSleeping], sums[analysis.PhaseUncertain], sums[analysis.PhaseDown],
 				sums[analysis.PhaseBrokerDown], sums[analysis.PhaseUnobserved],
 			})
 			if u.Observed() > 0 {

@@ -19,6 +19,8 @@ type timeline struct {
 	ClientID string `json:"client_id"`
 	Coarse   bool   `json:"coarse"`
 	Spans    []span `json:"spans"`
+
+	PrunedBefore report.Value `json:"pruned_before"`
 }
 
 type span struct {
@@ -36,7 +38,7 @@ func (h *Handler) timelines(p *params) answer {
 		lines, err := analysis.Of(h.store).Timelines(ctx, clientIDs, w)
 		items := make([]timeline, len(lines))
 		for i, line := range lines {
-			t := timeline{ClientID: line.ClientID, Coarse: len(line.Spans) > maxSpans, Spans: []span{}}
+			t := timeline{ClientID: line.ClientID, Coarse: len(line.Spans) > maxSpans, Spans: []span{}, PrunedBefore: report.Time(line.PrunedBefore)}
 			if t.Coarse {
 				line.Spans = coarsen(line.Spans, maxSpans)
 			}
@@ -50,7 +52,9 @@ func (h *Handler) timelines(p *params) answer {
 }
 
 // bySeverity lists the phases so that each hides those before it.
-var bySeverity = []analysis.Phase{analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseDown}
+var bySeverity = []analysis.Phase{
+	analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseUncertain, analysis.PhaseDown,
+}
 
 // coarsen returns at most n spans over the same time. It joins runs of short
 // spans and gives each run its gravest phase, so that no outage disappears and

@@ -2,111 +2,98 @@ package analysis
 
 import (
 	"context"
-	"database/sql"
-	"math"
-	"slices"
+	"iter"
+	"runtime"
 	"strings"
+	"sync"
 
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// fleet returns the tracks of all devices, or those of a group. They are what
-// track would give, but read in one pass over the window.
-func (h *history) fleet(ctx context.Context, group string) ([]*track, error) {
-	var f stmt.Filter
-	if group != "" {
-		f.Add("group_name = %s", group)
-	}
-	all, err := stmt.Collect(stmt.Select(ctx, h.audit.source(), func(rows *sql.Rows) (*track, error) {
-		t := &track{stays: make([]stay, 0, 8)}
-		return t, rows.Scan(&t.clientID, column.Text(&t.group))
-	}, `SELECT client_id, group_name FROM device_states`+f.Where()+` ORDER BY client_id`, f.Args...))
+// maxReaders bounds the connections that read sessions for one report.
+const maxReaders = 4
+
+// followFleet returns the tallies of all clients that may have been in the fleet in
+// the window. They are what [history.follow] gives, but read in one pass. If only is
+// set, the time that they spent in other groups is unobserved.
+func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error) {
+	changes, err := h.readChanges(ctx, stmt.Filter{})
 	if err != nil {
 		return nil, err
 	}
-	byID := make(map[string]*track, len(all))
-	for _, t := range all {
-		byID[t.clientID] = t
-	}
-	everyone := len(all) == 0 && group == ""
-	err = h.eachStay(ctx, everyone, func(clientID string, s stay) {
-		t := byID[clientID]
-		if t == nil && everyone {
-			t = &track{clientID: clientID}
-			byID[clientID], all = t, append(all, t)
-		}
-		if t != nil {
-			t.stays = append(t.stays, s)
-		}
-	})
+	present, err := stmt.Collect(stmt.Select(ctx, h.audit.source(), stmt.ScanOne[string], `SELECT client_id FROM device_states`))
 	if err != nil {
 		return nil, err
 	}
+	all, byID := make([]*tally, 0, len(present)), make(map[string]*tally, len(present))
+	enrol := func(clientID string, absent bool) *tally {
+		t := h.newTally(clientID, only)
+		t.changes, t.absent = changes[clientID], absent
+		byID[clientID], all = t, append(all, t)
+		return t
+	}
+	for _, id := range present {
+		enrol(id, false)
+	}
+	for id, its := range changes {
+		if byID[id] == nil && its[len(its)-1].at > h.from {
+			enrol(id, true)
+		}
+	}
 
-	late := slices.DeleteFunc(slices.Clone(all), h.reaches)
-	for tracks := range slices.Chunk(late, stmt.RowsPerInsert) {
-		if err := h.addEarlier(ctx, tracks); err != nil {
-			return nil, err
-		}
-	}
-	for _, t := range all {
-		if err := h.complete(ctx, t); err != nil {
-			return nil, err
-		}
-	}
-	return all, nil
-}
-
-// eachStay calls f for the sessions that were open in the window, newest first.
-func (h *history) eachStay(ctx context.Context, devicesOnly bool, f func(clientID string, s stay)) error {
-	since, until := column.Instant(h.from), column.Instant(h.to+comeback)
-	blocks, err := h.audit.source().Blocks(ctx, since, until, "", 0)
-	if err != nil {
-		return err
-	}
-	var clientID string
-	scan := stayScanner(column.Text(&clientID))
-	for _, b := range blocks {
-		in := h.audit.source().Filter("session_leases", 0, 0)
-		b.Narrow(ctx, in, since)
-		in.Check("(ended_at >= %s OR ended_at IS NULL) AND connected_at < %s", column.FormatTime(since), column.FormatTime(until))
-		if devicesOnly {
-			in.Check("NOT tool")
-		}
-		for s, err := range stmt.ScanRows(scan, func() (*sql.Rows, error) {
-			return in.Query(ctx, `SELECT client_id, `+stayColumns+` FROM session_leases`)
-		}) {
-			if err != nil {
-				return err
-			}
-			f(clientID, s)
-		}
-	}
-	return nil
-}
-
-// addEarlier gives each track the session before those that it has.
-func (h *history) addEarlier(ctx context.Context, tracks []*track) error {
-	var args stmt.Args
-	var wanted []string
-	for i, t := range tracks {
-		below := int64(math.MaxInt64)
-		if len(t.stays) > 0 {
-			below = t.stays[len(t.stays)-1].id
-		}
-		wanted = append(wanted, args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT))", i, t.clientID, below))
-	}
-	query := `WITH wanted (n, client, below) AS (VALUES ` + strings.Join(wanted, ", ") + `)
-		SELECT n, ` + stayColumns + ` FROM wanted JOIN session_leases ON id = (
-			SELECT id FROM session_leases WHERE client_id = client AND id < below AND ` + args.Bind("(connected_at < %s) IS TRUE", column.FormatMilli(h.to+comeback)) + `
-			ORDER BY id DESC LIMIT 1)`
-	var n int64
-	for s, err := range stmt.Select(ctx, h.audit.source(), stayScanner(&n), query, args...) {
+	for s, err := range h.staysInWindow(ctx) {
 		if err != nil {
-			return err
+			return nil, err
 		}
-		tracks[n].stays = append(tracks[n].stays, s)
+		t := byID[s.clientID]
+		if t == nil {
+			if s.tool {
+				continue
+			}
+			t = enrol(strings.Clone(s.clientID), len(present)+len(changes) > 0)
+		}
+		if err := t.add(ctx, s); err != nil {
+			return nil, err
+		}
 	}
-	return nil
+	tracks := make([]*track, len(all))
+	for i, t := range all {
+		tracks[i] = &t.track
+	}
+	return all, h.complete(ctx, tracks)
+}
+
+// staysInWindow returns the sessions that were open in the window, newest first. It
+// reads several blocks of them at once.
+func (h *history) staysInWindow(ctx context.Context) iter.Seq2[stay, error] {
+	source, since, until := h.audit.source(), column.Instant(h.from), column.Instant(h.reach())
+	return func(yield func(stay, error) bool) {
+		blocks, err := source.Blocks(ctx, since, until, "", 0)
+		if err != nil {
+			yield(stay{}, err)
+			return
+		}
+		var readers sync.WaitGroup
+		defer readers.Wait()
+		results := make([]chan iter.Seq2[stay, error], len(blocks))
+		started, ahead := 0, min(runtime.GOMAXPROCS(0), maxReaders)
+		for i := range blocks {
+			for ; started < min(i+1+ahead, len(blocks)); started++ {
+				block, result := blocks[started], make(chan iter.Seq2[stay, error], 1)
+				results[started] = result
+				readers.Go(func() {
+					f := source.Filter("session_leases", 0, 0)
+					block.Narrow(ctx, f, since)
+					f.Check("(ended_at >= %s OR ended_at IS NULL) AND connected_at < %s", column.FormatTime(since), column.FormatTime(until))
+					result <- h.audit.stays(ctx, f)
+				})
+			}
+			for s, err := range <-results[i] {
+				if !yield(s, err) || err != nil {
+					return
+				}
+			}
+		}
+	}
 }

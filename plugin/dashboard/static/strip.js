@@ -4,7 +4,7 @@ import { el, svg } from "./dom.js";
 import { duration, time } from "./format.js";
 
 // In the order of painting, so that a short outage is not covered by its neighbours.
-const phases = { unobserved: "Not yet seen", up: "Connected", sleeping: "Asleep", broker_down: "Broker down", down: "Down" };
+const phases = { unobserved: "Not observed", up: "Connected", sleeping: "Asleep", broker_down: "Broker down", uncertain: "Unheard", down: "Down" };
 const width = 1000;
 const thinnest = 4;
 const longestID = 300; // so that a page of them fits in a URL
@@ -33,4 +33,4 @@ function strip(spans) {
 }
 
 export const legend = () =>
-  el("div", { class: "legend" }, ["up", "sleeping", "down", "broker_down", "unobserved"].map((p) => el("span", { class: `badge ${p}` }, phases[p])));
+  el("div", { class: "legend" }, ["up", "sleeping", "uncertain", "down", "broker_down", "unobserved"].map((p) => el("span", { class: `badge ${p}` }, phases[p])));

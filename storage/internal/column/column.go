@@ -40,9 +40,9 @@ func FormatMilli(ms int64) string {
 	return string(append(b[:len(time.DateTime)], '.', '0'+byte(n/100), '0'+byte(n/10%10), '0'+byte(n%10)))
 }
 
-// parseMilli reads timeLayout by hand, several times faster than time.Parse, to
+// ParseMilli reads timeLayout by hand, several times faster than time.Parse, to
 // which it leaves the rest: a row made by hand may have no fraction.
-func parseMilli(text string) (int64, error) {
+func ParseMilli(text string) (int64, error) {
 	if ms, ok := parseExact(text); ok {
 		return ms, nil
 	}
@@ -101,7 +101,7 @@ func (c instantColumn) Scan(src any) error {
 	var text string
 	err := textColumn{&text}.Scan(src)
 	if err == nil && src != nil {
-		*c.into, err = parseMilli(text)
+		*c.into, err = ParseMilli(text)
 	}
 	return err
 }

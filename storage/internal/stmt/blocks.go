@@ -68,6 +68,18 @@ func (s Source) Blocks(ctx context.Context, since, until time.Time, reason strin
 		withBlocks("session_leases")+"SELECT n FROM blocks"+f.Where()+" ORDER BY n DESC", f.Args...))
 }
 
+// IDAbove returns an ID above those of all sessions that began before a time, from
+// which a search for them can start. It is 0 if the engine needs none.
+func (s Source) IDAbove(ctx context.Context, until time.Time) (id int64, err error) {
+	if !s.Dialect.Steered {
+		return 0, nil
+	}
+	err = s.QueryRowContext(ctx, withBlocks("session_leases")+`SELECT coalesce((SELECT n FROM blocks
+		WHERE EXISTS (SELECT 1 FROM session_leases WHERE `+blockOf+` = n AND connected_at < $1) LIMIT 1), 0)`,
+		column.FormatTime(until)).Scan(&id)
+	return (id + 1) * blockSize, err
+}
+
 // sparseRows is the most that are worth finding by index, rather than by reading
 // their block.
 const sparseRows = 128

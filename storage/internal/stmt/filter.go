@@ -107,13 +107,19 @@ func (f *Filter) scan(ctx context.Context, query string, args []any, into ...any
 
 // Query runs selectFrom for the page of matching rows.
 func (f *Filter) Query(ctx context.Context, selectFrom string) (*sql.Rows, error) {
-	if f.err != nil {
-		return nil, f.err
+	query, err := f.Finish(selectFrom)
+	if err != nil {
+		return nil, err
 	}
+	return f.db.QueryContext(ctx, query, f.Args...)
+}
+
+// Finish returns the SQL that [Filter.Query] would run, which takes f.Args.
+func (f *Filter) Finish(selectFrom string) (string, error) {
 	if f.before != 0 {
 		f.Add("id < %s", f.before)
 	}
-	return f.db.QueryContext(ctx, selectFrom+f.Where()+" ORDER BY id DESC"+Limit(f.limit), f.Args...)
+	return selectFrom + f.Where() + " ORDER BY id DESC" + Limit(f.limit), f.err
 }
 
 // Where is SQL for the conditions so far, which take f.Args.

@@ -1,0 +1,80 @@
+package analysis
+
+import (
+	"slices"
+	"strings"
+	"time"
+)
+
+// A tally adds up the phases of a track: in all, and for each group that the device was in.
+type tally struct {
+	track
+	only   string // the one group that counts, or ""
+	all    sum
+	groups []sum // the latest first
+}
+
+// A sum is the Uptime of the phases so far, without its client and window.
+type sum struct {
+	group                               string
+	up, sleeping, down, uncertain, away time.Duration // the last is the broker's downtime
+	outages                             int
+	outage, longest                     time.Duration // the one that is being added up, and the longest
+}
+
+func (h *history) newTally(clientID, only string) *tally {
+	t := &tally{only: only}
+	t.track = h.newTrack(clientID, t.count)
+	return t
+}
+
+func (t *tally) count(p Phase, i interval, group string) {
+	if p == PhaseUnobserved || i.empty() || t.only != "" && group != t.only {
+		t.all.outage = 0
+		for n := range t.groups {
+			t.groups[n].outage = 0
+		}
+		return
+	}
+	n := slices.IndexFunc(t.groups, func(s sum) bool { return s.group == group })
+	if n < 0 {
+		n, t.groups = len(t.groups), append(t.groups, sum{group: strings.Clone(group)})
+	}
+	t.all.add(p, i.length())
+	t.groups[n].add(p, i.length())
+}
+
+func (s *sum) add(p Phase, d time.Duration) {
+	switch p {
+	case PhaseUp:
+		s.up, s.outage = s.up+d, 0
+	case PhaseSleeping:
+		s.sleeping, s.outage = s.sleeping+d, 0
+	case PhaseBrokerDown:
+		s.away += d
+	case PhaseUncertain:
+		s.uncertain += d
+		fallthrough
+	case PhaseDown:
+		if s.outage == 0 {
+			s.outages++
+		}
+		s.down, s.outage = s.down+d, s.outage+d
+		s.longest = max(s.longest, s.outage)
+	}
+}
+
+func (s *sum) observed() time.Duration { return s.up + s.sleeping + s.down }
+
+func (t *tally) uptime() Uptime {
+	s := &t.all
+	u := Uptime{
+		ClientID: t.clientID, Window: t.asked.window(), PrunedBefore: t.pruned,
+		Up: s.up, Sleeping: s.sleeping, Down: s.down, Uncertain: s.uncertain, BrokerDown: s.away,
+		Unobserved: t.asked.length() - s.observed() - s.away, Outages: s.outages, LongestOutage: s.longest,
+	}
+	if len(t.groups) > 0 {
+		u.Group = t.groups[0].group
+	}
+	return u
+}
