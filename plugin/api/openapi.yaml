@@ -53,6 +53,7 @@ paths:
       parameters:
         - {$ref: "#/components/parameters/client"}
         - {name: utc_offset, in: query, schema: {type: integer, minimum: -720, maximum: 840}, description: "Minutes east of UTC, for the sentences"}
+        - {name: at, in: query, schema: {type: string}, description: "Explain this past time, given like since, instead of now"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Why"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -612,12 +613,24 @@ components:
         node: {type: string, description: "The broker that found it"}
     Why:
       type: object
-      required: [sentences, device, sessions, timeout]
+      required: [sentences, device, then, sessions, timeout, advice, refusals, denied_publishes]
       properties:
         sentences: {type: array, items: {type: string}}
-        device: {$ref: "#/components/schemas/Device"}
+        device: {oneOf: [{$ref: "#/components/schemas/Device"}, {type: "null"}], description: "As it is now. Null if it was only ever refused"}
+        then: {oneOf: [{$ref: "#/components/schemas/Moment"}, {type: "null"}], description: "Null without at"}
         sessions: {type: array, items: {$ref: "#/components/schemas/Session"}}
         timeout: {oneOf: [{$ref: "#/components/schemas/Timeout"}, {type: "null"}]}
+        advice: {oneOf: [{$ref: "#/components/schemas/Advice"}, {type: "null"}]}
+        refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}, description: "Added up by reason"}
+        denied_publishes: {type: array, items: {$ref: "#/components/schemas/Denial"}, description: "Added up by topic"}
+    Moment:
+      type: object
+      required: [at, phase, online, next_connected_at]
+      properties:
+        at: {type: string, format: date-time}
+        phase: {type: string, enum: [up, sleeping, uncertain, down, broker_down, unobserved]}
+        online: {type: [boolean, "null"], description: "Null if the audit cannot tell"}
+        next_connected_at: {type: [string, "null"], format: date-time}
     TimeoutCounts:
       type: object
       required: [items]
