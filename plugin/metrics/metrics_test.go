@@ -61,6 +61,15 @@ func TestLatenessIsOfEnforcedTimeoutsOnly(t *testing.T) {
 	})
 }
 
+func TestATallyIsCountedByWhatItAdds(t *testing.T) {
+	c := newCollector(t)
+	c.count(plugin.Refused{Refusal: storage.Refusal{Tally: storage.Tally{Count: 21}, Reason: storage.RefusedPassword}, Added: 3})
+	c.count(plugin.PublishDenied{Denial: storage.Denial{Tally: storage.Tally{Count: 21}}, Added: 2})
+	assert.Equal(t, len(storage.RefusalReasons()), testutil.CollectAndCount(c, "keepwatch_refusals_total"))
+	assert.EqualValues(t, 3, testutil.ToFloat64(c.refused.WithLabelValues("password")))
+	assert.EqualValues(t, 2, testutil.ToFloat64(c.denied))
+}
+
 func TestHookAndStoreLinkNeitherPrometheusNorCobra(t *testing.T) {
 	out, err := exec.CommandContext(t.Context(), "go", "list", "-deps", "..", "../../storage/sqlite").Output()
 	require.NoError(t, err)
