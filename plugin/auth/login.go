@@ -14,17 +14,22 @@ import (
 
 	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/internal/socket"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 var (
-	errAnonymous   = errors.New("anonymous clients are not allowed")
-	errPassword    = errors.New("unknown user or wrong password")
-	errUserGone    = errors.New("the user is not in the password file")
-	errNewPassword = errors.New("the password has changed")
-	errCertificate = errors.New("certificate names are not accepted")
-	errClientID    = errors.New("the client id does not belong to this user")
-	errWillTopic   = errors.New("the will's topic is empty or holds a wildcard")
+	errAnonymous   = refusal(storage.RefusedPassword, "anonymous clients are not allowed")
+	errPassword    = refusal(storage.RefusedPassword, "unknown user or wrong password")
+	errUserGone    = refusal(storage.RefusedPassword, "the user is not in the password file")
+	errNewPassword = refusal(storage.RefusedPassword, "the password has changed")
+	errCertificate = refusal(storage.RefusedCertificate, "certificate names are not accepted")
+	errClientID    = refusal(storage.RefusedClientID, "the client id does not belong to this user")
+	errWillTopic   = refusal(storage.RefusedProtocol, "the will's topic is empty or holds a wildcard")
 )
+
+func refusal(reason storage.RefusalReason, detail string) error {
+	return link.RefusalError{Reason: reason, Detail: detail}
+}
 
 // A login is how one connection proved who it is.
 type login struct {
@@ -55,9 +60,9 @@ func (h *Hook) OnConnect(cl *mqtt.Client, pk packets.Packet) error {
 	}
 	l, err := h.admit(h.rules.Load(), cl, &pk.Connect)
 	if err != nil {
-		_ = h.server.SendConnack(cl, refusalCode(cl, err), false, nil)
+		_ = h.server.SendConnack(cl, refusalCode(cl, err), false, link.Explain(err).Properties())
 		err = fmt.Errorf("refused client %q from %s: %w", cl.ID, cl.Net.Remote, err)
-		h.Log.Warn("a login failed", "error", err) // it has no session, so no audit will tell
+		h.Log.Warn("a login failed", "error", err)
 		return err
 	}
 	cl.Properties.Username = []byte(l.user)

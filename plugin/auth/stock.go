@@ -35,7 +35,7 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	// acknowledges and drops. mochi drops quietly at QoS 0.
 	topic := pk.TopicName
 	if pk.FixedHeader.Qos == 0 || topic == "" || cl.Properties.ProtocolVersion == 5 && topic[0] != '$' ||
-		h.OnACLCheck(cl, topic, true) || hasWildcard(topic) {
+		h.rules.Load().mayWrite(cl, topic) || hasWildcard(topic) {
 		return pk, nil
 	}
 	ack := packets.Packet{PacketID: pk.PacketID, ReasonCode: packets.ErrNotAuthorized.Code}
@@ -46,6 +46,16 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	_ = cl.WritePacket(ack) // the next read fails too
 	pk.FixedHeader.Qos, pk.PacketID = 0, 0
 	return pk, nil
+}
+
+// noteDenial tells keepwatch's hook of a denied publish, which mochi does not.
+func (h *Hook) noteDenial(cl *mqtt.Client, topic string) {
+	if !isStock(cl) {
+		return
+	}
+	if recorder, ok := link.FindHook[link.Recorder](h.server); ok {
+		recorder.RecordDenial(cl, topic)
+	}
 }
 
 // subscribe makes a subscription that mochi has already refused.

@@ -8,14 +8,18 @@ import (
 // OnACLCheck reports whether a client may publish to a topic, or be sent a
 // message on it. A filter with a wildcard may always be subscribed to, so ask
 // about each message's own topic. Any goroutine may call it: it takes no lock
-// and allocates nothing.
+// and allocates nothing, unless it denies a publish.
 func (h *Hook) OnACLCheck(cl *mqtt.Client, topic string, write bool) bool {
 	r := h.rules.Load()
 	switch {
 	case r.acl == nil:
 		return true
 	case write:
-		return r.mayWrite(cl, topic)
+		allowed := r.mayWrite(cl, topic)
+		if !allowed {
+			h.noteDenial(cl, topic)
+		}
+		return allowed
 	}
 	return r.mayRead(cl, topic) || hasWildcard(topic)
 }

@@ -3,6 +3,7 @@ package stock
 import (
 	"bytes"
 	"errors"
+	"fmt"
 	"io"
 	"sync"
 	"sync/atomic"
@@ -158,14 +159,22 @@ func (c *Conn) diagnose(err error) verdict {
 	case err == nil, !errors.Is(stopCause, err), code == packets.ErrRejectPacket:
 		code = packets.ErrAdministrativeAction // of another hook, or a call of Client.Stop
 	case isCode:
+		return c.telling(code, packets.Properties{}).because(err)
 	case !isWebsocketClose && !socket.IsLost(err):
 		code = packets.ErrMalformedPacket
+		return c.telling(code, packets.Properties{}).because(fmt.Errorf("%w: %w", code, err))
 	case c.end.takenOver.Load():
 		code = packets.ErrSessionTakenOver
 	default:
 		return verdict{cause: io.EOF}
 	}
 	return c.telling(code, packets.Properties{})
+}
+
+// because gives a verdict a cause that wraps its code, and says more.
+func (v verdict) because(cause error) verdict {
+	v.cause = cause
+	return v
 }
 
 func (c *Conn) leave() {

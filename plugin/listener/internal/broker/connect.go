@@ -15,6 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 const (
@@ -58,7 +59,9 @@ func (c *conn) greet(b []byte, size int, err error) (int, error) {
 func (c *conn) refuseSize(b []byte, size, limit int) int {
 	if !c.extras().refused {
 		c.rare.refused = true
-		c.handshakeFailed(fmt.Errorf("CONNECT has %d bytes, and the limit is %d", size, limit))
+		why := fmt.Errorf("CONNECT has %d bytes, and the limit is %d", size, limit)
+		c.handshakeFailed(why)
+		c.record(storage.Refusal{Tally: storage.Tally{ClientID: clientIDIn(b)}, Reason: storage.RefusedLimit, Detail: why.Error()})
 		time.AfterFunc(refusalTimeout, func() { c.end(packets.ErrPacketTooLarge) })
 	}
 	const upToVersion = 1 + 4 + len("..MQIsdp") + 1
@@ -73,6 +76,13 @@ func (c *conn) refuseSize(b []byte, size, limit int) int {
 		c.fail(packets.ErrPacketTooLarge)
 	}
 	return 0
+}
+
+// clientIDIn returns the client id in the start of a CONNECT, or "" if it has not come.
+func clientIDIn(start []byte) string {
+	var pk packets.Packet
+	_, _ = wire.DecodeConnect(&pk, start)
+	return pk.Connect.ClientIdentifier
 }
 
 // skip discards a part of a CONNECT that has been refused. Closing before all of it
@@ -96,6 +106,8 @@ func (c *conn) connect(packet []byte) error {
 	c.client = c.newClient()
 	if err == nil {
 		err = c.noteRead(&pk, len(packet))
+	} else {
+		pk.Connect.Username = nil // if the fields are out of place, it may be the password
 	}
 	c.client.ParseConnect(c.entrance.Name, pk)
 	c.client.State.TopicAliases = noAliases

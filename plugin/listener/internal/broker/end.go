@@ -86,6 +86,9 @@ func (c *conn) disconnect(pk *packets.Packet) error {
 // finish follows up the cause. Each step goes ahead even if a hook panics in another.
 func (c *conn) finish() {
 	b, was := c.broker, c.phase
+	if was == awaitingConnect {
+		c.noteRefusal(*c.cause.Load())
+	}
 	c.phase, c.unread = closing, nil
 	if c.waiting != nil {
 		c.waiting.Remove()

@@ -13,6 +13,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 )
@@ -24,8 +25,6 @@ const (
 	// mute sockets give their file descriptors up to devices.
 	scarceTimeout = 2 * time.Second
 )
-
-var errHandshakeTimeout = errors.New("no CONNECT came in time")
 
 // An Entrance is one listening socket.
 type Entrance struct {
@@ -39,6 +38,9 @@ type Entrance struct {
 // mochiListener is an entrance as mochi sees it.
 type mochiListener struct{ *Entrance }
 
+var _ link.Listener = mochiListener{}
+
+func (mochiListener) Native()                 {}
 func (mochiListener) Init(*slog.Logger) error { return nil }
 func (l mochiListener) ID() string            { return l.Name }
 func (l mochiListener) Protocol() string      { return l.Scheme }
@@ -131,7 +133,7 @@ func (g *gate) enter(e *Entrance, socket poll.Socket) {
 		go c.handshake()
 	}
 	if oldest != nil {
-		oldest.end(errHandshakeTimeout)
+		oldest.end(errHandshakeLimit)
 		g.broker.warn("too many sockets have not sent CONNECT; closing the oldest", "limit", g.broker.limits.Handshakes)
 	}
 }

@@ -37,6 +37,7 @@ func (c *conn) publish(pk *packets.Packet) error {
 		}
 	}
 	if !clientsMayPublish(pk.TopicName) || !b.hooks.OnACLCheck(cl, pk.TopicName, true) {
+		c.noteDenial(pk.TopicName)
 		c.answer(qos, id, packets.ErrNotAuthorized)
 		return nil
 	}

@@ -36,6 +36,7 @@ type layers struct {
 	secure *tls.Conn // nil without TLS
 	frames *frames   // nil without WebSocket
 	top    net.Conn  // secure, or else base
+	began  bool      // see BeganHandshake
 }
 
 // Init readies c, and reports whether it needs [Conn.Handshake].
@@ -67,7 +68,7 @@ func (c *Conn) Handshake(config *Config) (err error) {
 	if err == nil && l.frames != nil {
 		err = upgrade(l.top, config)
 	}
-	l.base.blocking = false
+	l.base.blocking, l.began = false, l.base.heard
 	if err == nil {
 		c.mu.Lock()
 		c.state |= layered
@@ -75,6 +76,10 @@ func (c *Conn) Handshake(config *Config) (err error) {
 	}
 	return err
 }
+
+// BeganHandshake reports whether the client sent anything during [Conn.Handshake],
+// which must have returned.
+func (c *Conn) BeganHandshake() bool { return c.layers != nil && c.layers.began }
 
 // Nudge tells a handshake that its socket has changed.
 func (c *Conn) Nudge() {
