@@ -36,6 +36,7 @@ func TestWasItOnlineThen(t *testing.T) {
 	for offset, want := range map[string]string{
 		"30m":   "Nothing is known of gw at 00:30:00 UTC. It had no session on record by then. It next connected at 01:00:00.",
 		"1h":    "gw was online at 01:00:00 UTC. It had connected at 01:00:00 from 10.0.4.7, and that session lasted until 02:00:15.",
+		"2h5s":  "It is uncertain whether gw was still there at 02:00:05 UTC: it had fallen silent, and that was not yet noticed. " + timedOut + "It next connected at 03:00:00.",
 		"2h10m": "gw was offline at 02:10:00 UTC. " + timedOut + "It next connected at 03:00:00.",
 		"2h50m": "gw was offline at 02:50:00 UTC. " + timedOut +
 			"It was refused 3 times between 02:30:00 and 02:40:00, from 10.0.4.7: password. It next connected at 03:00:00.",
@@ -51,6 +52,8 @@ func TestWasItOnlineThen(t *testing.T) {
 	require.ErrorIs(t, errOf(s.WhyAt(t.Context(), "gw", time.Now().Add(time.Hour))), storage.ErrBadQuery)
 	require.ErrorIs(t, errOf(s.WhyAt(t.Context(), "other", at("1h"))), storage.ErrUnknownDevice)
 
+	must(s.Prune(t.Context(), at("5h"), nil))
+	assert.Equal(t, "Nothing is known of gw at 01:30:00 UTC. The audit was pruned of what came before 05:00:00.", s.tellAt("gw", "1h30m"))
 }
 
 func TestEachMomentAgreesWithTheTimeline(t *testing.T) {

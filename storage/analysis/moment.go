@@ -24,7 +24,7 @@ type Moment struct {
 // Online reports whether the device was connected. If the audit cannot tell,
 // known is false.
 func (m Moment) Online() (online, known bool) {
-	return m.Phase == PhaseUp, m.Phase != PhaseUnobserved
+	return m.Phase == PhaseUp, m.Phase != PhaseUncertain && m.Phase != PhaseUnobserved
 }
 
 // WhyAt is [Audit.Why] for a time in the past: it answers "was it online then?".
@@ -43,7 +43,7 @@ func (a Audit) WhyAt(ctx context.Context, clientID string, at time.Time) (w Why,
 	if err != nil {
 		return Why{}, err
 	}
-	w.Then = &Moment{At: instant.Since, Phase: PhaseUnobserved}
+	w.Then = &Moment{At: instant.Since, Phase: PhaseUnobserved, PrunedBefore: lines[0].PrunedBefore}
 	for _, span := range lines[0].Spans {
 		w.Then.Phase = span.Phase
 	}
@@ -85,7 +85,7 @@ func (a Audit) connectedAfter(ctx context.Context, clientID string, sessionID in
 // ended its session.
 func (a Audit) addSilence(ctx context.Context, w *Why) (err error) {
 	s := w.session()
-	if s.ID == 0 || w.Then.Phase != PhaseDown {
+	if s.ID == 0 || w.Then.Phase != PhaseDown && w.Then.Phase != PhaseUncertain {
 		return nil
 	}
 	w.CorrelatedOutage, err = a.outageOf(ctx, s.ID, w.At)
@@ -109,6 +109,7 @@ var phaseSentences = map[Phase]string{
 	PhaseUp:         "%s was online at %s.",
 	PhaseSleeping:   "%s was sleeping at %s, as its rule allows.",
 	PhaseDown:       "%s was offline at %s.",
+	PhaseUncertain:  "It is uncertain whether %s was still there at %s: it had fallen silent, and that was not yet noticed.",
 	PhaseBrokerDown: "%s was cut off at %s, because the broker was down or had only just come back.",
 	PhaseUnobserved: "Nothing is known of %s at %s.",
 }
