@@ -106,6 +106,7 @@ func (h *Handler) routes() []route {
 		{get, "timelines", readers, h.query(h.timelines)},
 		{get, "uptime", readers, h.query(h.uptime)},
 		{get, "fleet-uptime", readers, h.query(h.fleetUptime)},
+		{get, "group-uptime", readers, h.query(h.groupUptime)},
 		{get, "incidents", readers, h.query(h.incidents)},
 		{get, "incident", readers, h.query(h.incident)},
 		{get, "incident-devices", readers, h.query(h.incidentDevices)},
@@ -199,10 +200,15 @@ func (h *Handler) query(ask question) handlerFunc {
 		}
 		defer h.answers.release()
 		body, err := h.inTurn(r.Context(), work)
-		if err == nil {
+		if err != nil {
+			return err
+		}
+		if file, ok := body.(download); ok {
+			file.write(w)
+		} else {
 			writeJSON(w, http.StatusOK, body)
 		}
-		return err
+		return nil
 	}
 }
 

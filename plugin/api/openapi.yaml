@@ -123,6 +123,8 @@ paths:
         - {$ref: "#/components/parameters/client"}
         - {$ref: "#/components/parameters/since"}
         - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/month"}
+        - {$ref: "#/components/parameters/tz"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Uptime"}}}}
         default: {$ref: "#/components/responses/Error"}
@@ -135,10 +137,33 @@ paths:
         - {$ref: "#/components/parameters/group"}
         - {$ref: "#/components/parameters/since"}
         - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/month"}
+        - {$ref: "#/components/parameters/tz"}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/FleetUptime"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /group-uptime:
+    get:
+      operationId: getGroupUptime
+      summary: Each group's uptime, by name, and their total, by default over the last 7 days
+      x-role: read-only
+      parameters:
+        - {$ref: "#/components/parameters/group"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/month"}
+        - {$ref: "#/components/parameters/tz"}
+        - {name: format, in: query, schema: {type: string, enum: [json, csv]}, description: "CSV is not paged, and ends with the total"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200":
+          description: OK
+          content:
+            application/json: {schema: {$ref: "#/components/schemas/GroupUptimePage"}}
+            text/csv: {schema: {type: string}}
         default: {$ref: "#/components/responses/Error"}
   /incidents:
     get:
@@ -362,6 +387,8 @@ components:
     token: {type: http, scheme: bearer, description: "An operation needs a role in its x-role, or admin."}
 
   parameters:
+    month: {name: month, in: query, schema: {type: string}, description: "In place of since and until: a month such as 2027-01, or last, or this"}
+    tz: {name: tz, in: query, schema: {type: string}, description: "The time zone of month, such as Europe/Berlin; UTC by default"}
     client: {name: client_id, in: query, required: true, schema: {type: string}, description: "The client"}
     lockName: {name: name, in: path, required: true, schema: {type: string}, description: "Up to 256 bytes, without + or #. A slash is %2F."}
     onlyClient: {name: client_id, in: query, schema: {type: string}, description: "Only this client"}
@@ -649,8 +676,9 @@ components:
         items: {type: array, items: {$ref: "#/components/schemas/Timeline"}}
     Timeline:
       type: object
-      required: [client_id, coarse, spans]
+      required: [client_id, coarse, spans, pruned_before]
       properties:
+        pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
         client_id: {type: string}
         coarse: {type: boolean, description: "There were over 240 spans, so short ones are joined under their gravest phase"}
         spans: {type: array, items: {$ref: "#/components/schemas/Span"}}
@@ -658,13 +686,13 @@ components:
       type: object
       required: [phase, since_at, until_at]
       properties:
-        phase: {type: string, enum: [up, sleeping, down, broker_down, unobserved]}
+        phase: {type: string, enum: [up, sleeping, uncertain, down, broker_down, unobserved]}
         since_at: {type: string, format: date-time}
         until_at: {type: string, format: date-time}
     Uptime:
       type: object
       required: [client_id, group_name, share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
-        broker_down_ms, unobserved_ms, since_at, until_at]
+        broker_down_ms, unobserved_ms, since_at, until_at, uncertain_ms, best_share, pruned_before]
       properties:
         client_id: {type: string}
         group_name: {type: [string, "null"]}
@@ -678,9 +706,40 @@ components:
         unobserved_ms: {type: integer}
         since_at: {type: string, format: date-time}
         until_at: {type: string, format: date-time}
+        uncertain_ms: {type: integer, description: "The downtime from when a device was last heard until that was noticed"}
+        best_share: {type: [number, "null"], description: "The share if all of the uncertain time was up"}
+        pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
+    GroupUptime:
+      type: object
+      required: [scope, group_name, devices, share, best_share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
+        uncertain_ms, broker_down_ms, since_at, until_at, time_zone, pruned_before]
+      properties:
+        scope: {type: string, enum: [group, total]}
+        group_name: {type: [string, "null"], description: "Null for the devices without a group, and for the total"}
+        devices: {type: integer}
+        share: {type: [number, "null"]}
+        outages: {type: integer}
+        longest_outage_ms: {type: integer}
+        up_ms: {type: integer, description: "Summed over the devices, like the other times"}
+        sleeping_ms: {type: integer}
+        down_ms: {type: integer}
+        broker_down_ms: {type: integer}
+        since_at: {type: string, format: date-time}
+        until_at: {type: string, format: date-time}
+        time_zone: {type: [string, "null"], description: "That of the month, if one was asked for"}
+        uncertain_ms: {type: integer, description: "The downtime from when a device was last heard until that was noticed"}
+        best_share: {type: [number, "null"], description: "The share if all of the uncertain time was up"}
+        pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
+    GroupUptimePage:
+      type: object
+      required: [total, items, next]
+      properties:
+        total: {$ref: "#/components/schemas/GroupUptime"}
+        items: {type: array, items: {$ref: "#/components/schemas/GroupUptime"}}
+        next: {type: [string, "null"]}
     FleetUptime:
       type: object
-      required: [since_at, until_at, devices, share, outages, broker_down_ms, items, next]
+      required: [since_at, until_at, devices, share, outages, broker_down_ms, uncertain_ms, best_share, pruned_before, items, next]
       properties:
         since_at: {type: string, format: date-time}
         until_at: {type: string, format: date-time}
@@ -688,6 +747,9 @@ components:
         share: {type: [number, "null"]}
         outages: {type: integer}
         broker_down_ms: {type: integer}
+        uncertain_ms: {type: integer, description: "The downtime from when a device was last heard until that was noticed"}
+        best_share: {type: [number, "null"], description: "The share if all of the uncertain time was up"}
+        pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
         items: {type: array, items: {$ref: "#/components/schemas/Uptime"}}
         next: {type: [string, "null"]}
     Incident:

@@ -1,6 +1,7 @@
 package api
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"maps"
@@ -145,6 +146,7 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 	}
 	f.connect("d")
 	f.settle(1)
+	incident := get[whole[struct{ ID string }]](f, "incidents").Items[0].ID
 	f.take("a", "holder")
 	f.queue(t.Context(), "a", "waiter")
 
@@ -163,7 +165,7 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 				names = append(names, p.Name)
 				if p.Required {
 					assert.Equal(t, "bad_request", refusal(t, serve(f, local(http.MethodGet, route, ""))).Code)
-					route += p.Name + "=a&"
+					route += p.Name + "=" + cmp.Or(map[string]string{"id": incident}[p.Name], "a") + "&"
 				}
 			}
 			// The refusal of an unknown parameter lists those that the handler reads.
@@ -179,7 +181,8 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 
 func TestSpecHasTheBodies(t *testing.T) {
 	for route, body := range map[string]any{
-		"/kick": target{"a"}, "/forget": target{"a"}, "/set-timeout": timeoutChange{target{"a"}, new(int64)},
+		"/close-incident": incidentTarget{"a"},
+		"/kick":           target{"a"}, "/forget": target{"a"}, "/set-timeout": timeoutChange{target{"a"}, new(int64)},
 		"/locks/{name}/acquire": lockwire.Acquire{RequestID: "a"}, "/locks/{name}/renew": lockwire.Claim{}, "/locks/{name}/release": lockwire.Claim{},
 	} {
 		data, err := json.Marshal(body)
