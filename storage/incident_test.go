@@ -11,8 +11,13 @@ import (
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
+// incidents returns those of a window without their ids, which differ between engines.
 func (s *story) incidents(since, until string) []analysis.Incident {
-	return must(s.Incidents(s.t.Context(), analysis.IncidentQuery{Window: between(since, until)}))
+	all := must(s.Incidents(s.t.Context(), analysis.IncidentQuery{Window: between(since, until)}))
+	for i := range all {
+		all[i].ID = ""
+	}
+	return all
 }
 
 func TestWavesOfTimeoutsAreOneIncident(t *testing.T) {
@@ -37,8 +42,8 @@ func TestWavesOfTimeoutsAreOneIncident(t *testing.T) {
 		Devices: 4, Returned: 2, Missing: []string{"b", "c"},
 	}
 	assert.Equal(t, []analysis.Incident{want}, s.incidents("0", "5h"))
-	assert.Equal(t, []analysis.Incident{want}, s.incidents("1h5m", "1h6m"), "a window does not cut it")
-	assert.Empty(t, s.incidents("1h20m", "5h"))
+	assert.Equal(t, []analysis.Incident{want}, s.incidents("4h", "5h"), "it is still open")
+	assert.Equal(t, []string{"a", "b", "d"}, s.incidents("1h5m", "1h6m")[0].Missing, "c was not known to be silent yet")
 	assert.Equal(t, "4 devices in site-a went silent within 4 s; 2 came back.", want.Summary())
 	assert.Equal(t, &analysis.CorrelatedOutage{Kind: analysis.IncidentGroup, Place: "site-a", Others: 3, Spread: span("4s")},
 		must(s.Why(t.Context(), "c")).CorrelatedOutage)
@@ -47,6 +52,8 @@ func TestWavesOfTimeoutsAreOneIncident(t *testing.T) {
 	s.stay("b", "3h", "", "")
 	s.stay("c", "4h", "", "")
 	s.flush()
+	assert.Equal(t, []analysis.Incident{want}, s.incidents("0", "3h"), "the past stays")
+	assert.Empty(t, s.incidents("4h1s", "5h"))
 	want.Returned, want.Missing, want.EndedAt = 4, nil, at("4h")
 	assert.Equal(t, []analysis.Incident{want}, s.incidents("0", "5h"))
 }
@@ -91,8 +98,8 @@ func TestTheBrokersOwnIncidents(t *testing.T) {
 
 	want := []analysis.Incident{
 		{Kind: analysis.IncidentCrash, At: at("3h"), Devices: 1, Missing: []string{"a"}},
-		{Kind: analysis.IncidentStall, At: at("2h30s"), EndedAt: at("2h1m"), Devices: 1, Missing: []string{"c"}},
-		{Kind: analysis.IncidentRestart, At: at("1h"), EndedAt: at("1h5m"), Devices: 2, Returned: 1, Missing: []string{"b"}},
+		{Kind: analysis.IncidentStall, At: at("2h30s"), ResumedAt: at("2h1m"), EndedAt: at("2h1m"), Devices: 1, Missing: []string{"c"}},
+		{Kind: analysis.IncidentRestart, At: at("1h"), ResumedAt: at("1h5m"), EndedAt: at("1h5m"), Devices: 2, Returned: 1, Missing: []string{"b"}},
 	}
 	require.Equal(t, want, s.incidents("0", "9h"))
 	assert.Equal(t, "The broker crashed with 1 device connected, and is not running.", want[0].Summary())
@@ -104,7 +111,7 @@ func TestTheBrokersOwnIncidents(t *testing.T) {
 	s.stop("6h")
 	assert.Equal(t, []analysis.Incident{
 		{Kind: analysis.IncidentStop, At: at("6h")},
-		{Kind: analysis.IncidentCrash, At: at("3h"), EndedAt: at("4h"), Devices: 1, Returned: 1},
+		{Kind: analysis.IncidentCrash, At: at("3h"), ResumedAt: at("4h"), EndedAt: at("4h"), Devices: 1, Returned: 1},
 	}, s.incidents("3h30m", "9h"))
 }
 
@@ -123,18 +130,23 @@ func TestAConnectionIsLostWhenItCloses(t *testing.T) {
 	assert.Nil(t, must(s.Why(t.Context(), "apart-2")).CorrelatedOutage)
 }
 
-func TestAnObservedTimeoutAndTheEndOfItsSessionAreOneSilence(t *testing.T) {
+func TestWhatIsNoSilence(t *testing.T) {
 	s := newStory(t)
 	for _, id := range []string{"a", "b", "c"} {
-		observed := timeoutOf(s.stay(id, "0", "1h", storage.EndConnectionLost, endsAt("2h")))
+		observed := timeoutOf(s.stay("slow-"+id, "0", "1h", ""))
 		observed.Enforced = false
 		s.run.TimedOut(observed)
+
+		for _, reason := range []storage.EndReason{storage.EndTimeout, storage.EndConnectionLost, storage.EndTakenOver} {
+			s.stay(fmt.Sprint("sleeper-", reason, id), "0", "2h", reason, sleeps("10h"), endsAt("2h15s"))
+		}
+
+		dry := newSession(s.run, at("3h")) // dropped for its data, while it pings
+		s.run.Ended(ended(dry, span("1s"), storage.EndTimeout))
 	}
 	s.flush()
-	assert.Equal(t, []analysis.Incident{{
-		Kind: analysis.IncidentAddress, Place: "10.0.4.7", At: at("1h"), Devices: 3, Missing: []string{"a", "b", "c"},
-	}}, s.incidents("0", "3h"))
-	assert.Equal(t, 2, must(s.Why(t.Context(), "a")).CorrelatedOutage.Others)
+	assert.Empty(t, s.incidents("0", "4h"))
+	assert.Nil(t, must(s.Why(t.Context(), "slow-a")).CorrelatedOutage)
 }
 
 func TestATakeoverAfterASilenceIsAnOutage(t *testing.T) {
@@ -162,7 +174,7 @@ func TestForgettingAndRegroupingLeaveThePast(t *testing.T) {
 	s.stay("forgotten", "0", "1h", storage.EndTimeout)
 	s.stay("moved", "0", "1h", storage.EndTimeout)
 	s.stay("lost", "0", "1h", storage.EndConnectionLost)
-	s.run.DeviceForgotten("forgotten", s.run.NextSessionID(), 99)
+	s.retire("forgotten", "3h")
 	s.flush()
 	s.exec(`UPDATE device_states SET group_name = 'site-b'`)
 	assert.Equal(t, []analysis.Incident{{
