@@ -3,6 +3,7 @@ package storage
 import (
 	"context"
 	"errors"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -47,13 +48,14 @@ func (s *Store) CheckGroup(ctx context.Context, group string) (err error) {
 	if err != nil {
 		return err
 	}
-	tables, names := []string{"device_states", "session_leases"}, groupsByScan
+	places, names := []string{"device_states WHERE group_name = $1", "session_leases WHERE group_name = $1"}, groupsByScan
 	if migrated {
-		tables, names = []string{"session_leases", "device_states"}, groupsByIndex
+		slices.Reverse(places)
+		places, names = append(places, "("+formerGroups+") AS former WHERE group_name = $1"), groupsByIndex
 	}
-	for _, table := range tables {
+	for _, place := range places {
 		var known bool
-		err := s.db.Reader().QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM `+table+` WHERE group_name = $1)`, group).Scan(&known)
+		err := s.db.Reader().QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM `+place+`)`, group).Scan(&known)
 		if known || err != nil {
 			return err
 		}
@@ -65,16 +67,21 @@ func (s *Store) CheckGroup(ctx context.Context, group string) (err error) {
 	return &UnknownGroupError{group, near}
 }
 
-// These select the names of all groups. The second hops from each to the next in an
+// These select the names of groups. The last hops from each to the next in an
 // index, which version 1 of the schema lacks.
 const (
 	presentGroups = `SELECT group_name FROM device_states WHERE group_name IS NOT NULL`
+	formerGroups  = `
+		SELECT group_name FROM last_pruned_sessions WHERE group_name IS NOT NULL
+		UNION SELECT group_name FROM kept_silences WHERE group_name IS NOT NULL
+		UNION SELECT group_name FROM membership_changes WHERE group_name IS NOT NULL
+		UNION SELECT old_group FROM membership_changes WHERE old_group IS NOT NULL`
 	groupsByScan  = presentGroups + ` UNION SELECT group_name FROM session_leases WHERE group_name IS NOT NULL`
 	groupsByIndex = `
 		WITH RECURSIVE past (name) AS (
 			SELECT min(group_name) FROM session_leases WHERE group_name IS NOT NULL
 			UNION ALL SELECT (SELECT min(group_name) FROM session_leases WHERE group_name > name) FROM past WHERE name IS NOT NULL)
-		SELECT name FROM past WHERE name IS NOT NULL UNION ` + presentGroups
+		SELECT name FROM past WHERE name IS NOT NULL UNION ` + presentGroups + ` UNION ` + formerGroups
 )
 
 // timeoutInGroup is SQL for a timeout whose session was in a group.
