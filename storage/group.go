@@ -86,3 +86,24 @@ const (
 
 // timeoutInGroup is SQL for a timeout whose session was in a group.
 const timeoutInGroup = `(SELECT group_name FROM session_leases WHERE session_leases.id = timeouts.session_id) = %s`
+
+// narrowToGroup finds the timeouts of a group with few sessions through its devices.
+// A walk back through all timeouts might meet none of them.
+func (s *Store) narrowToGroup(ctx context.Context, f *stmt.Filter, q TimeoutQuery) error {
+	if q.Group == "" || q.ClientID != "" {
+		return nil
+	}
+	indexed, err := s.Source().Has(ctx, 2)
+	if !indexed {
+		return err
+	}
+	var sessions int64
+	err = s.db.Reader().QueryRowContext(ctx, `SELECT count(*) FROM (SELECT 1 FROM session_leases WHERE group_name = $1 LIMIT $2) AS some_sessions`,
+		q.Group, fewSessions).Scan(&sessions)
+	if sessions < fewSessions {
+		f.Equal("client_id IN (SELECT client_id FROM session_leases WHERE group_name = %s)", q.Group)
+	}
+	return err
+}
+
+const fewSessions = 5000

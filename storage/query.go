@@ -47,6 +47,9 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.ClientID != "" {
 			f.Equal("client_id = %s", q.ClientID)
 		}
+		if err := s.narrowToGroup(ctx, f, q); err != nil {
+			return nil, err
+		}
 		if !q.Since.IsZero() || !q.Until.IsZero() {
 			const cond = "timed_out_at >= %s AND timed_out_at < %s"
 			f.Within(ctx, stmt.BlockBounds("timeouts", cond), cond, column.FormatTime(q.Since), column.FormatEnd(q.Until))
