@@ -44,9 +44,7 @@ func incidentsCommand() *cobra.Command {
 					say(cmd.OutOrStdout(), "%s: %s Not back: %s.", utc(inc.At), inc.Summary(), describeMissing(inc))
 				}
 			}
-			if !list.PrunedBefore.IsZero() {
-				say(cmd.ErrOrStderr(), "History before %s has been pruned, so that part of the window is not covered.", utc(list.PrunedBefore))
-			}
+			l.warnOfPruning(cmd, list.PrunedBefore)
 			return nil
 		},
 	}
