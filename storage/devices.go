@@ -54,7 +54,8 @@ func (s *Store) deviceView(ctx context.Context) (deviceView, error) {
 // problem is SQL for [Device.Problem].
 func (v deviceView) problem() string {
 	return `(` + v.flapping + ` OR ` + v.rival + ` IS NOT NULL OR CASE state
-		WHEN 'online' THEN ` + v.orphaned + ` WHEN 'sleeping' THEN FALSE WHEN 'offline' THEN coalesce(reason, '') <> 'disconnect' ELSE TRUE END)`
+		WHEN 'online' THEN ` + v.orphaned + ` AND ` + v.state + ` <> 'sleeping' WHEN 'stale' THEN ` + v.state + ` <> 'sleeping'
+		WHEN 'sleeping' THEN FALSE WHEN 'offline' THEN coalesce(reason, '') <> 'disconnect' ELSE TRUE END)`
 }
 
 // selectFrom selects deviceColumns.

@@ -136,5 +136,5 @@ func TestPruningKeepsWhatLaterIncidentsNeed(t *testing.T) {
 	must(s.Prune(ctx, at("90h"), nil))
 	assert.Equal(t, third, ask("90h", "99h"))
 	assert.Equal(t, dark, must(s.Incident(ctx, dark.ID)))
-	assert.Equal(t, "0", s.value(`SELECT count(*) FROM kept_silences WHERE group_name IN ('over', 'straddles')`))
+	assert.Empty(t, s.values(`SELECT client_id FROM kept_silences WHERE group_name IN ('over', 'straddles')`))
 }

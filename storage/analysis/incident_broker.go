@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
@@ -77,6 +78,7 @@ func (v *incidentView) ofDowntime(ctx context.Context, d downtime, found silence
 			struck = append(struck, x)
 		}
 	}
+	slices.SortFunc(struck, func(a, b silences.Record) int { return cmp.Compare(a.ClientID, b.ClientID) }) // as the indexes are
 	if err := v.Follow(ctx, struck); err != nil {
 		return r, err
 	}
