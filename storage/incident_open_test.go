@@ -115,7 +115,7 @@ func TestPruningKeepsWhatLaterIncidentsNeed(t *testing.T) {
 	s.stay("dark-0", "3h", "4h", storage.EndDisconnect)
 	s.stay("dark-0", "5h", "6h", storage.EndDisconnect)
 	s.retire("dark-1", "7h")
-	s.stay("dark-2", "55h", "56h", storage.EndDisconnect)
+	s.stay("dark-2", "55h", "85h", storage.EndDisconnect)
 
 	ask := func(since, until string) analysis.IncidentList {
 		return must(s.ListIncidents(ctx, analysis.IncidentQuery{Window: between(since, until)}))
