@@ -132,14 +132,14 @@ func TestBackupAndPruneWhileServing(t *testing.T) {
 	s := startServer(t, db)
 	s.connect(t, simdevice.Options{ID: "here"})
 	require.NoError(t, s.connect(t, simdevice.Options{ID: "left"}).Disconnect())
-	awaitQuery(t, db, endReasons, "here|\nleft|disconnect")
+	awaitQuery(t, db, endReasons, "here|restore\nleft|disconnect")
 
 	output(t, "keepwatch", "backup", backup, "--db", db)
 	output(t, "keepwatch", "prune", "--older-than=0", "--db", db)
 	assert.Contains(t, failure(t, "backup", backup, "--db", db), backup)
 
 	assert.Equal(t, "ok", query(t, backup, "pragma integrity_check"))
-	assert.Equal(t, "here|\nleft|disconnect", query(t, backup, endReasons))
+	assert.Equal(t, "here|restore\nleft|disconnect", query(t, backup, endReasons))
 	s.connect(t, simdevice.Options{ID: "later"})
 	awaitQuery(t, db, endReasons, "here|\nlater|")
 }
