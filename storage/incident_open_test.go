@@ -138,3 +138,46 @@ func TestPruningKeepsWhatLaterIncidentsNeed(t *testing.T) {
 	assert.Equal(t, dark, must(s.Incident(ctx, dark.ID)))
 	assert.Empty(t, s.values(`SELECT client_id FROM kept_silences WHERE group_name IN ('over', 'straddles')`))
 }
+
+func TestSleepersThatKeptTheirConnections(t *testing.T) {
+	s := newStory(t)
+	var open []storage.Session
+	for _, id := range []string{"a", "b", "c"} {
+		s.groups[id] = "site"
+		open = append(open, s.stay(id, "0", "1h", "", sleeps("1h")))
+		s.overdue(open[len(open)-1], "2h")
+	}
+	s.flush()
+	want := []analysis.Incident{{Kind: analysis.IncidentGroup, Place: "site", At: at("1h"), Devices: 3, Missing: []string{"a", "b", "c"}}}
+	require.Equal(t, want, s.incidents("40h", "41h"))
+
+	for i, now := range []storage.Membership{{InFleet: true, Group: "depot"}, {}} {
+		x := open[i]
+		x.Group, x.NonDevice = now.Group, !now.InFleet
+		s.run.Renewed(x)
+		s.run.MembershipChanged(storage.MembershipChange{
+			ClientID: x.ClientID, Seq: 1, SessionID: x.ID, At: at("50h"), Old: storage.Membership{InFleet: true, Group: "site"}, New: now,
+		})
+	}
+	s.flush()
+	assert.Equal(t, want, s.incidents("40h", "41h"), "after one is regrouped, and one ignored")
+}
+
+func TestTheIncidentOfARetiredBrokerEndsWithItsLastDevice(t *testing.T) {
+	s := newStory(t)
+	s.stay("a", "0", "1h", storage.EndShutdown)
+	s.stay("b", "0", "1h", storage.EndShutdown)
+	s.stop("1h")
+	s.run = s.start(storage.RunOptions{Node: "other"})
+	s.date("started_at", "30m")
+	s.stay("a", "2h", "3h", storage.EndDisconnect)
+	s.stay("b", "99h", "", "")
+	s.flush()
+
+	open := []analysis.Incident{{Kind: analysis.IncidentStop, Place: "edge", At: at("1h"), Devices: 2, Returned: 1, Missing: []string{"b"}}}
+	assert.Equal(t, open, s.incidents("60h", "70h"))
+	must(s.Prune(t.Context(), at("50h"), nil))
+	assert.Equal(t, open, s.incidents("60h", "70h"))
+	assert.Equal(t, at("99h"), s.incidents("60h", "100h")[0].EndedAt)
+	assert.Empty(t, s.incidents("100h", "101h"))
+}

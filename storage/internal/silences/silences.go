@@ -145,15 +145,20 @@ var (
 // wakeUps is the source of missed wake-ups. The session before one may have been pruned.
 // If it was still open, and the device was heard on it again, the device was only late.
 func (r Reader) wakeUps() source {
-	run, group, pruned := "s.run_id", "s.group_name", ""
+	run, group, tool, pruned := "s.run_id", "s.group_name", "s.tool", ""
 	if r.migrated {
-		run, group = "s.run_id, p.run_id", "coalesce(s.group_name, p.group_name)"
+		// While a session is open, its row follows the rules. The changes tell how it was.
+		const changes = ` FROM membership_changes AS m WHERE m.client_id = x.client_id AND m.session_id = x.session_id`
+		run, tool = "s.run_id, p.run_id", "s.tool AND NOT EXISTS (SELECT 1"+changes+")"
+		group = `coalesce(
+			(SELECT coalesce(m.group_name, '')` + changes + ` AND in_fleet AND changed_at < x.timed_out_at ORDER BY seq DESC LIMIT 1),
+			(SELECT coalesce(m.old_group, '')` + changes + ` ORDER BY seq LIMIT 1), s.group_name, p.group_name)`
 		pruned = " LEFT JOIN last_pruned_sessions AS p ON p.client_id = x.client_id AND p.id = x.session_id"
 	}
 	return source{`
 		SELECT x.session_id, coalesce(` + run + `, 0), x.client_id, x.remote_addr, ` + group + `, x.last_seen_at, x.timed_out_at, 'asleep'
 		FROM timeouts AS x LEFT JOIN session_leases AS s ON s.id = x.session_id` + pruned + `
-		WHERE x.kind = 'wake' AND (s.tool OR s.last_seen_at > x.timed_out_at) IS NOT TRUE`, "x.session_id", "x.timed_out_at"}
+		WHERE x.kind = 'wake' AND (` + tool + ` OR s.last_seen_at > x.timed_out_at) IS NOT TRUE`, "x.session_id", "x.timed_out_at"}
 }
 
 // read adds to into the records of a source that meet cond, and that want accepts
