@@ -37,12 +37,12 @@ func TestARestoredBackupIsNoCrash(t *testing.T) {
 
 	status := must(restored.Broker(ctx))
 	assert.True(t, status.Restored && !status.Crashed && !status.Running, "%+v", status)
-	assert.Equal(t, storage.EndRestore, must(restored.Device(ctx, "a")).Reason)
+	assert.Equal(t, storage.EndReason("restore"), must(restored.Device(ctx, "a")).Reason)
 
 	var log strings.Builder
 	run := restored.start(storage.RunOptions{Node: "edge", Logger: slog.New(slog.NewTextHandler(&log, nil))})
-	assert.Equal(t, storage.EndRestore, restored.sessions(storage.SessionQuery{})[0].EndReason)
-	assert.Equal(t, storage.EndRestore, must(restored.Device(ctx, "a")).Reason)
+	assert.Equal(t, storage.EndReason("restore"), restored.sessions(storage.SessionQuery{})[0].EndReason)
+	assert.Equal(t, storage.EndReason("restore"), must(restored.Device(ctx, "a")).Reason)
 	incidents := must(restored.Incidents(ctx, analysis.IncidentQuery{}))
 	require.Len(t, incidents, 1)
 	assert.Equal(t, analysis.IncidentRestore, incidents[0].Kind)
