@@ -120,6 +120,8 @@ func benchAnswers(b *testing.B, a *audit, end time.Time, crash func()) {
 	})
 	bench("uptime", func() error { return errOf(a.Uptime(ctx, dropped, week)) })
 	bench("fleet uptime", func() error { return errOf(a.FleetUptime(ctx, analysis.FleetQuery{Window: week, Limit: 20})) })
+	month := storage.Window{Since: end.Add(-32 * day), Until: end.Add(-day)}
+	bench("month by group", func() error { return errOf(a.FleetUptime(ctx, analysis.FleetQuery{Window: month, Limit: 1})) })
 	bench("incidents", func() error { return errOf(a.Incidents(ctx, analysis.IncidentQuery{Window: today})) })
 	bench("timelines", func() error { return errOf(a.Timelines(ctx, ids, today)) })
 	bench("buckets", func() error { return errOf(a.TimeoutBuckets(ctx, today, 15*time.Minute)) })

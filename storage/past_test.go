@@ -1,0 +1,234 @@
+package storage_test
+
+import (
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/analysis"
+)
+
+var pasts = flag.Uint64("pasts", 3, "random histories in which the past must not change")
+
+// A world records what a broker would of a fleet to which random things happen.
+type world struct {
+	*story
+	*rand.Rand
+	now     time.Time
+	seq     int64
+	clients []*client
+}
+
+type client struct {
+	id, group      string
+	sleep          time.Duration
+	known, ignored bool
+	last           storage.Session
+	due            time.Time // zero unless it sleeps
+}
+
+func (c *client) connected() bool { return c.last.ID != 0 && c.last.EndReason == "" }
+
+func (c *client) membership() storage.Membership {
+	if !c.known || c.ignored {
+		return storage.Membership{}
+	}
+	return storage.Membership{InFleet: true, Group: c.group}
+}
+
+var worldGroups = []string{"north", "south", ""}
+
+func newWorld(t *testing.T, seed uint64) *world {
+	w := &world{story: newStory(t), Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch}
+	for i := range 12 {
+		c := &client{id: fmt.Sprint("dev,", i), group: worldGroups[i%2]}
+		if i >= 9 {
+			c.sleep = 20 * time.Minute
+		}
+		w.clients = append(w.clients, c)
+	}
+	return w
+}
+
+func (w *world) offset() string { return w.now.Sub(epoch).String() }
+
+func (w *world) save(c *client, state storage.State) {
+	w.seq++
+	if c.membership().InFleet {
+		w.run.DeviceChanged(storage.Device{
+			ClientID: c.id, Group: c.group, State: state, Reason: c.last.EndReason, Since: w.now, Seq: w.seq,
+			SessionID: c.last.ID, Node: c.last.Node, RemoteAddr: c.last.RemoteAddr, LastSeenAt: c.last.LastSeenAt,
+		})
+	}
+}
+
+func (w *world) connect(c *client) {
+	w.end(c, storage.EndTakenOver)
+	c.last, c.known, c.due = newSession(w.run, w.now), !c.ignored || c.known, time.Time{}
+	c.last.ClientID, c.last.Group, c.last.NonDevice = c.id, c.group, c.ignored
+	w.run.Began(c.last)
+	w.save(c, storage.Online)
+	if c.sleep > 0 {
+		w.end(c, storage.EndReasons()[w.IntN(3)])
+	}
+}
+
+func (w *world) end(c *client, reason storage.EndReason) {
+	if !c.connected() {
+		return
+	}
+	c.last.LastSeenAt = w.now
+	end, state := w.now, storage.Offline
+	if reason == storage.EndTimeout {
+		end = c.last.ExpiresAt()
+		w.run.TimedOut(timeoutOf(c.last))
+	}
+	if c.sleep > 0 && !c.ignored {
+		c.last.Sleep, c.due, state = c.sleep, w.now.Add(c.sleep), storage.Sleeping
+	}
+	c.last = ended(c.last, end.Sub(c.last.ConnectedAt), reason)
+	w.run.Ended(c.last)
+	w.save(c, state)
+}
+
+// move changes the place of c in the fleet, as an operator does.
+func (w *world) move(c *client, edit func()) {
+	old := c.membership()
+	edit()
+	state := storage.Offline
+	if c.connected() {
+		c.known = c.known || !c.ignored
+		c.last.Group, c.last.NonDevice, state = c.group, c.ignored, storage.Online
+		w.run.Renewed(c.last)
+	}
+	if c.membership() == old {
+		return
+	}
+	w.save(c, state)
+	w.run.MembershipChanged(storage.MembershipChange{ClientID: c.id, Seq: w.seq, SessionID: c.last.ID, At: w.now, Old: old, New: c.membership()})
+	if !c.membership().InFleet {
+		c.due = time.Time{}
+		w.run.DeviceForgotten(c.id, c.last.ID, w.seq)
+	}
+}
+
+func (w *world) restart() {
+	for _, c := range w.clients {
+		w.end(c, storage.EndShutdown)
+	}
+	w.stop(w.offset())
+	w.now = w.now.Add(time.Duration(1+w.IntN(40)) * time.Minute)
+	w.boot(w.offset())
+	for _, c := range w.clients {
+		if !c.due.IsZero() {
+			c.due = w.now.Add(c.sleep / 2)
+		}
+		if c.last.EndReason == storage.EndShutdown && w.IntN(4) > 0 {
+			w.connect(c)
+		}
+	}
+}
+
+// live lets n things happen.
+func (w *world) live(n int) {
+	for range n {
+		w.now = w.now.Add(time.Duration(30+w.IntN(400)) * time.Second)
+		for _, c := range w.clients {
+			if !c.due.IsZero() && c.due.Before(w.now) {
+				missed := timeoutOf(c.last)
+				missed.Kind, missed.TimedOutAt, missed.Enforced, c.due = storage.KindWake, c.due, false, time.Time{}
+				w.run.TimedOut(missed)
+				w.save(c, storage.Overdue)
+			}
+		}
+		c := w.clients[w.IntN(len(w.clients))]
+		switch lot := w.IntN(100); {
+		case lot < 55:
+			w.connect(c)
+		case lot < 67:
+			w.end(c, storage.EndReasons()[w.IntN(3)])
+		case lot < 73:
+			for _, other := range w.clients {
+				if other.group == c.group {
+					w.end(other, storage.EndTimeout)
+				}
+			}
+		case lot < 81:
+			w.move(c, func() { c.known = c.connected() && c.known })
+		case lot < 89:
+			w.move(c, func() { c.group = worldGroups[w.IntN(len(worldGroups))] })
+		case lot < 95:
+			w.move(c, func() { c.ignored = !c.ignored && w.IntN(2) == 0 })
+		case lot < 97:
+			w.run.Stalled(storage.Stall{EndedAt: w.now, Duration: 10 * time.Second})
+		default:
+			w.restart()
+		}
+	}
+	w.flush()
+}
+
+// A verdict is all that is said about a window.
+type verdict struct {
+	Fleet, North analysis.FleetUptime
+	Timelines    []analysis.Timeline
+	Incidents    []analysis.Incident
+}
+
+func (w *world) ask(in storage.Window) (a verdict) {
+	ctx := w.t.Context()
+	a.Fleet = must(w.FleetUptime(ctx, analysis.FleetQuery{Window: in}))
+	for _, g := range a.Fleet.Groups {
+		if g.Group == "north" {
+			a.North = must(w.FleetUptime(ctx, analysis.FleetQuery{Window: in, Group: g.Group}))
+			require.Equal(w.t, g.Totals, a.North.Total)
+		}
+	}
+	var ids []string
+	for _, c := range w.clients {
+		ids = append(ids, c.id)
+	}
+	for _, u := range a.Fleet.Worst {
+		require.Equal(w.t, u, must(w.Uptime(ctx, u.ClientID, in)))
+	}
+	a.Timelines = must(w.Timelines(ctx, ids, in))
+	a.Incidents = must(w.Incidents(ctx, analysis.IncidentQuery{Window: in}))
+	return a
+}
+
+func TestThePastDoesNotChange(t *testing.T) {
+	for seed := range *pasts {
+		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
+			t.Parallel()
+			w := newWorld(t, seed)
+			w.live(150)
+			// The last minutes are left out, in which a device may yet return from a restart.
+			lived := w.now.Sub(epoch) - 3*time.Minute
+			const steps = 5
+			var windows []storage.Window
+			var said []verdict
+			for i := range steps {
+				since := (lived / steps * time.Duration(i)).Truncate(time.Second)
+				until := since + time.Duration(w.Int64N(int64(lived-since)))
+				windows = append(windows, between(since.String(), until.String()))
+				said = append(said, w.ask(windows[i]))
+			}
+
+			for i, in := range windows {
+				w.live(15)
+				assert.Equal(t, said[i], w.ask(in), "window %d after more has happened", i)
+				must(w.Prune(t.Context(), in.Since, nil))
+				assert.Equal(t, said[i], w.ask(in), "window %d after pruning up to it", i)
+			}
+			first, horizon := w.ask(windows[0]), windows[steps-1].Since
+			assert.Equal(t, horizon, first.Fleet.PrunedBefore)
+			assert.Equal(t, horizon, first.Timelines[0].PrunedBefore)
+		})
+	}
+}
