@@ -194,3 +194,29 @@ func BenchmarkPrune(b *testing.B) {
 	}
 	b.ReportMetric(float64(rows)/b.Elapsed().Seconds(), "rows/s")
 }
+
+// BenchmarkBusyDevice asks about a device that has had all the sessions of the audit,
+// one every minute for about a year.
+func BenchmarkBusyDevice(b *testing.B) {
+	a := newFile(b)
+	const sessions = 500_000
+	a.exec(fmt.Sprintf(`
+		WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < %d),
+		plan AS (SELECT id, strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[2]d + id * 60, 'unixepoch') AS began,
+			strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[2]d + id * 60 + 50, 'unixepoch') AS ended FROM ids)
+		INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
+			connected_at, last_seen_at, ended_at, duration_ms, end_reason)
+		SELECT id, 1, 'busy', '', '10.0.0.7:50112', 'tcp', '5', 60, began, ended, ended, 50000, 'connection_lost' FROM plan`,
+		sessions, epoch.Unix()))
+	week, end := 7*24*time.Hour, epoch.Add(sessions*time.Minute)
+	for _, bc := range []struct {
+		name         string
+		since, until time.Time
+	}{{"first week", epoch, epoch.Add(week)}, {"last week", end.Add(-week), end}, {"all", epoch, end}} {
+		b.Run(bc.name, func(b *testing.B) {
+			for b.Loop() {
+				must(a.Uptime(b.Context(), "busy", storage.Window{Since: bc.since, Until: bc.until}))
+			}
+		})
+	}
+}

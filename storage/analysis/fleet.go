@@ -11,8 +11,14 @@ import (
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// maxReaders bounds the connections that read sessions for one report.
-const maxReaders = 4
+const (
+	// maxReaders bounds the connections that read sessions for one report.
+	maxReaders = 4
+
+	// lookupBatch is how many sessions find their tallies in one loop. In a large
+	// fleet each of those misses the processor's cache, and so the waits overlap.
+	lookupBatch = 128
+)
 
 // followFleet returns the tallies of all clients that may have been in the fleet in
 // the window. They are what [history.follow] gives, but read in one pass. If only is
@@ -42,19 +48,28 @@ func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error
 		}
 	}
 
-	for s, err := range h.staysInWindow(ctx) {
+	var found [lookupBatch]*tally
+	for stays, err := range stmt.Batches(h.staysInWindow(ctx), lookupBatch) {
 		if err != nil {
 			return nil, err
 		}
-		t := byID[s.clientID]
-		if t == nil {
-			if s.tool {
+		for i := range stays {
+			found[i] = byID[stays[i].clientID]
+		}
+		for i, s := range stays {
+			t := found[i]
+			if t == nil {
+				t = byID[s.clientID] // which an earlier one of this batch may have enrolled
+			}
+			if t == nil && s.tool {
 				continue
 			}
-			t = enrol(strings.Clone(s.clientID), len(present)+len(changes) > 0)
-		}
-		if err := t.add(ctx, s); err != nil {
-			return nil, err
+			if t == nil {
+				t = enrol(strings.Clone(s.clientID), len(present)+len(changes) > 0)
+			}
+			if err := t.add(ctx, s); err != nil {
+				return nil, err
+			}
 		}
 	}
 	tracks := make([]*track, len(all))

@@ -45,12 +45,7 @@ func (h *history) followDevice(ctx context.Context, t *track) (outsider bool, er
 	if err != nil {
 		return false, err
 	}
-	var connected, member bool
-	emit := t.emit
-	t.emit = func(p Phase, i interval, group string) {
-		member = member || p != PhaseUnobserved && !i.empty()
-		emit(p, i, group)
-	}
+	var connected bool
 	err = h.eachStayOf(ctx, t.clientID, func(s stay) error {
 		connected = connected || !interval{s.from, s.ended}.clip(h.interval).empty()
 		return t.add(ctx, s)
@@ -59,7 +54,7 @@ func (h *history) followDevice(ctx context.Context, t *track) (outsider bool, er
 		return false, err
 	}
 	err = h.complete(ctx, []*track{t})
-	return connected && !member, err
+	return connected && !t.member, err
 }
 
 // eachStayOf calls f for a client's sessions that were open in the window, newest first.

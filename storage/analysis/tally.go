@@ -2,8 +2,8 @@ package analysis
 
 import (
 	"slices"
-	"strings"
 	"time"
+	"unique"
 )
 
 // A tally adds up the phases of a track: in all, and for each group that the device was in.
@@ -11,7 +11,8 @@ type tally struct {
 	track
 	only   string // the one group that counts, or ""
 	all    sum
-	groups []sum // the latest first
+	groups []sum  // the latest first
+	room   [1]sum // for groups, of which most devices have one
 }
 
 // A sum is the Uptime of the phases so far, without its client and window.
@@ -24,11 +25,11 @@ type sum struct {
 
 func (h *history) newTally(clientID, only string) *tally {
 	t := &tally{only: only}
-	t.track = h.newTrack(clientID, t.count)
+	t.track, t.groups = h.newTrack(clientID, t), t.room[:0]
 	return t
 }
 
-func (t *tally) count(p Phase, i interval, group string) {
+func (t *tally) take(p Phase, i interval, group string) {
 	if p == PhaseUnobserved || i.empty() || t.only != "" && group != t.only {
 		t.all.outage = 0
 		for n := range t.groups {
@@ -38,7 +39,7 @@ func (t *tally) count(p Phase, i interval, group string) {
 	}
 	n := slices.IndexFunc(t.groups, func(s sum) bool { return s.group == group })
 	if n < 0 {
-		n, t.groups = len(t.groups), append(t.groups, sum{group: strings.Clone(group)})
+		n, t.groups = len(t.groups), append(t.groups, sum{group: unique.Make(group).Value()})
 	}
 	t.all.add(p, i.length())
 	t.groups[n].add(p, i.length())

@@ -48,7 +48,7 @@ func (a Audit) Timelines(ctx context.Context, clientIDs []string, w storage.Wind
 		line := &lines[n]
 		err := h.follow(ctx, func() *track {
 			*line = Timeline{ClientID: id, PrunedBefore: h.pruned}
-			return new(h.newTrack(id, line.addEarlier))
+			return new(h.newTrack(id, line))
 		})
 		if err != nil {
 			return nil, err
@@ -58,8 +58,8 @@ func (a Audit) Timelines(ctx context.Context, clientIDs []string, w storage.Wind
 	return lines, nil
 }
 
-// addEarlier extends spans that are still in reverse order.
-func (l *Timeline) addEarlier(p Phase, i interval, _ string) {
+// take extends spans that are still in reverse order.
+func (l *Timeline) take(p Phase, i interval, _ string) {
 	last := len(l.Spans) - 1
 	switch {
 	case i.empty():

@@ -16,18 +16,22 @@ type track struct {
 	clientID string
 	changes  []change // of its membership, in order
 	absent   bool     // from presence, which is in use
-
-	// emit takes each phase, latest first. A session too short to measure is an empty
-	// PhaseUp, which still parts two outages.
-	emit func(p Phase, i interval, group string)
+	out      sink
+	member   bool // some phase has been in the fleet
 
 	at     int64 // all that is later has been emitted
 	next   int64 // when the stay that was added last began
 	lastID int64 // and its id; 0 if there was none
 }
 
-func (h *history) newTrack(clientID string, emit func(Phase, interval, string)) track {
-	return track{history: h, clientID: clientID, emit: emit, at: h.to, next: forever}
+// A sink takes each phase, latest first. A session too short to measure is an empty
+// PhaseUp, which still parts two outages.
+type sink interface {
+	take(p Phase, i interval, group string)
+}
+
+func (h *history) newTrack(clientID string, out sink) track {
+	return track{history: h, clientID: clientID, out: out, at: h.to, next: forever}
 }
 
 // done reports whether the track has reached the start of the window.
@@ -54,7 +58,7 @@ func (t *track) add(ctx context.Context, s stay) error {
 		in = changes[i].old
 	}
 	t.replay(s, due, in, s.from)
-	t.emit(PhaseUp, interval{t.at, t.at}, "")
+	t.out.take(PhaseUp, interval{t.at, t.at}, "")
 	t.next, t.lastID = s.from, s.id
 	return err
 }
@@ -97,8 +101,8 @@ func (t *track) rewind(p Phase, to int64, group string) {
 				phase, from = PhaseBrokerDown, max(to, d.from)
 			}
 		}
-		t.emit(phase, interval{from, t.at}, group)
-		t.at = from
+		t.out.take(phase, interval{from, t.at}, group)
+		t.at, t.member = from, t.member || p != PhaseUnobserved
 	}
 }
 
