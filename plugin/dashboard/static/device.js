@@ -22,10 +22,12 @@ const facts = (pairs) =>
 // percent rounds down, so that only a device without an outage shows 100.
 const percent = (share) => `${number(Math.floor(share * 1e4) / 100)}%`;
 
+const paragraphs = (sentences) => el("div", { class: "card-body why" }, sentences.map((s) => el("p", null, s)));
+
 function story({ device, sentences, sessions }, uptime, strip) {
   return [
     card("Why", null,
-      el("div", { class: "card-body why" }, sentences.map((s) => el("p", null, s))),
+      paragraphs(sentences),
       facts({
         "Last heard": lastHeard(device),
         ...(lastStatus()?.shared && { Broker: visible(device.node) }),
@@ -52,11 +54,13 @@ export function devicePage(signal, client_id) {
   const body = el("div", { class: "stack" });
   poll(signal, 2000, body, async (signal) => {
     try {
-      const [why, uptime, strip] = await Promise.all([
-        get("why", { client_id, utc_offset: offset() }, signal),
-        get("uptime", { client_id }, signal),
-        timelines([client_id], signal),
-      ]);
+      const why = await get("why", { client_id, utc_offset: offset() }, signal);
+      if (!why.device) { // it was only ever refused, and has no history
+        update(state);
+        update(body, card("Why", null, paragraphs(why.sentences)));
+        return;
+      }
+      const [uptime, strip] = await Promise.all([get("uptime", { client_id }, signal), timelines([client_id], signal)]);
       update(state, badge(why.device.state), " ", flags(why.device));
       update(body, story(why, uptime, strip(client_id)));
     } catch (error) {
