@@ -98,7 +98,7 @@ func TestUptimeOfTheFirstReleaseOutlastsTheUpgrade(t *testing.T) {
 
 			require.NoError(t, startServer(t, db, "--node=hub").stop(syscall.SIGTERM))
 			assert.Equal(t, before, report())
-			assert.Equal(t, "mute\nstay", query(t, db, `SELECT client_id FROM membership_changes WHERE seq = 0 ORDER BY client_id`))
+			assert.Equal(t, "gone\nmute\nstay", query(t, db, `SELECT client_id FROM membership_changes WHERE seq = 0 ORDER BY client_id`))
 		})
 	}
 }

@@ -1,6 +1,7 @@
 package analysis
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"math"
@@ -112,15 +113,11 @@ func (h *history) complete(ctx context.Context, tracks []*track) error {
 }
 
 // wanted is SQL for a table of the tracks' clients, and the ids that their sessions
-// must be below.
-func wanted(tracks []*track) (with string, args stmt.Args) {
+// must be below. For a track without a session so far, that is above.
+func wanted(tracks []*track, above int64) (with string, args stmt.Args) {
 	rows := make([]string, len(tracks))
 	for i, t := range tracks {
-		below := t.lastID
-		if below == 0 {
-			below = math.MaxInt64
-		}
-		rows[i] = args.Bind("(CAST(%s AS TEXT), CAST(%s AS BIGINT))", t.clientID, below)
+		rows[i] = args.Bind("(CAST(%s AS TEXT), CAST(%s AS BIGINT))", t.clientID, cmp.Or(t.lastID, above))
 	}
 	return `WITH wanted (client, below) AS (VALUES ` + strings.Join(rows, ", ") + `) `, args
 }
@@ -131,16 +128,13 @@ func (h *history) earlierStays(ctx context.Context, tracks []*track) ([]stay, er
 	if err != nil {
 		return nil, err
 	}
-	with, args := wanted(tracks)
-	below, ofDevice := "below", "NOT tool"
-	if above != 0 {
-		below = args.Bind("min(below, %s)", above)
-	}
+	with, args := wanted(tracks, above)
+	ofDevice := "NOT tool"
 	if h.hasV2 {
 		ofDevice += " OR EXISTS (SELECT 1 FROM membership_changes AS c WHERE c.client_id = client AND session_id = s.id)"
 	}
 	query := with + `SELECT ` + stayColumns + ` FROM wanted JOIN session_leases ON id = (
-		SELECT id FROM session_leases AS s WHERE client_id = client AND id < ` + below + `
+		SELECT id FROM session_leases AS s WHERE client_id = client AND id < below
 			AND (` + args.Bind("ended_at < %s", column.FormatMilli(h.from)) + ` AND (` + ofDevice + `)) IS TRUE
 		ORDER BY id DESC LIMIT 1)`
 	return stmt.Collect(stmt.Select(ctx, h.audit.source(), stayScanner(), query, args...))
@@ -150,7 +144,7 @@ func (h *history) prunedStays(ctx context.Context, tracks []*track) ([]stay, err
 	if !h.hasV2 {
 		return nil, nil
 	}
-	with, args := wanted(tracks)
+	with, args := wanted(tracks, math.MaxInt64)
 	return stmt.Collect(stmt.Select(ctx, h.audit.source(), stayScanner(),
 		with+`SELECT `+stayColumns+` FROM wanted JOIN last_pruned_sessions ON client_id = client AND id < below`, args...))
 }
@@ -167,7 +161,7 @@ func (h *history) rememberedStays(ctx context.Context, tracks []*track) ([]stay,
 		}
 		return s, err
 	}
-	with, args := wanted(tracks)
+	with, args := wanted(tracks, math.MaxInt64)
 	return stmt.Collect(stmt.Select(ctx, h.audit.source(), scan, with+`
 		SELECT client_id, group_name, session_id, since_at, state FROM wanted JOIN device_states ON client_id = client AND session_id < below
 		WHERE state NOT IN ('online', 'stale') AND NOT EXISTS (SELECT 1 FROM session_leases WHERE id = session_id)`, args...))

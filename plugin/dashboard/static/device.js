@@ -42,6 +42,7 @@ function story({ device, sentences, sessions }, uptime, strip) {
         "Uptime, 7 days": uptime.share !== null && percent(uptime.share),
         Outages: number(uptime.outages),
         "Longest outage": uptime.outages && duration(uptime.longest_outage_ms),
+        "Uncertain downtime": uptime.uncertain_ms && duration(uptime.uncertain_ms),
         "Broker downtime": uptime.broker_down_ms && duration(uptime.broker_down_ms),
       })),
     card("Recent sessions", null,

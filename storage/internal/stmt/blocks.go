@@ -69,10 +69,14 @@ func (s Source) Blocks(ctx context.Context, since, until time.Time, reason strin
 }
 
 // IDAbove returns an ID above those of all sessions that began before a time, from
-// which a search for them can start. It is 0 if the engine needs none.
+// which a search for them can start.
 func (s Source) IDAbove(ctx context.Context, until time.Time) (id int64, err error) {
 	if !s.Dialect.Steered {
-		return 0, nil
+		// IDs follow the database's clock, but brokers' copies of it differ a little.
+		err = s.QueryRowContext(ctx, `SELECT coalesce(max(id), 0) + 1 FROM (
+			SELECT id FROM session_leases WHERE connected_at < $1 ORDER BY connected_at DESC LIMIT 1000) AS latest`,
+			column.FormatTime(until)).Scan(&id)
+		return id, err
 	}
 	err = s.QueryRowContext(ctx, withBlocks("session_leases")+`SELECT coalesce((SELECT n FROM blocks
 		WHERE EXISTS (SELECT 1 FROM session_leases WHERE `+blockOf+` = n AND connected_at < $1) LIMIT 1), 0)`,
