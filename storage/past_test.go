@@ -14,7 +14,16 @@ import (
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
 
-var pasts = flag.Uint64("pasts", 3, "random histories in which the past must not change")
+var pasts = flag.Uint64("pasts", 1, "further random histories in which the past must not change")
+
+// seeds starts with those that have found faults.
+func seeds() []uint64 {
+	all := []uint64{19, 25}
+	for n := range *pasts {
+		all = append(all, 100+n)
+	}
+	return all
+}
 
 // A world records what a broker would of a fleet to which random things happen.
 type world struct {
@@ -203,7 +212,7 @@ func (w *world) ask(in storage.Window) (a verdict) {
 }
 
 func TestThePastDoesNotChange(t *testing.T) {
-	for seed := range *pasts {
+	for _, seed := range seeds() {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			t.Parallel()
 			w := newWorld(t, seed)

@@ -51,7 +51,7 @@ func (t *track) changesOf(ctx context.Context, s stay) ([]change, error) {
 	for end < len(t.changes) && t.changes[end].session == s.id {
 		end++
 	}
-	if end > first || !t.absent || t.lastID != 0 || s.tool {
+	if first < len(t.changes) || !t.absent || t.lastID != 0 || s.tool {
 		return t.changes[first:end], nil
 	}
 	var returned bool

@@ -9,10 +9,11 @@ import (
 // A tally adds up the phases of a track: in all, and for each group that the device was in.
 type tally struct {
 	track
-	only   string // the one group that counts, or ""
-	all    sum
-	groups []sum  // the latest first
-	room   [1]sum // for groups, of which most devices have one
+	only    string // the one group that counts, or ""
+	all     sum
+	groups  []sum  // the latest first
+	current *sum   // of groups, that of the last phase; nil if that did not count
+	room    [1]sum // for groups, of which most devices have one
 }
 
 // A sum is the Uptime of the phases so far, without its client and window.
@@ -31,18 +32,24 @@ func (h *history) newTally(clientID, only string) *tally {
 
 func (t *tally) take(p Phase, i interval, group string) {
 	if p == PhaseUnobserved || i.empty() || t.only != "" && group != t.only {
-		t.all.outage = 0
-		for n := range t.groups {
-			t.groups[n].outage = 0
-		}
+		t.all.outage, t.current = 0, nil
 		return
 	}
+	if t.current == nil || t.current.group != group {
+		t.enter(group)
+	}
+	t.all.add(p, i.length())
+	t.current.add(p, i.length())
+}
+
+// enter makes a group the current one. An outage in it is then a new one.
+func (t *tally) enter(group string) {
 	n := slices.IndexFunc(t.groups, func(s sum) bool { return s.group == group })
 	if n < 0 {
 		n, t.groups = len(t.groups), append(t.groups, sum{group: unique.Make(group).Value()})
 	}
-	t.all.add(p, i.length())
-	t.groups[n].add(p, i.length())
+	t.current = &t.groups[n]
+	t.current.outage = 0
 }
 
 func (s *sum) add(p Phase, d time.Duration) {
