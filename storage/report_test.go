@@ -52,9 +52,10 @@ func TestASleeperIsUpHoweverItsSessionsEnd(t *testing.T) {
 	s.stay("punctual", "2h", "2h1m", storage.EndConnectionLost, sleeps("90m"), endsAt("2h30m"))
 	s.stay("punctual", "3h", "3h1m", storage.EndDisconnect, sleeps("90m"))
 	s.stay("dead", "0", "1m", storage.EndTimeout, sleeps("90m"), keepalive("10m"))
-	s.overdue(s.stay("dead but open", "0", "1m", "", sleeps("90m"), keepalive("0")), "1h31m")
-	s.stay("awake", "0", "1m", "", sleeps("90m"))
+	s.overdue(s.stay("dead but open", "0", "1m", "", keepalive("0")), "1h31m")
+	s.stay("awake", "0", "1m", "")
 	s.flush()
+	s.exec(`UPDATE session_leases SET sleep_ms = $1 WHERE ended_at IS NULL`, ms("90m"))
 
 	got := map[string][3]time.Duration{}
 	for _, u := range s.fleet("0", "4h").Worst {
