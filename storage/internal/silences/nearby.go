@@ -31,7 +31,7 @@ func (r Reader) Relevant(ctx context.Context, since, until int64) (Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	found, err := r.Around(ctx, missing, until)
+	found, err := r.Around(ctx, missing, since-reachAwake) // the rest are recent
 	if err != nil {
 		return nil, err
 	}
