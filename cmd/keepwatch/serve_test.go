@@ -132,7 +132,7 @@ func TestBackupAndPruneWhileServing(t *testing.T) {
 	s := startServer(t, db)
 	s.connect(t, simdevice.Options{ID: "here"})
 	require.NoError(t, s.connect(t, simdevice.Options{ID: "left"}).Disconnect())
-	awaitQuery(t, db, endReasons, "here|restore\nleft|disconnect")
+	awaitQuery(t, db, endReasons, "here|\nleft|disconnect")
 
 	output(t, "keepwatch", "backup", backup, "--db", db)
 	output(t, "keepwatch", "prune", "--older-than=0", "--db", db)
