@@ -102,3 +102,16 @@ func TestUptimeOfTheFirstReleaseOutlastsTheUpgrade(t *testing.T) {
 		})
 	}
 }
+
+func TestPruningTheFirstReleaseLeavesEachDeviceItsLastSession(t *testing.T) {
+	t.Parallel()
+	for engine, load := range map[string]func(*testing.T) string{"sqlite": sqliteV1, "postgres": postgresV1} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			db := load(t)
+			want := query(t, db, `SELECT session_id FROM device_states ORDER BY session_id`)
+			output(t, "keepwatch", "prune", "--older-than=0", "--db", db)
+			assert.Equal(t, want, query(t, db, `SELECT id FROM session_leases ORDER BY id`))
+		})
+	}
+}

@@ -2,6 +2,7 @@ package analysis
 
 import (
 	"context"
+	"slices"
 
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -53,9 +54,9 @@ func (t *track) add(ctx context.Context, s stay) error {
 	}
 	// Each membership takes its own part of the same phases.
 	in := storage.Membership{InFleet: true, Group: s.group}
-	for i := len(changes) - 1; i >= 0; i-- {
-		t.replay(s, due, changes[i].new, max(changes[i].at, s.from))
-		in = changes[i].old
+	for _, c := range slices.Backward(changes) {
+		t.replay(s, due, c.new, max(c.at, s.from))
+		in = c.old
 	}
 	t.replay(s, due, in, s.from)
 	t.out.take(PhaseUp, interval{t.at, t.at}, "")
