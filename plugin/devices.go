@@ -37,11 +37,14 @@ func (h *Hook) Device(clientID string) (storage.Device, error) {
 
 // Forget takes a device out of presence until it next connects. Its sessions and
 // timeouts stay in the audit. A connected device gives [ErrConnected].
-func (h *Hook) Forget(clientID string) error {
+func (h *Hook) Forget(clientID string) error { return h.As(program).Forget(clientID) }
+
+func (h *Hook) isDevice(clientID string) bool {
 	if h.devices == nil {
-		return aboutClient(clientID, ErrUnknownDevice)
+		return false
 	}
-	return aboutClient(clientID, h.devices.Forget(clientID))
+	_, err := h.devices.Device(clientID)
+	return err == nil
 }
 
 // SetRules replaces [Options.Rules], also for the devices that are connected or

@@ -14,6 +14,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/internal/feed"
 	"github.com/keepwatch/keepwatch/plugin/internal/lease"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
+	"github.com/keepwatch/keepwatch/plugin/internal/refusal"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/stock"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
@@ -33,16 +34,18 @@ type Hook struct {
 	mqtt.HookBase
 	opts Options
 
-	line    *timeline.Timeline
-	leases  *lease.Table
-	audit   *storage.Run    // nil without a store
-	devices *presence.Table // nil without presence
-	feeds   *feed.Clients   // nil without presence
-	locks   *lock.Manager   // nil unless Options.Locks is set
+	line     *timeline.Timeline
+	leases   *lease.Table
+	refusals *refusal.Counter
+	audit    *storage.Run    // nil without a store
+	devices  *presence.Table // nil without presence
+	feeds    *feed.Clients   // nil without presence
+	locks    *lock.Manager   // nil unless Options.Locks is set
 
 	// stock is nil until a client has come by one of mochi's own listeners.
 	stock        atomic.Pointer[stock.Adapter]
 	installStock sync.Once
+	sawStock     atomic.Bool // such a client has sent CONNECT, and may yet be refused
 
 	settingRules sync.Mutex // taken before the timeline's
 	stopping     atomic.Bool
@@ -82,6 +85,7 @@ func (h *Hook) Init(config any) error {
 	ctx, cancel := context.WithCancel(context.Background())
 	var background sync.WaitGroup
 	h.line = timeline.New(h.audit, h.Log)
+	h.refusals = refusal.NewCounter(h.line, h.Node(), h.isDevice)
 	h.stop = sync.OnceValue(func() error {
 		cancel()
 		background.Wait()
@@ -155,6 +159,7 @@ func (h *Hook) shutDown() error {
 		h.locks.Close()
 	}
 	h.line.Wheel.Close()
+	h.refusals.Close()
 
 	h.line.Lock()
 	if h.leases != nil { // or Init has failed

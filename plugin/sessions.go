@@ -2,7 +2,6 @@ package plugin
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"time"
 
@@ -25,35 +24,19 @@ func (h *Hook) Session(clientID string) (storage.Session, error) {
 // Kick ends a client's session and has its will published. An MQTT 5 client is
 // told that this was an administrative action. Kick does not wait for the
 // connection to close, so any hook or callback may call it.
-func (h *Hook) Kick(clientID string) error { return aboutClient(clientID, h.leases.Kick(clientID)) }
+func (h *Hook) Kick(clientID string) error { return h.As(program).Kick(clientID) }
 
 // KickAnywhere is [Hook.Kick] for a client on any broker of a shared store. It asks
 // the database where the client is, and the other broker acts within a second.
 func (h *Hook) KickAnywhere(ctx context.Context, clientID string) error {
-	notHere := h.Kick(clientID)
-	if !h.opts.shared() || clientID == "" || !errors.Is(notHere, ErrNotConnected) {
-		return notHere
-	}
-	for s, err := range h.opts.Store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, OpenOnly: true}) {
-		if err != nil {
-			return err
-		}
-		if s.Node != h.Node() {
-			h.audit.Kick(s)
-			notHere = nil
-		}
-	}
-	return notHere
+	return h.As(program).KickAnywhere(ctx, clientID)
 }
 
 // SetTimeout changes the silence that ends a client's present session, or makes
 // it [Unlimited]. The new timeout counts from when the client was last heard,
 // and the client is not told. Under [Options.ObserveOnly] it is only observed.
 func (h *Hook) SetTimeout(clientID string, timeout time.Duration) error {
-	if timeout < 0 {
-		return fmt.Errorf("the timeout for client %q is %v, want more than 0, or 0 for unlimited", clientID, timeout)
-	}
-	return aboutClient(clientID, h.leases.SetTimeout(clientID, timeout))
+	return h.As(program).SetTimeout(clientID, timeout)
 }
 
 // aboutClient names the client in an error, if there is one.

@@ -109,13 +109,14 @@ const (
 	EndSlowConsumer   EndReason = "slow_consumer"   // the device stopped taking what was sent to it
 	EndShutdown       EndReason = "shutdown"        // the broker stopped in good order
 	EndBrokerCrash    EndReason = "broker_crash"    // its broker died
+	EndRestore        EndReason = "restore"         // it was open when the backup was taken that this audit comes from
 )
 
 // EndReasons lists every EndReason.
 func EndReasons() []EndReason {
 	return []EndReason{
 		EndTimeout, EndDisconnect, EndConnectionLost, EndTakenOver, EndKicked,
-		EndProtocolError, EndSlowConsumer, EndShutdown, EndBrokerCrash,
+		EndProtocolError, EndSlowConsumer, EndShutdown, EndBrokerCrash, EndRestore,
 	}
 }
 

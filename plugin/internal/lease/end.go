@@ -40,20 +40,24 @@ func (l *Lease) TimeOutLocked(timeout storage.Timeout) {
 // Disconnected ends the session because the client has sent DISCONNECT. It reports
 // false if the session ended first; the packet must then be dropped, or it would
 // cancel the will.
-func (l *Lease) Disconnected() bool { return l.endAs(storage.EndDisconnect) }
+func (l *Lease) Disconnected() bool { return l.endAs(storage.EndDisconnect, nil) }
 
 // Closed ends the session because its connection has. The cause is what link.Native
 // describes.
-func (l *Lease) Closed(cause error) { l.endAs(reasonFor(cause)) }
+func (l *Lease) Closed(cause error) { l.endAs(reasonFor(cause), cause) }
 
 // endAs takes the mutex itself. It reports whether the session had yet to end.
-func (l *Lease) endAs(reason storage.EndReason) bool {
+func (l *Lease) endAs(reason storage.EndReason, cause error) bool {
 	l.table.line.Lock()
 	defer l.table.line.Unlock()
 	if l.step == ended {
 		return false
 	}
-	l.finish(l.describeEnd(reason))
+	r := l.describeEnd(reason)
+	if reason == storage.EndProtocolError {
+		l.table.line.Events.Record(event.ProtocolError{Session: r, Cause: cause})
+	}
+	l.finish(r)
 	return true
 }
 

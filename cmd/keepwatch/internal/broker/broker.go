@@ -54,7 +54,7 @@ func Start(ctx context.Context, cfg *config.Config, log logging.Loggers) (*Broke
 		return nil, err
 	}
 	b := &Broker{config: cfg, log: log, server: mqtt.New(&mqtt.Options{Logger: log.Logger, SysTopicResendInterval: sysInterval}), reloadOK: newReloadGauge()}
-	b.trust.server, b.trust.kick = b.server, b.hook.Kick
+	b.trust.server, b.trust.kick = b.server, b.kickRevoked
 	b.trust.configs.Store(&loaded.tls)
 	b.web.apply(loaded)
 

@@ -12,6 +12,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
+	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 )
@@ -65,13 +66,18 @@ func loadTLS(files config.TLS, log logging.Loggers) (*tls.Config, error) {
 	return c, nil
 }
 
+// kickRevoked ends a client that a reload no longer admits, and tells the audit why.
+func (b *Broker) kickRevoked(r auth.Revocation) error {
+	return b.hook.As(plugin.Actor{Name: "reload", Reason: r.Reason.Error()}).Kick(r.ClientID)
+}
+
 // apply puts new settings in force, and returns how many clients it no longer admits.
 func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 	b.config = cfg
 	b.log.SetLevel(cfg.Log.Threshold())
 	b.web.apply(s)
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
-		if err := b.hook.Kick(r.ClientID); err == nil {
+		if err := b.kickRevoked(r); err == nil {
 			kicked++
 			b.log.Warn("kicked a client that is no longer allowed", "client", r.ClientID, "reason", r.Reason)
 		}

@@ -18,7 +18,7 @@ import (
 type trust struct {
 	mqtt.HookBase
 	server  *mqtt.Server
-	kick    func(clientID string) error
+	kick    func(auth.Revocation) error
 	configs atomic.Pointer[map[string]*tls.Config] // by listener name
 }
 
@@ -50,7 +50,7 @@ func (t *trust) OnConnect(cl *mqtt.Client, _ packets.Packet) error { return t.ch
 // OnSessionEstablished catches a client that reload did not yet find in the server.
 func (t *trust) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
 	if err := t.check(cl); err != nil {
-		_ = t.kick(cl.ID) // fails if it has left
+		_ = t.kick(auth.Revocation{ClientID: cl.ID, Reason: err}) // fails if it has left
 	}
 }
 
