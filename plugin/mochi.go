@@ -25,6 +25,9 @@ func (h *Hook) Provides(call byte) bool {
 	if h.devices != nil {
 		wanted |= presenceCalls
 	}
+	if call == mqtt.OnPacketEncode {
+		return h.sawStock.Load() && h.stock.Load() == nil
+	}
 	return wanted>>call&1 != 0
 }
 
@@ -120,6 +123,9 @@ func (h *Hook) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
 // including those that the ACL goes on to deny.
 func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
 	if pk.FixedHeader.Type == packets.Connect {
+		if !link.IsNative(h.opts.Server, cl) {
+			h.sawStock.Store(true)
+		}
 		return pk, nil
 	}
 	c, l := connOf(cl)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
+	"net"
 	"net/http"
 	"path"
 	"slices"
@@ -13,11 +14,13 @@ import (
 	"testing"
 	"time"
 
+	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.yaml.in/yaml/v3"
 
 	"github.com/keepwatch/keepwatch/internal/lockwire"
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -144,7 +147,14 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 	for _, id := range []string{"a", "b", "c"} { // enough for an incident
 		f.timeOut(id)
 	}
-	f.connect("d")
+	conn, err := net.Dial("tcp", f.mqtt)
+	require.NoError(t, err)
+	defer conn.Close()
+	_, err = mqtttest.Connect(conn, mqtttest.Hello{ID: "d"}) // whose keepalive of 0 earns advice
+	require.NoError(t, err)
+	f.hook.RecordRefusal(storage.Refusal{Tally: storage.Tally{ClientID: "a"}, Reason: storage.RefusedPassword})
+	f.hook.RecordDenial(&mqtt.Client{ID: "a"}, "shut")
+	awaitItems(f, "denials", 1)
 	f.settle(1)
 	incident := get[whole[struct{ ID string }]](f, "incidents").Items[0].ID
 	f.take("a", "holder")
@@ -195,5 +205,7 @@ func TestSpecHasTheAuditsWords(t *testing.T) {
 	schemas := loadSpec(t).Components.Schemas
 	assert.Equal(t, fmt.Sprint(storage.States()), fmt.Sprint(schemas["State"].Enum))
 	assert.Equal(t, fmt.Sprint(storage.TimeoutKinds()), fmt.Sprint(schemas["TimeoutKind"].Enum))
+	assert.Equal(t, fmt.Sprint(storage.RefusalReasons()), fmt.Sprint(schemas["RefusalReason"].Enum))
+	assert.Equal(t, fmt.Sprint(storage.ActionKinds()), fmt.Sprint(schemas["ActionKind"].Enum))
 	assert.Equal(t, fmt.Sprint(storage.EndReasons()), strings.Replace(fmt.Sprint(schemas["EndReason"].Enum), " <nil>", "", 1))
 }

@@ -23,6 +23,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/throttle"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 )
 
@@ -59,9 +60,10 @@ func (*Adapter) Provides(call byte) bool {
 }
 
 // OnPacketEncode runs before mochi takes the client's lock to write.
-func (*Adapter) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet {
+func (a *Adapter) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packet {
 	c := Of(cl)
 	if c == nil {
+		NoteRefusal(a.server, cl, &pk)
 		return pk
 	}
 	switch pk.FixedHeader.Type {
@@ -79,6 +81,16 @@ func (*Adapter) OnPacketEncode(cl *mqtt.Client, pk packets.Packet) packets.Packe
 		c.endForMochi(pk)
 	}
 	return pk
+}
+
+// NoteRefusal tells the hook if pk is a CONNACK that refuses a client of mochi's own listeners.
+func NoteRefusal(server *mqtt.Server, cl *mqtt.Client, pk *packets.Packet) {
+	if pk.FixedHeader.Type != packets.Connack || pk.ReasonCode == packets.CodeSuccess.Code || link.IsNative(server, cl) {
+		return
+	}
+	if recorder, ok := link.FindHook[link.Recorder](server); ok {
+		recorder.RecordRefusal(link.ExplainConnack(pk).Of(cl))
+	}
 }
 
 // OnPublishDropped warns of a message that found mochi's queue full.
