@@ -8,6 +8,8 @@ import (
 	"slices"
 	"time"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
@@ -19,6 +21,10 @@ type AdviceQuery struct {
 	storage.Window
 	Group string
 }
+
+// sampleReaders is how many devices are read at once. More would leave other
+// questions waiting for a connection.
+const sampleReaders = 2
 
 // Advise finds the devices and groups whose keepalive is set wrongly. The kinds
 // come in the order of [AdviceKinds], and within a kind the most devices head.
@@ -44,16 +50,22 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	if err != nil {
 		return nil, err
 	}
-	var found []Advice
-	for _, d := range suspects {
-		s, err := a.sample(ctx, d.clientID, q.Window, lastID)
-		if err != nil {
-			return nil, err
-		}
-		if advice := diagnose(d.clientID, d.group, s, now); advice != nil {
-			found = append(found, *advice)
-		}
+	found := make([]Advice, len(suspects))
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(sampleReaders)
+	for i, d := range suspects {
+		readers.Go(func() error {
+			s, err := a.sample(ctx, d.clientID, q.Window, lastID)
+			if advice := diagnose(d.clientID, d.group, s, now); advice != nil {
+				found[i] = *advice
+			}
+			return err
+		})
 	}
+	if err := readers.Wait(); err != nil {
+		return nil, err
+	}
+	found = slices.DeleteFunc(found, func(a Advice) bool { return a.Kind == "" })
 	found = foldAdvice(found, groupSizes)
 	kinds := AdviceKinds()
 	slices.SortFunc(found, func(a, b Advice) int {
