@@ -87,7 +87,7 @@ func TestAdviceInWords(t *testing.T) {
 			"Allow 90 s of silence: raise the rule's max_silence, keepalive.multiplier or keepalive.max, whichever sets this limit.",
 		"hours: With the keepalive of 4 h, a death would go unseen for up to 6 h. " +
 			"Set the keepalive to 60 s on the device, or set keepalive.max: 60s, which MQTT 5 clients are told.",
-		"none: With a keepalive of 0 s and no limit on silence, a death could go unseen for ever. " +
+		"none: With a keepalive of 0 s and no limit on silence, a death goes unseen unless TCP notices it. " +
 			"Set the keepalive to 60 s on the device. If it cannot be changed but reports regularly, give it a rule with max_silence or publish_every.",
 	}, got)
 }

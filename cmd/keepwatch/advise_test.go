@@ -5,12 +5,9 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"io"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
-	"strings"
 	"testing"
 	"time"
 
@@ -124,10 +121,5 @@ rules:
 	assert.Empty(t, output(t, "keepwatch", "advise", "--db", db, "--group", "busy"))
 	assert.Contains(t, failure(t, "advise", "--db", db, "--group", "quite"), "did you mean quiet?")
 
-	resp, err := http.Get(strings.TrimSuffix(s.healthURL, "healthz") + "api/v1/advice")
-	require.NoError(t, err)
-	defer resp.Body.Close()
-	served, err := io.ReadAll(resp.Body)
-	require.NoError(t, err)
-	assert.JSONEq(t, `{"next":null,"items":`+printed+`}`, string(served))
+	assert.JSONEq(t, `{"next":null,"items":`+printed+`}`, s.served(t, "advice"))
 }

@@ -97,7 +97,7 @@ func (a Advice) Evidence() string {
 		return fmt.Sprintf("In %s, gaps between packets reach %s, close to the limit of %s: pings come late, so %s is too short.",
 			sessions, wording.Duration(a.LongestGap), wording.Duration(a.Limit), keepalive)
 	case a.Limit == 0:
-		return fmt.Sprintf("With a keepalive of %s and no limit on silence, a death could go unseen for ever.", wording.Duration(a.Keepalive))
+		return fmt.Sprintf("With a keepalive of %s and no limit on silence, a death goes unseen unless TCP notices it.", wording.Duration(a.Keepalive))
 	}
 	return fmt.Sprintf("With %s, a death would go unseen for up to %s.", keepalive, wording.Duration(a.Limit))
 }
