@@ -42,11 +42,11 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 		return nil, err
 	}
 	now := time.UnixMilli(min(w.Until.UnixMilli(), broker.AliveAt.UnixMilli()))
-	lastID, err := a.lastSessionBefore(ctx, q.Until)
+	idAbove, err := a.source().IDAbove(ctx, w.Until)
 	if err != nil {
 		return nil, err
 	}
-	suspects, groupSizes, err := a.suspects(ctx, q, lastID)
+	suspects, groupSizes, err := a.suspects(ctx, q, idAbove)
 	if err != nil {
 		return nil, err
 	}
@@ -55,7 +55,7 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	readers.SetLimit(sampleReaders)
 	for i, d := range suspects {
 		readers.Go(func() error {
-			s, err := a.sample(ctx, d.clientID, q.Window, lastID)
+			s, err := a.sample(ctx, d.clientID, q.Window, idAbove)
 			if advice := diagnose(d.clientID, d.group, s, now); advice != nil {
 				found[i] = *advice
 			}
@@ -100,10 +100,10 @@ const fleetClients = `WITH RECURSIVE ids (client) AS (
 		FROM ids WHERE client IS NOT NULL) `
 
 // suspects screens the devices. It also counts those of each group.
-func (a Audit) suspects(ctx context.Context, q AdviceQuery, lastID int64) (found []suspect, groupSizes map[string]int, _ error) {
+func (a Audit) suspects(ctx context.Context, q AdviceQuery, idAbove int64) (found []suspect, groupSizes map[string]int, _ error) {
 	var f stmt.Filter
 	query := fleetClients + `SELECT client, client_group, (SELECT coalesce(sum(suspicion), 0) FROM (
-		SELECT ` + suspicion + ` AS suspicion FROM session_leases WHERE ` + sessionsOf("client", &f.Args, q.Until, lastID) +
+		SELECT ` + suspicion + ` AS suspicion FROM session_leases WHERE ` + sessionsOf("client", &f.Args, q.Until, idAbove) +
 		` ORDER BY id DESC` + stmt.Limit(currentSessions) + `) AS latest) FROM clients`
 	if q.Group != "" {
 		f.Add("client_group = %s", q.Group)
@@ -126,19 +126,19 @@ func (a Audit) suspects(ctx context.Context, q AdviceQuery, lastID int64) (found
 }
 
 // sessionsOf is SQL for the sessions of a client that began before until.
-func sessionsOf(client string, args *stmt.Args, until time.Time, lastID int64) string {
+func sessionsOf(client string, args *stmt.Args, until time.Time, idAbove int64) string {
 	cond := "client_id = " + client
 	if !until.IsZero() {
-		cond += args.Bind(" AND id <= %s AND (connected_at < %s) IS TRUE", lastID, column.FormatTime(until))
+		cond += args.Bind(" AND id < %s AND (connected_at < %s) IS TRUE", idAbove, column.FormatTime(until))
 	}
 	return cond
 }
 
 // sample reads what diagnose needs of a device's latest sessions in a window.
-func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, lastID int64) (sample, error) {
+func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, idAbove int64) (sample, error) {
 	args := stmt.Args{clientID}
 	query := `SELECT protocol = '5', tool, keepalive_s, timeout_ms, connected_at, last_seen_at, ended_at, end_reason, longest_gap_ms, sleep_ms
-		FROM session_leases WHERE ` + sessionsOf("$1", &args, w.Until, lastID) + ` ORDER BY id DESC` + stmt.Limit(recentSessions)
+		FROM session_leases WHERE ` + sessionsOf("$1", &args, w.Until, idAbove) + ` ORDER BY id DESC` + stmt.Limit(recentSessions)
 	all, err := stmt.Collect(stmt.Select(ctx, a.source(), scanSample, query, args...))
 	return sample(all).until(func(x storage.Session) bool { return !x.EndedAt.IsZero() && x.EndedAt.Before(w.Since) }), err
 }

@@ -123,9 +123,9 @@ func (s sample) idleDrop(now time.Time) *Advice {
 		return dropped && idleAtEnd(x) >= keepalive
 	}
 	for _, model := range limited(since, currentSessions) {
-		a := since.pattern(now, func(x storage.Session) bool {
-			return unpinged(x) && (activeFor(x)-activeFor(model)).Abs() <= tolerance(keepalive)*2
-		})
+		age, slack := activeFor(model), 2*tolerance(keepalive)
+		noneOlder := since.until(func(x storage.Session) bool { return activeFor(x) > age+slack })
+		a := noneOlder.pattern(now, func(x storage.Session) bool { return unpinged(x) && activeFor(x) >= age-slack })
 		if a != nil {
 			a.Kind = AdviceIdleDrop
 			return a

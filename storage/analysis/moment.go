@@ -48,12 +48,12 @@ func (a Audit) WhyAt(ctx context.Context, clientID string, at time.Time) (w Why,
 		w.Then.Phase = span.Phase
 	}
 
-	lastID, err := a.lastSessionBefore(ctx, instant.Until)
+	idAbove, err := a.source().IDAbove(ctx, instant.Until)
 	if err != nil {
 		return Why{}, err
 	}
 	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{
-		ClientID: clientID, Until: instant.Until, Page: storage.Page{Before: lastID + 1, Limit: recentSessions},
+		ClientID: clientID, Until: instant.Until, Page: storage.Page{Before: idAbove, Limit: recentSessions},
 	}))
 	if err != nil {
 		return Why{}, err
