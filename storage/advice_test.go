@@ -62,7 +62,7 @@ func mqtt5(s *storage.Session) { s.Protocol = storage.MQTT5 }
 func TestAdviceInWords(t *testing.T) {
 	s := newStory(t)
 	s.repeat("cut", 0, 5, cutAt20, mqtt5)
-	s.repeat("dropped", 0, 4, dropped)
+	s.repeat("dropped", 0, 5, dropped)
 	s.repeat("late", 0, 2, late)
 	s.repeat("late5", 0, 2, late, mqtt5)
 	s.repeat("pinched", 0, 2, sound, func(x *storage.Session) { x.Timeout = span("65s") })
@@ -79,7 +79,7 @@ func TestAdviceInWords(t *testing.T) {
 	assert.Equal(t, []string{
 		"cut: 5 of 5 recent sessions were closed after 20 s without a packet: a NAT or proxy seems to cut idle connections, and the keepalive of 60 s does not prevent it. " +
 			"Set the keepalive to 10 s on the device, or set keepalive.max: 10s, which MQTT 5 clients are told. Or raise the proxy's idle timeout above 90 s.",
-		"dropped: 4 of 4 recent sessions went silent at the same age, and no ping ever arrived: a NAT or firewall seems to drop idle connections sooner than the keepalive of 60 s, unless no ping is sent. " +
+		"dropped: 5 of 5 recent sessions went silent at the same age, and no ping ever arrived: a NAT or firewall seems to drop idle connections sooner than the keepalive of 60 s, unless no ping is sent. " +
 			"Set the keepalive to 30 s on the device. If the drops go on, halve it again. A device that sleeps on purpose needs a rule with wake_every instead.",
 		"late: " + latePings + "Or set keepalive.min: 84s on the broker.",
 		"late5: " + latePings + "Or set keepalive.multiplier: 2.1 on the broker.",
@@ -159,7 +159,7 @@ func TestAdviceKeepsToItsWindow(t *testing.T) {
 // Devices ping on time, publish at a pace of their own, and fail at random. Only
 // those that are put behind a proxy may get advice, and all of them must.
 func TestOnlyAProxyGetsBlamed(t *testing.T) {
-	for seed := range uint64(3) {
+	for _, seed := range []uint64{0, 1, 5} { // in 5, one device dies four times before its first ping
 		s, random := newStory(t), rand.New(rand.NewPCG(seed, 15))
 		upTo := func(d time.Duration) time.Duration {
 			return time.Duration(random.Int64N(int64(d))).Round(time.Millisecond)

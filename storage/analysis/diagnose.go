@@ -13,8 +13,10 @@ const (
 	// A finding is current while it shows in this many of the latest sessions.
 	currentSessions = 3
 
-	// minCuts sessions must die alike before chance is ruled out.
-	minCuts = 4
+	// So many sessions must die alike before chance is ruled out. A silent drop
+	// shows no timer, so it takes more.
+	minCuts  = 4
+	minDrops = 5
 
 	// minIdle is below any proxy's idle timeout. A device that closes its own
 	// connection does so sooner.
@@ -102,7 +104,7 @@ func (s sample) idleCut(now time.Time) *Advice {
 			continue
 		}
 		since := s.until(func(x storage.Session) bool { return x.LongestGap > outlasted || idleAtEnd(x) > idle+tolerance(idle) })
-		a := since.pattern(now, func(x storage.Session) bool {
+		a := since.pattern(now, minCuts, func(x storage.Session) bool {
 			return x.EndReason == storage.EndConnectionLost && alike(idleAtEnd(x), idle)
 		})
 		if a != nil {
@@ -125,7 +127,7 @@ func (s sample) idleDrop(now time.Time) *Advice {
 	for _, model := range limited(since, currentSessions) {
 		age, slack := activeFor(model), 2*tolerance(keepalive)
 		noneOlder := since.until(func(x storage.Session) bool { return activeFor(x) > age+slack })
-		a := noneOlder.pattern(now, func(x storage.Session) bool { return unpinged(x) && activeFor(x) >= age-slack })
+		a := noneOlder.pattern(now, minDrops, func(x storage.Session) bool { return unpinged(x) && activeFor(x) >= age-slack })
 		if a != nil {
 			a.Kind = AdviceIdleDrop
 			return a
@@ -136,7 +138,7 @@ func (s sample) idleDrop(now time.Time) *Advice {
 
 // pattern returns the evidence that sessions keep dying as died describes, or nil
 // if it is too little or out of date.
-func (s sample) pattern(now time.Time, died func(storage.Session) bool) *Advice {
+func (s sample) pattern(now time.Time, atLeast int, died func(storage.Session) bool) *Advice {
 	var a Advice
 	var idle []time.Duration
 	var current int
@@ -155,7 +157,7 @@ func (s sample) pattern(now time.Time, died func(storage.Session) bool) *Advice 
 		}
 	}
 	a.Sessions = len(idle)
-	if a.Sessions < minCuts || current < 2 || 3*a.Sessions < 2*a.Examined {
+	if a.Sessions < atLeast || current < 2 || 3*a.Sessions < 2*a.Examined {
 		return nil
 	}
 	// An open session's gaps may not be recorded yet, but its age shows a cure.
