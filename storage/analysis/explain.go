@@ -106,6 +106,8 @@ func (t *explainer) heard() {
 	switch {
 	case d.Reason == storage.EndBrokerCrash:
 		t.say("It was last recorded at %s from %s, and may have been heard until the crash.", when, host)
+	case d.Reason == storage.EndRestore:
+		t.say("It was last recorded at %s from %s, and may have been heard after the backup.", when, host)
 	case t.Lagging && t.Shared && d.State.Connected():
 		t.say("It was last heard from %s at %s or later: pings are not recorded.", host, t.clock(d.LastSeenAt))
 	case t.Lagging && d.State.Connected():

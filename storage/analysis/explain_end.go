@@ -20,6 +20,7 @@ var endSentences = map[storage.EndReason]string{
 	storage.EndSlowConsumer:   "It was dropped at %s because it stopped taking what was sent to it",
 	storage.EndShutdown:       "The broker shut down at %s",
 	storage.EndBrokerCrash:    "The broker crashed at about %s",
+	storage.EndRestore:        "The audit was restored from a backup taken at %s",
 }
 
 func (t *explainer) cause() {
@@ -80,7 +81,7 @@ func (t *explainer) end(s storage.Session) {
 		t.say("%s, by the operator or the embedding program.", text)
 	case t.ProtocolError != "":
 		t.say("%s: %s.", text, phrase(t.ProtocolError))
-	case t.Then == nil && (s.EndReason == storage.EndShutdown || s.EndReason == storage.EndBrokerCrash):
+	case t.Then == nil && (s.EndReason == storage.EndShutdown || s.EndReason == storage.EndBrokerCrash || s.EndReason == storage.EndRestore):
 		t.say("%s, and it has not connected since.", text)
 	default:
 		t.say("%s.", text)
