@@ -10,7 +10,9 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/auth"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // trust holds the listeners' TLS settings, and holds clients to the newest.
@@ -45,7 +47,12 @@ func (*trust) Provides(call byte) bool {
 	return call == mqtt.OnConnect || call == mqtt.OnSessionEstablished
 }
 
-func (t *trust) OnConnect(cl *mqtt.Client, _ packets.Packet) error { return t.check(cl) }
+func (t *trust) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
+	if err := t.check(cl); err != nil {
+		return plugin.RefusalError{Reason: storage.RefusedCertificate, Detail: err.Error()}
+	}
+	return nil
+}
 
 // OnSessionEstablished catches a client that reload did not yet find in the server.
 func (t *trust) OnSessionEstablished(cl *mqtt.Client, _ packets.Packet) {
