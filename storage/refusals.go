@@ -21,6 +21,7 @@ const (
 	RefusedTLS         RefusalReason = "tls"         // the TLS handshake failed otherwise
 	RefusedClientID    RefusalReason = "client_id"   // too long, empty, or someone else's
 	RefusedProtocol    RefusalReason = "protocol"    // not MQTT, or a CONNECT that is malformed or not supported
+	RefusedProxy       RefusalReason = "proxy"       // a PROXY header that is not believed, malformed or missing
 	RefusedLimit       RefusalReason = "limit"       // of connections, handshakes, sessions or size
 	RefusedTimeout     RefusalReason = "timeout"     // it began to speak, but no whole CONNECT came in time
 	RefusedHook        RefusalReason = "hook"        // another hook would not have it, for a cause of its own
@@ -29,7 +30,8 @@ const (
 // RefusalReasons lists every RefusalReason.
 func RefusalReasons() []RefusalReason {
 	return []RefusalReason{
-		RefusedPassword, RefusedCertificate, RefusedTLS, RefusedClientID, RefusedProtocol, RefusedLimit, RefusedTimeout, RefusedHook,
+		RefusedPassword, RefusedCertificate, RefusedTLS, RefusedClientID, RefusedProtocol,
+		RefusedProxy, RefusedLimit, RefusedTimeout, RefusedHook,
 	}
 }
 

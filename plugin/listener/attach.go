@@ -30,7 +30,7 @@ func Attach(server *mqtt.Server, limits Limits, all ...*Listener) error {
 	var entrances []*broker.Entrance
 	for _, l := range all {
 		entrances = append(entrances, &broker.Entrance{
-			Name: l.ID(), Scheme: l.Protocol(), Socket: l.socket,
+			Name: l.ID(), Scheme: l.Protocol(), Socket: l.socket, Proxies: &l.proxies,
 			Layers: transport.Config{TLS: l.config.TLS, WebSocket: l.config.WebSocket, Origins: l.config.Origins},
 		})
 	}

@@ -18,8 +18,11 @@ import (
 	"errors"
 	"fmt"
 	"net"
+	"net/netip"
 
+	"github.com/keepwatch/keepwatch/internal/subnet"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 )
 
@@ -46,6 +49,11 @@ type Config struct {
 	// Origins are the web pages that may connect over WebSocket, such as
 	// "https://app.example.com", or "*" for all. The default is no foreign one.
 	Origins []string
+
+	// ProxyProtocol lists the proxies that are believed. A connection from one of
+	// them must begin with a PROXY header, version 1 or 2, and then has the client's
+	// address. Any other peer is served as itself, and refused if it sends a header.
+	ProxyProtocol []netip.Prefix
 }
 
 // Validate reports what is wrong with c, as far as that shows without binding.
@@ -73,6 +81,13 @@ func (c Config) validateLayers() error {
 		return errors.New("the TLS configuration has no certificate")
 	case len(c.Origins) > 0 && !c.WebSocket:
 		return errors.New("origins apply only to WebSocket listeners")
+	case len(c.ProxyProtocol) > 0 && c.Unix:
+		return errors.New("the PROXY protocol applies only to listeners on TCP")
+	}
+	for _, p := range c.ProxyProtocol {
+		if err := subnet.Check(p); err != nil {
+			return fmt.Errorf("proxy %s: %w", p, err)
+		}
 	}
 	for _, origin := range c.Origins {
 		if err := transport.CheckOrigin(origin); err != nil {
@@ -99,8 +114,15 @@ func (c Config) protocol() string {
 // A Listener is a bound socket. Clients wait in the kernel's queue until it has
 // been attached to a server, and that server serves.
 type Listener struct {
-	config Config
-	socket poll.Listener
+	config  Config
+	socket  poll.Listener
+	proxies proxy.List
+}
+
+func newListener(c Config, socket poll.Listener) *Listener {
+	l := &Listener{config: c, socket: socket}
+	l.proxies.Set(c.ProxyProtocol)
+	return l
 }
 
 // Listen binds a socket.
@@ -116,7 +138,7 @@ func Listen(c Config) (*Listener, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &Listener{c, socket}, nil
+	return newListener(c, socket), nil
 }
 
 func (c Config) bind() (net.Listener, error) {
@@ -133,7 +155,7 @@ func Over(c Config, l net.Listener) (*Listener, error) {
 	if err := c.validateLayers(); err != nil {
 		return nil, err
 	}
-	return &Listener{c, poll.Portable(l)}, nil
+	return newListener(c, poll.Portable(l)), nil
 }
 
 // ID returns the listener's name.
@@ -144,6 +166,18 @@ func (l *Listener) Protocol() string { return l.config.protocol() }
 
 // Addr returns the address that was bound.
 func (l *Listener) Addr() net.Addr { return l.socket.Addr() }
+
+// SetProxyProtocol replaces [Config.ProxyProtocol], at any time. Connections that
+// have been accepted stay as they are.
+func (l *Listener) SetProxyProtocol(proxies []netip.Prefix) error {
+	c := l.config
+	c.ProxyProtocol = proxies
+	if err := c.validateLayers(); err != nil {
+		return err
+	}
+	l.proxies.Set(proxies)
+	return nil
+}
 
 // Close releases the socket, and leaves its connections alone. Closing the
 // server ends both. Close may be called again, so it is safe to defer.

@@ -4,7 +4,7 @@ CREATE TABLE refusals (
   client_id   TEXT    NOT NULL, -- '' if it is not known; like other text, cut at 256 bytes
   username    TEXT    NOT NULL, -- as the client gave it, and so not proved
   remote_addr TEXT    NOT NULL, -- of the latest
-  reason      TEXT    NOT NULL, -- password, certificate, tls, client_id, protocol, limit, timeout or hook
+  reason      TEXT    NOT NULL, -- password, certificate, tls, client_id, protocol, proxy, limit, timeout or hook
   first_at    TEXT    NOT NULL,
   last_at     TEXT    NOT NULL,
   count       INTEGER NOT NULL,

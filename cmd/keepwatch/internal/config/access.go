@@ -10,6 +10,7 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/keepwatch/keepwatch/internal/subnet"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
 )
@@ -50,6 +51,18 @@ type Listener struct {
 	Name    string   `key:"name"`
 	Origins []string `key:"origins"`
 	TLS     TLS      `key:"tls" reload:"live"`
+
+	ProxyProtocol []Subnet `key:"proxy_protocol" reload:"live"`
+}
+
+// A Subnet is a range of IP addresses, or a single one.
+type Subnet netip.Prefix
+
+// UnmarshalText reads a subnet such as 10.1.0.0/16, or an address.
+func (s *Subnet) UnmarshalText(text []byte) error {
+	p, err := subnet.Parse(string(text))
+	*s = Subnet(p)
+	return err
 }
 
 // Secure reports whether the listener speaks TLS.
@@ -57,13 +70,17 @@ func (l *Listener) Secure() bool { return l.Type == "tls" || l.Type == "wss" }
 
 // Socket returns the listener's settings, but for TLS.
 func (l *Listener) Socket() listener.Config {
-	return listener.Config{
+	c := listener.Config{
 		ID:        l.Name,
 		Address:   cmp.Or(string(l.Path), l.Address),
 		Unix:      l.Type == "unix",
 		WebSocket: l.Type == "ws" || l.Type == "wss",
 		Origins:   l.Origins,
 	}
+	for _, proxy := range l.ProxyProtocol {
+		c.ProxyProtocol = append(c.ProxyProtocol, netip.Prefix(proxy))
+	}
+	return c
 }
 
 func (l *Listener) validate() (string, error) {
@@ -71,6 +88,8 @@ func (l *Listener) validate() (string, error) {
 	switch unix := l.Type == "unix"; {
 	case unix && (l.Path == "" || l.Address != ""):
 		return "", errors.New("a unix listener wants a path, and no address")
+	case unix && len(l.ProxyProtocol) > 0:
+		return "proxy_protocol", errors.New("want type: tcp, tls, ws or wss with it")
 	case !unix && l.Path != "":
 		return "path", errors.New("want type: unix with it")
 	case !unix && checkAddress(l.Address) != nil:
@@ -93,9 +112,17 @@ func checkAddress(address string) error {
 	return nil
 }
 
-// open reports whether a stranger on another machine could get as far as CONNECT.
-func (l *Listener) open() bool {
-	return l.Type != "unix" && !isLoopback(l.Address) && !l.TLS.RequiresCertificate()
+// exposure says how a stranger on another machine could get as far as CONNECT, and which
+// key makes it so. Both are empty if none could.
+func (l *Listener) exposure() (key, how string) {
+	switch {
+	case l.Type == "unix", l.TLS.RequiresCertificate():
+	case !isLoopback(l.Address):
+		return "address", fmt.Sprintf("%q is not a loopback address", l.Address)
+	case len(l.ProxyProtocol) > 0:
+		return "proxy_protocol", "a proxy brings clients from other machines"
+	}
+	return "", ""
 }
 
 // isLoopback resolves nothing: any host name but localhost may come to mean any address.
@@ -135,10 +162,10 @@ func (c *Config) AuthRules() (*auth.Rules, error) {
 	}
 	if c.authUnstated() {
 		for i, l := range c.Listeners {
-			if l.open() {
-				return nil, c.Blame(fmt.Sprintf("listeners[%d].address", i), fmt.Errorf(
-					"%q is not a loopback address, and anyone could connect: set auth.password_file, "+
-						"require client certificates, or set auth.allow_anonymous (KEEPWATCH_AUTH_ALLOW_ANONYMOUS=true)", l.Address))
+			if key, how := l.exposure(); key != "" {
+				return nil, c.Blame(fmt.Sprintf("listeners[%d].%s", i, key), fmt.Errorf(
+					"%s, and anyone could connect: set auth.password_file, "+
+						"require client certificates, or set auth.allow_anonymous (KEEPWATCH_AUTH_ALLOW_ANONYMOUS=true)", how))
 			}
 		}
 		a.AllowAnonymous = true

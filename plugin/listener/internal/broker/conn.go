@@ -8,6 +8,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/keepalive"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 )
@@ -162,7 +163,7 @@ func (c *conn) handshake() {
 }
 
 func (c *conn) handshakeFailed(err error) {
-	if !transport.IsHangUp(err) && !c.ended() {
+	if !transport.IsHangUp(err) && !c.ended() && !proxy.IsCheck(c.stream.Socket) {
 		c.broker.warn("a handshake failed", "listener", c.entrance.Name, "remote", c.RemoteAddr(), "error", err)
 	}
 }

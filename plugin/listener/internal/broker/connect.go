@@ -12,6 +12,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/topic"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/session"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/wire"
@@ -40,6 +41,9 @@ func (c *conn) greet(b []byte, size int, err error) (int, error) {
 	switch {
 	case c.rare != nil && c.rare.excess > 0:
 		return c.skip(len(b)), nil
+	case proxy.StartsHeader(b):
+		c.handshakeFailed(proxy.ErrUnlisted)
+		return 0, proxy.ErrUnlisted
 	case err != nil, b[0]>>4 != packets.Connect: // [MQTT-3.1.0-1]
 		c.handshakeFailed(errNotMQTT)
 		return 0, errNotMQTT

@@ -15,6 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/keepalive"
 	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 )
 
@@ -30,6 +31,7 @@ const (
 type Entrance struct {
 	Name, Scheme string
 	Socket       poll.Listener
+	Proxies      *proxy.List
 	Layers       transport.Config
 
 	broker *Broker
@@ -58,7 +60,7 @@ func (l mochiListener) Serve(listeners.EstablishFn) {
 	if b.gate.closed {
 		return
 	}
-	admit := func(s poll.Socket) { b.gate.enter(l.Entrance, s) }
+	admit := func(s poll.Socket) { b.gate.enter(l.Entrance, l.Proxies.Wrap(s)) }
 	err := l.Socket.Serve(&b.poller, admit, func(err error) {
 		b.warn("cannot accept connections; still trying", "listener", l.Name, "error", err)
 		b.gate.expire(scarceTimeout)

@@ -8,6 +8,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/link"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/transport"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -18,7 +19,7 @@ var (
 )
 
 // noteRefusal follows the end of a connection that was never admitted. That was no
-// refusal if the client left by itself, or had sent nothing, as a health check does.
+// refusal if the client left by itself, had sent nothing, or was a proxy's health check.
 func (c *conn) noteRefusal(cause error) {
 	switch {
 	case errors.Is(cause, packets.ErrServerShuttingDown):
@@ -29,9 +30,9 @@ func (c *conn) noteRefusal(cause error) {
 			r.Reason = storage.RefusedLimit
 		}
 		c.record(r)
-	case transport.IsHangUp(cause):
+	case transport.IsHangUp(cause), proxy.IsCheck(c.stream.Socket):
 	case errors.Is(cause, errHandshakeTimeout), errors.Is(cause, errHandshakeLimit):
-		if len(c.unread) > 0 || c.stream.BeganHandshake() {
+		if len(c.unread) > 0 || c.stream.BeganHandshake() || proxy.InHeader(c.stream.Socket) {
 			why := link.Explain(cause)
 			c.record(storage.Refusal{Reason: why.Reason, Detail: why.Detail})
 		}
@@ -42,6 +43,9 @@ func (c *conn) noteRefusal(cause error) {
 
 // explainHandshake describes a failure that came before any CONNECT.
 func (c *conn) explainHandshake(err error) storage.Refusal {
+	if bad, ok := errors.AsType[proxy.Error](err); ok {
+		return storage.Refusal{Reason: storage.RefusedProxy, Detail: bad.Error()}
+	}
 	r := storage.Refusal{Reason: storage.RefusedProtocol, Detail: err.Error()}
 	if secure := c.stream.TLS(); secure == nil || secure.ConnectionState().HandshakeComplete {
 		return r

@@ -11,6 +11,7 @@ import (
 	"sync"
 
 	"github.com/keepwatch/keepwatch/plugin/listener/internal/poll"
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 )
 
 // Config says which layers lie on a socket.
@@ -154,6 +155,9 @@ func (b *base) NetConn() net.Conn { return b.Socket }
 func (b *base) Read(p []byte) (int, error) {
 	for {
 		n, err := b.Socket.Read(p)
+		if b.blocking && !b.heard && proxy.StartsHeader(p[:n]) {
+			return 0, proxy.ErrUnlisted // which says more than TLS or HTTP would
+		}
 		b.heard = b.heard || n > 0
 		if !b.blocking || !errors.Is(err, poll.ErrWouldBlock) {
 			return n, err

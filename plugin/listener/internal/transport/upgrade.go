@@ -12,6 +12,8 @@ import (
 	"syscall"
 
 	"github.com/gorilla/websocket"
+
+	"github.com/keepwatch/keepwatch/plugin/listener/internal/proxy"
 )
 
 // maxRequestSize bounds the upgrade request, cookies and all.
@@ -32,10 +34,11 @@ func upgrade(c net.Conn, config *Config) error {
 	limited := &io.LimitedReader{R: c, N: maxRequestSize}
 	in := bufio.NewReaderSize(limited, 512)
 	r, err := http.ReadRequest(in)
+	_, badHeader := errors.AsType[proxy.Error](err)
 	switch {
 	case err != nil && limited.N == 0:
 		return reject(c, http.StatusRequestHeaderFieldsTooLarge, fmt.Errorf("the HTTP request is over %d bytes", maxRequestSize))
-	case IsHangUp(err):
+	case IsHangUp(err), badHeader:
 		return err
 	case err != nil: // it quotes the bytes, which may be a CONNECT with its password
 		return reject(c, http.StatusBadRequest, errors.New("want an HTTP request for a WebSocket"))
