@@ -407,7 +407,7 @@ components:
       type: [string, "null"]
       enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, null]
     TimeoutKind: {type: string, enum: [keepalive, data, wake]}
-    RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, limit, timeout, hook]}
+    RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, proxy, limit, timeout, hook]}
     ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
     Refusal:
       type: object
