@@ -96,18 +96,31 @@ type ACL interface {
 	OnACLCheck(cl *mqtt.Client, topic string, write bool) bool
 }
 
-// A Rule says what is expected of some devices. It matches by the patterns ClientID
-// and Username, in which * is any run of characters, and sets any of:
+// A Rule says what is expected of some devices. It matches by the subnet Address, and
+// by the patterns ClientID and Username, in which * is any run of characters. It sets any of:
 //
+//	Identity      what the devices are known by
 //	Group         the devices' site or gateway
 //	Ignore        leaves the clients out of presence
 //	PublishEvery  how often they publish, to Topic if that is set; Disconnect drops those that do not
-//	WakeEvery     how long they sleep after DISCONNECT
+//	WakeEvery     how long they sleep between connections
 //	Grace         how much longer than those two they may take; by default half as long again
 //	MaxSilence    a cap on their timeout, also at keepalive 0
 //
 // Where several rules match a device, each setting comes from the first that has it.
 type Rule = rules.Rule
+
+// An Identity is what a [Rule] knows its devices by.
+type Identity = rules.Identity
+
+// The identities.
+const (
+	ByClientID = rules.ByClientID // the default; stated, it also takes ids that a library has made up
+	ByUsername = rules.ByUsername // the user name or certificate name, whatever client id comes with it
+)
+
+// A RuleError says which of a list of rules is wrong.
+type RuleError = rules.Error
 
 // Validate reports the first option that is out of range. It does not need
 // Server or an ACL, so a program can check its settings before it starts anything.

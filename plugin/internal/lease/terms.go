@@ -7,6 +7,7 @@ import (
 	"time"
 	"unique"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -140,7 +141,7 @@ func shorter(a, b time.Duration) bool { return a != Unlimited && (b == Unlimited
 
 func (l *Lease) lookUpPolicy() {
 	if book := l.table.rules.Load(); book != l.book {
-		l.book, l.policy = book, unique.Make(book.For(l.client.ID, l.client.Username))
+		l.book, l.policy = book, unique.Make(book.Lookup(rules.Client{ID: l.client.ID, Username: l.client.Username, RemoteAddr: l.client.RemoteAddr}))
 	}
 }
 

@@ -4,15 +4,13 @@ import (
 	"cmp"
 	"slices"
 	"time"
-
-	"github.com/keepwatch/keepwatch/plugin/internal/glob"
 )
 
 // A Policy is what the rules, taken together, say about one client. It is
 // comparable, so that the clients with the same one can share it.
 type Policy struct {
 	Group      string
-	Ignore     bool
+	Ignore     bool // it is no device: a rule says so, or its id is made up
 	Data       Data
 	WakeEvery  time.Duration // 0 unless the device sleeps
 	WakeLimit  time.Duration // WakeEvery with its grace
@@ -34,41 +32,64 @@ func (p Policy) Cap(timeout time.Duration) time.Duration {
 	return timeout
 }
 
-// A Book is a list of rules, indexed. It does not change.
+// An Inventory lists the devices that should exist.
+type Inventory interface {
+	// Group reports whether a device is listed, and the group that it has there, if any.
+	Group(id string) (group string, listed bool)
+}
+
+// A Book is a list of rules, indexed, and an inventory. It does not change.
 type Book struct {
-	rules        []Rule
-	byID, byUser *glob.Index
+	*index
+	inventory  Inventory // nil if there is none
+	identifies bool      // some rule knows devices by their user names
 }
 
 // NewBook indexes valid rules.
 func NewBook(rules []Rule) *Book {
-	ids, users := make([]string, len(rules)), make([]string, len(rules))
-	uses := map[string]int{}
-	for _, r := range rules {
-		uses[r.ClientID]++
-	}
-	for i, r := range rules {
-		// A rule with both patterns is found by its id, unless that is a common one.
-		if r.Username == "" || r.ClientID != "" && uses[r.ClientID] == 1 {
-			ids[i] = r.ClientID
-		} else {
-			users[i] = r.Username
-		}
-	}
-	return &Book{slices.Clone(rules), glob.NewIndex(ids), glob.NewIndex(users)}
+	return &Book{index: newIndex(rules), identifies: slices.ContainsFunc(rules, func(r Rule) bool { return r.Identity == ByUsername })}
 }
 
-// For returns a client's policy. Each setting comes from the first matching rule
-// that has it.
-func (b *Book) For(clientID, username string) (p Policy) {
-	found := slices.AppendSeq(make([]int, 0, 16), b.byID.Candidates(clientID))
-	found = slices.AppendSeq(found, b.byUser.Candidates(username))
-	slices.Sort(found)
-	for _, i := range found {
-		r := &b.rules[i]
-		if !r.matches(clientID, username) {
-			continue
+// WithInventory returns a book with the same rules and another inventory.
+func (b *Book) WithInventory(inventory Inventory) *Book {
+	next := *b
+	next.inventory = inventory
+	return &next
+}
+
+// WithRules returns a book with the same inventory and other rules.
+func (b *Book) WithRules(rules []Rule) *Book { return NewBook(rules).WithInventory(b.inventory) }
+
+// KnowsByUsername reports whether the device behind a connection is its user name.
+// The first matching rule that ignores or identifies the client decides.
+func (b *Book) KnowsByUsername(c Client) bool {
+	if !b.identifies || c.Username == "" {
+		return false
+	}
+	for _, i := range b.matching(c) {
+		if r := &b.rules[i]; r.Ignore || r.Identity != "" {
+			return r.Identity == ByUsername
 		}
+	}
+	return false
+}
+
+// For is Lookup without an address.
+func (b *Book) For(clientID, username string) Policy {
+	return b.Lookup(Client{ID: clientID, Username: username})
+}
+
+// Lookup returns the policy of a device, whose id is c.ID. Each setting comes from
+// the first matching rule that has it, but a group in the inventory comes before all.
+func (b *Book) Lookup(c Client) (p Policy) {
+	wanted := c.ID == c.Username // as a device, even if its id looks made up
+	if b.inventory != nil {
+		group, listed := b.inventory.Group(c.ID)
+		p.Group, wanted = group, wanted || listed
+	}
+	for _, i := range b.matching(c) {
+		r := &b.rules[i]
+		wanted = wanted || r.claims()
 		p.Group = cmp.Or(p.Group, r.Group)
 		p.Ignore = p.Ignore || r.Ignore
 		p.MaxSilence = cmp.Or(p.MaxSilence, r.MaxSilence)
@@ -79,12 +100,13 @@ func (b *Book) For(clientID, username string) (p Policy) {
 			p.WakeEvery, p.WakeLimit = r.WakeEvery, r.withGrace(r.WakeEvery)
 		}
 	}
+	p.Ignore = p.Ignore || !wanted && isMadeUp(c.ID)
 	return p
 }
 
-func (r *Rule) matches(clientID, username string) bool {
-	return (r.ClientID == "" || glob.Match(r.ClientID, clientID)) &&
-		(r.Username == "" || username != "" && glob.Match(r.Username, username))
+// claims reports whether the rule says that its clients are devices, whatever their ids.
+func (r *Rule) claims() bool {
+	return r.Identity == ByClientID || r.describesDevice() && (isSpecific(r.ClientID) || isSpecific(r.Username))
 }
 
 func (r *Rule) withGrace(every time.Duration) time.Duration {

@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"fmt"
+	"net/netip"
 	"time"
 
 	"github.com/keepwatch/keepwatch/plugin"
@@ -40,6 +41,14 @@ func (all Rules) Hook() (rules []plugin.Rule) {
 	return rules
 }
 
+func (all Rules) validate() (string, error) {
+	err := plugin.Options{Presence: new(plugin.Presence), Rules: all.Hook()}.Validate()
+	if bad, ok := errors.AsType[*plugin.RuleError](err); ok {
+		return fmt.Sprintf("[%d]", bad.Index), bad.Err
+	}
+	return "", err
+}
+
 // checkWithoutPresence returns the first rule that would have no effect.
 func (all Rules) checkWithoutPresence() (string, error) {
 	for i, r := range all {
@@ -52,25 +61,48 @@ func (all Rules) checkWithoutPresence() (string, error) {
 
 // A Rule is a [plugin.Rule] as it is written.
 type Rule struct {
-	ClientID     string        `key:"client_id"`
-	Username     string        `key:"username"`
-	Group        string        `key:"group"`
-	Ignore       bool          `key:"ignore"`
-	PublishEvery time.Duration `key:"publish_every"`
-	Topic        string        `key:"topic"`
-	Action       string        `key:"action" oneof:"flag disconnect"`
-	WakeEvery    time.Duration `key:"wake_every"`
-	Grace        time.Duration `key:"grace"`
-	MaxSilence   time.Duration `key:"max_silence"`
+	ClientID     string          `key:"client_id"`
+	Username     string          `key:"username"`
+	Address      Subnet          `key:"address"`
+	Identity     plugin.Identity `key:"identity" oneof:"client_id username"`
+	Group        string          `key:"group"`
+	Ignore       bool            `key:"ignore"`
+	PublishEvery time.Duration   `key:"publish_every"`
+	Topic        string          `key:"topic"`
+	Action       string          `key:"action" oneof:"flag disconnect"`
+	WakeEvery    time.Duration   `key:"wake_every"`
+	Grace        time.Duration   `key:"grace"`
+	MaxSilence   time.Duration   `key:"max_silence"`
 }
 
-func (r Rule) validate() (string, error) { return "", r.hook().Validate() }
+func (r Rule) validate() (string, error) {
+	if r.Action == "flag" && r.PublishEvery == 0 { // which the hook cannot tell from no action
+		return "action", errors.New("want publish_every beside it")
+	}
+	return "", nil
+}
 
 func (r Rule) hook() plugin.Rule {
 	return plugin.Rule{
-		ClientID: r.ClientID, Username: r.Username,
-		Group: r.Group, Ignore: r.Ignore,
+		ClientID: r.ClientID, Username: r.Username, Address: netip.Prefix(r.Address),
+		Identity: r.Identity, Group: r.Group, Ignore: r.Ignore,
 		PublishEvery: r.PublishEvery, Topic: r.Topic, Disconnect: r.Action == "disconnect",
 		WakeEvery: r.WakeEvery, Grace: r.Grace, MaxSilence: r.MaxSilence,
 	}
+}
+
+// A Subnet is a range of IP addresses, or a single one.
+type Subnet netip.Prefix
+
+// UnmarshalText reads a subnet such as 10.1.0.0/16, or an address.
+func (s *Subnet) UnmarshalText(text []byte) error {
+	subnet, err := netip.ParsePrefix(string(text))
+	if addr, notAddr := netip.ParseAddr(string(text)); notAddr == nil {
+		subnet, err = addr.Prefix(addr.BitLen())
+	}
+	if err != nil {
+		return errors.New("want a subnet such as 10.1.0.0/16 or 2001:db8::/32, or one IP address without a port")
+	}
+	*s = Subnet(subnet)
+	return nil
 }
