@@ -13,7 +13,7 @@ var madeUp = regexp.MustCompile(`^(?:` + strings.Join([]string{
 	`mqttx_[0-9a-f]{8}(?:_\d+)?`,                        // MQTTX, which can add the time, or a number in a benchmark
 	`mqtt-explorer-[0-9a-f]{8}`,                         // MQTT Explorer
 	`nodered_?[0-9a-f]{16}`,                             // Node-RED
-	`mqtt_[0-9a-f]{6,8}\.[0-9a-f]{4,6}`,                 // early Node-RED
+	`mqtt_[0-9a-f]{6,8}\.[0-9a-f]{1,6}`,                 // early Node-RED
 	`mosq-[0-9A-Za-z]{18}`,                              // libmosquitto
 	`mosq/[0-x]{18}`,                                    // early libmosquitto
 	`mosq(?:pub|sub)[|/]\d+-.*`,                         // early mosquitto_pub and _sub: process id and host

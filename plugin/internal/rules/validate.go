@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"net/netip"
 	"slices"
 	"strings"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/subnet"
 	"github.com/keepwatch/keepwatch/internal/topic"
 )
 
@@ -50,12 +52,11 @@ func Validate(rules []Rule, presence bool) error {
 func (r Rule) Validate() error { return cmp.Or(r.checkMatch(), r.checkSettings(), checkTopic(r.Topic)) }
 
 func (r *Rule) checkMatch() error {
-	switch {
-	case r.Address.Addr().IsValid() && !r.normalized().Address.IsValid():
-		return fmt.Errorf("the subnet of %v has an impossible length", r.Address.Addr())
-	case r.Address.IsValid() && r.Address != r.Address.Masked():
-		return fmt.Errorf("%v is neither a subnet nor one address: write %v or %v", r.Address, r.Address.Masked(), r.Address.Addr())
-	case r.ClientID == "" && r.Username == "" && !r.Address.IsValid():
+	if r.Address != (netip.Prefix{}) {
+		if err := subnet.Check(r.Address); err != nil {
+			return fmt.Errorf("its address: %w", err)
+		}
+	} else if r.ClientID == "" && r.Username == "" {
 		return errors.New(`it names neither a client id, a user name nor an address; the pattern "*" matches all`)
 	}
 	return cmp.Or(checkPattern("client id", r.ClientID), checkPattern("user name", r.Username))

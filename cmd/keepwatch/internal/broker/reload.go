@@ -76,6 +76,9 @@ func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 	b.config = cfg
 	b.log.SetLevel(cfg.Log.Threshold())
 	b.web.apply(s)
+	for i, l := range b.listeners {
+		_ = l.SetProxyProtocol(cfg.Listeners[i].Socket().ProxyProtocol) // package config has validated them
+	}
 	for _, r := range append(b.trust.reload(s.tls), b.auth.Reload(s.auth)...) {
 		if err := b.kickRevoked(r); err == nil {
 			kicked++

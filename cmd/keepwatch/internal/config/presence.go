@@ -90,19 +90,3 @@ func (r Rule) hook() plugin.Rule {
 		WakeEvery: r.WakeEvery, Grace: r.Grace, MaxSilence: r.MaxSilence,
 	}
 }
-
-// A Subnet is a range of IP addresses, or a single one.
-type Subnet netip.Prefix
-
-// UnmarshalText reads a subnet such as 10.1.0.0/16, or an address.
-func (s *Subnet) UnmarshalText(text []byte) error {
-	subnet, err := netip.ParsePrefix(string(text))
-	if addr, notAddr := netip.ParseAddr(string(text)); notAddr == nil {
-		subnet, err = addr.Prefix(addr.BitLen())
-	}
-	if err != nil {
-		return errors.New("want a subnet such as 10.1.0.0/16 or 2001:db8::/32, or one IP address without a port")
-	}
-	*s = Subnet(subnet)
-	return nil
-}
