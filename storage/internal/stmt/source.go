@@ -48,6 +48,16 @@ func (s Source) Has(ctx context.Context, version int) (bool, error) {
 	return v >= version, err
 }
 
+// Since returns SQL for a column that a version of the schema added, which is NULL
+// in an older file.
+func (s Source) Since(ctx context.Context, version int, column string) (string, error) {
+	has, err := s.Has(ctx, version)
+	if !has {
+		column = "NULL"
+	}
+	return column, err
+}
+
 // A readError says what could not be read, and from where.
 type readError struct{ error }
 
