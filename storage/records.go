@@ -9,16 +9,20 @@ import "time"
 // monotonic clock, so after a step of the wall clock only the durations and
 // the order of IDs can be relied on.
 type Session struct {
-	ID         int64  // rises in the order in which sessions began
-	Node       string // the broker that it was on
-	ClientID   string
-	Username   string
-	RemoteAddr string
-	Listener   string
-	Protocol   Protocol
-	Group      string // that a rule gave it
-	// NonDevice is true of a client that is not a device: a rule ignores it, or the
-	// broker made its id up.
+	ID       int64  // rises in the order in which sessions began
+	Node     string // the broker that it was on
+	ClientID string // of its device
+	// MQTTClientID is the id in CONNECT if the device is known by its user name, and
+	// otherwise empty.
+	MQTTClientID string
+	Name         string // in the inventory now; set when read from the audit
+	Username     string
+	RemoteAddr   string
+	Listener     string
+	Protocol     Protocol
+	Group        string // that a rule gave it
+	// NonDevice is true of a client that is not a device: a rule ignores it, its id
+	// is made up, or another connection stands for its device.
 	NonDevice bool
 
 	Keepalive time.Duration // the keepalive in force; 0 if there is none
@@ -45,14 +49,24 @@ func (s Session) ExpiresAt() time.Time {
 	return s.LastSeenAt.Add(s.Timeout)
 }
 
+// Gateway returns the gateway whose child the session is of, or "" if it is a connection's.
+func (s Session) Gateway() string {
+	if s.Protocol != Child {
+		return ""
+	}
+	return s.Listener
+}
+
 // A Timeout is a silence that outlasted its limit.
 type Timeout struct {
 	ID         int64  // set when read from the audit
 	Node       string // the broker that found it
 	SessionID  int64
 	ClientID   string
+	Name       string // in the inventory now; set when read from the audit
 	RemoteAddr string
 	Kind       TimeoutKind
+	Topic      string // the filter on which data was missed; "" if any topic would have done
 
 	Limit      time.Duration // the silence that was allowed
 	Silence    time.Duration // the silence that was measured
@@ -82,9 +96,15 @@ const (
 	MQTT5   Protocol = 5
 )
 
-// String returns the version's name: "3.1", "3.1.1" or "5".
+// Child is the protocol of a session that is no connection, but a stretch in which the
+// child of a gateway was alive. Its Listener is the gateway's id.
+const Child Protocol = 1
+
+// String returns the version's name: "3.1", "3.1.1" or "5", or else "child".
 func (p Protocol) String() string {
 	switch p {
+	case Child:
+		return "child"
 	case MQTT31:
 		return "3.1"
 	case MQTT311:
@@ -110,13 +130,14 @@ const (
 	EndShutdown       EndReason = "shutdown"        // the broker stopped in good order
 	EndBrokerCrash    EndReason = "broker_crash"    // its broker died
 	EndRestore        EndReason = "restore"         // it was open when the backup was taken that this audit comes from
+	EndGateway        EndReason = "gateway"         // it is a child, and its gateway went
 )
 
 // EndReasons lists every EndReason.
 func EndReasons() []EndReason {
 	return []EndReason{
 		EndTimeout, EndDisconnect, EndConnectionLost, EndTakenOver, EndKicked,
-		EndProtocolError, EndSlowConsumer, EndShutdown, EndBrokerCrash, EndRestore,
+		EndProtocolError, EndSlowConsumer, EndShutdown, EndBrokerCrash, EndRestore, EndGateway,
 	}
 }
 

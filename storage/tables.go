@@ -49,13 +49,13 @@ func appendLease(r stmt.Row, runID int64, s Session) stmt.Row {
 
 var insertTimeouts = stmt.NewInsert("timeouts", `
 	session_id, client_id, kind, timeout_ms, last_seen_at, last_packet,
-	timed_out_at, silent_ms, remote_addr, enforced, node`, "")
+	timed_out_at, silent_ms, remote_addr, enforced, node, topic`, "")
 
 func timeoutRow(node string, t Timeout) stmt.Row {
 	return stmt.NewRow().
 		Int(t.SessionID).Text(t.ClientID).Text(string(t.Kind)).Millis(t.Limit).
 		Time(t.LastSeenAt).Text(t.LastPacket).
-		Time(t.TimedOutAt).Millis(t.Silence).Text(t.RemoteAddr).Bool(t.Enforced).Text(node).Done()
+		Time(t.TimedOutAt).Millis(t.Silence).Text(t.RemoteAddr).Bool(t.Enforced).Text(node).Optional(t.Topic).Done()
 }
 
 var insertStalls = stmt.NewInsert("stalls", "run_id, ended_at, duration_ms", "")

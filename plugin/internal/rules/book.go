@@ -4,24 +4,21 @@ import (
 	"cmp"
 	"slices"
 	"time"
+
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 )
 
 // A Policy is what the rules, taken together, say about one client. It is
 // comparable, so that the clients with the same one can share it.
 type Policy struct {
 	Group      string
-	Ignore     bool // it is no device: a rule says so, or its id is made up
-	Data       Data
+	Ignore     bool          // it is no device: a rule says so, or its id is made up
+	Data       Data          // the first of Publishes
+	Publishes  DataList      // what it must publish
+	Children   DataList      // the filters that name its children, and their limits
 	WakeEvery  time.Duration // 0 unless the device sleeps
 	WakeLimit  time.Duration // WakeEvery with its grace
 	MaxSilence time.Duration
-}
-
-// Data is what a connected device must publish.
-type Data struct {
-	Limit      time.Duration // with its grace; 0 if no data is expected
-	Filter     string        // "" if any topic counts
-	Disconnect bool
 }
 
 // Cap applies MaxSilence to a timeout, where 0 is no timeout.
@@ -32,17 +29,11 @@ func (p Policy) Cap(timeout time.Duration) time.Duration {
 	return timeout
 }
 
-// An Inventory lists the devices that should exist.
-type Inventory interface {
-	// Group reports whether a device is listed, and the group that it has there, if any.
-	Group(id string) (group string, listed bool)
-}
-
 // A Book is a list of rules, indexed, and an inventory. It does not change.
 type Book struct {
 	*index
-	inventory  Inventory // nil if there is none
-	identifies bool      // some rule knows devices by their user names
+	inventory  *inventory.Inventory // nil if there is none
+	identifies bool                 // some rule knows devices by their user names
 }
 
 // NewBook indexes valid rules.
@@ -50,15 +41,15 @@ func NewBook(rules []Rule) *Book {
 	return &Book{index: newIndex(rules), identifies: slices.ContainsFunc(rules, func(r Rule) bool { return r.Identity == ByUsername })}
 }
 
-// WithInventory returns a book with the same rules and another inventory.
-func (b *Book) WithInventory(inventory Inventory) *Book {
-	next := *b
-	next.inventory = inventory
-	return &next
+// With returns a book with the same rules, and an inventory.
+func (b *Book) With(inv *inventory.Inventory) *Book {
+	with := *b
+	with.inventory = inv
+	return &with
 }
 
-// WithRules returns a book with the same inventory and other rules.
-func (b *Book) WithRules(rules []Rule) *Book { return NewBook(rules).WithInventory(b.inventory) }
+// Inventory returns the devices that are listed. It may be nil.
+func (b *Book) Inventory() *inventory.Inventory { return b.inventory }
 
 // KnowsByUsername reports whether the device behind a connection is its user name.
 // The first matching rule that ignores or identifies the client decides.
@@ -82,20 +73,16 @@ func (b *Book) For(clientID, username string) Policy {
 // Lookup returns the policy of a device, whose id is c.ID. Each setting comes from
 // the first matching rule that has it, but a group in the inventory comes before all.
 func (b *Book) Lookup(c Client) (p Policy) {
-	wanted := c.ID == c.Username // as a device, even if its id looks made up
-	if b.inventory != nil {
-		group, listed := b.inventory.Group(c.ID)
-		p.Group, wanted = group, wanted || listed
-	}
+	entry, listed := b.inventory.Lookup(c.ID)
+	p.Group = entry.Group
+	wanted := listed || c.ID == c.Username // as a device, even if its id looks made up
 	for _, i := range b.matching(c) {
 		r := &b.rules[i]
 		wanted = wanted || r.claims()
 		p.Group = cmp.Or(p.Group, r.Group)
-		p.Ignore = p.Ignore || r.Ignore
+		p.Ignore = p.Ignore || r.Ignore && (!listed || r.Username != "" || r.Address.IsValid()) // a tool may borrow a listed id
 		p.MaxSilence = cmp.Or(p.MaxSilence, r.MaxSilence)
-		if p.Data.Limit == 0 && r.PublishEvery != 0 {
-			p.Data = Data{r.withGrace(r.PublishEvery), r.Topic, r.Disconnect}
-		}
+		p.expect(r)
 		if p.WakeEvery == 0 && r.WakeEvery != 0 {
 			p.WakeEvery, p.WakeLimit = r.WakeEvery, r.withGrace(r.WakeEvery)
 		}

@@ -27,10 +27,15 @@ type Rule struct {
 
 	// PublishEvery is how often a connected device publishes, to a topic that
 	// matches the filter Topic if that is set. One that does not is stale, and
-	// with Disconnect it is dropped as well.
+	// with Disconnect it is dropped as well. Rules with different topics all apply.
 	PublishEvery time.Duration
 	Topic        string
 	Disconnect   bool
+
+	// Children makes the device a gateway. It is a topic filter, and each name that
+	// its + matches in the device's publishes is a device too, "gateway/name".
+	// PublishEvery is then about each child.
+	Children string
 
 	// WakeEvery is how long a device sleeps between its connections. One that
 	// does not come back is overdue.
@@ -56,7 +61,7 @@ const (
 
 // describesDevice reports whether the rule has a setting that only a device can have.
 func (r *Rule) describesDevice() bool {
-	return r.Group != "" || r.PublishEvery != 0 || r.WakeEvery != 0
+	return r.Group != "" || r.PublishEvery != 0 || r.WakeEvery != 0 || r.Children != ""
 }
 
 func (r *Rule) needsPresence() bool { return r.describesDevice() || r.Ignore || r.Identity != "" }

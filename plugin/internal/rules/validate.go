@@ -49,7 +49,9 @@ func Validate(rules []Rule, presence bool) error {
 }
 
 // Validate reports what is wrong with the rule by itself, if anything.
-func (r Rule) Validate() error { return cmp.Or(r.checkMatch(), r.checkSettings(), checkTopic(r.Topic)) }
+func (r Rule) Validate() error {
+	return cmp.Or(r.checkMatch(), r.checkSettings(), checkTopic(r.Topic), checkTopic(r.Children), r.checkChildren())
+}
 
 func (r *Rule) checkMatch() error {
 	if r.Address != (netip.Prefix{}) {
@@ -143,7 +145,10 @@ func (r *Rule) yieldTo(earlier *Rule) bool {
 		yield(&r.Group, earlier.Group),
 		yield(&r.WakeEvery, earlier.WakeEvery),
 		yield(&r.MaxSilence, earlier.MaxSilence),
-		r.Topic == earlier.Topic && yield(&r.PublishEvery, earlier.PublishEvery),
+		r.Topic == earlier.Topic && r.Children == earlier.Children && yield(&r.PublishEvery, earlier.PublishEvery),
+	}
+	if r.Children == earlier.Children {
+		r.Children = ""
 	}
 	if earlier.Ignore && r.Identity != "" {
 		r.Identity = ""

@@ -70,6 +70,7 @@ type Rule struct {
 	PublishEvery time.Duration   `key:"publish_every"`
 	Topic        string          `key:"topic"`
 	Action       string          `key:"action" oneof:"flag disconnect"`
+	Children     string          `key:"children"`
 	WakeEvery    time.Duration   `key:"wake_every"`
 	Grace        time.Duration   `key:"grace"`
 	MaxSilence   time.Duration   `key:"max_silence"`
@@ -86,7 +87,7 @@ func (r Rule) hook() plugin.Rule {
 	return plugin.Rule{
 		ClientID: r.ClientID, Username: r.Username, Address: netip.Prefix(r.Address),
 		Identity: r.Identity, Group: r.Group, Ignore: r.Ignore,
-		PublishEvery: r.PublishEvery, Topic: r.Topic, Disconnect: r.Action == "disconnect",
+		PublishEvery: r.PublishEvery, Topic: r.Topic, Disconnect: r.Action == "disconnect", Children: r.Children,
 		WakeEvery: r.WakeEvery, Grace: r.Grace, MaxSilence: r.MaxSilence,
 	}
 }

@@ -1,0 +1,58 @@
+package rules
+
+import (
+	"cmp"
+	"iter"
+	"time"
+	"unique"
+)
+
+// Data is what must be published on one topic filter.
+type Data struct {
+	Limit      time.Duration // with its grace; 0 if no data is expected
+	Filter     string        // "" if any topic counts
+	Disconnect bool
+}
+
+// A DataList holds one Data for each of several filters. Unlike a slice, it can be
+// compared. The zero value is empty.
+type DataList struct{ end unique.Handle[dataLink] }
+
+type dataLink struct {
+	before DataList
+	data   Data
+}
+
+// IsEmpty reports whether the list has no Data.
+func (l DataList) IsEmpty() bool { return l == DataList{} }
+
+// All returns the Data in the order of their rules.
+func (l DataList) All() iter.Seq[Data] { return func(yield func(Data) bool) { l.each(yield) } }
+
+func (l DataList) each(yield func(Data) bool) bool {
+	return l.IsEmpty() || l.end.Value().before.each(yield) && yield(l.end.Value().data)
+}
+
+// with returns the list with d at its end, unless an earlier rule has its filter. A
+// rule for any topic is a default, which every earlier rule overrides.
+func (l DataList) with(d Data) DataList {
+	for earlier := range l.All() {
+		if earlier.Filter == d.Filter || d.Filter == "" {
+			return l
+		}
+	}
+	return DataList{unique.Make(dataLink{l, d})}
+}
+
+// expect adds what a rule says of data and children.
+func (p *Policy) expect(r *Rule) {
+	switch {
+	case r.Children != "":
+		p.Children = p.Children.with(Data{Limit: r.dataLimit(), Filter: r.Children})
+	case r.PublishEvery != 0:
+		data := Data{r.dataLimit(), r.Topic, r.Disconnect}
+		p.Data, p.Publishes = cmp.Or(p.Data, data), p.Publishes.with(data)
+	}
+}
+
+func (r *Rule) dataLimit() time.Duration { return r.withGrace(r.PublishEvery) }
