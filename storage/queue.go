@@ -84,28 +84,28 @@ type queue struct {
 	traits *Traits
 	wake   chan struct{} // holds a token if there may be work for the writer
 
-	mu       sync.Mutex
-	batches  []*batch                   // oldest first; each stays until it is written
-	events   int                        // in batches
-	bytes    int                        // in batches
-	renewals updates[int64, stmt.Row]   // by session id
-	cuts     map[int64]stmt.Row         // enforced timeouts, until their session's end joins them
-	devices  updates[string, deviceRow] // by client id
-	tallies  updates[int64, record]     // by serial
-	seq      int64
-	lost     int64
-	closed   bool
+	mu          sync.Mutex
+	batches     []*batch                   // oldest first; each stays until it is written
+	events      int                        // in batches
+	bytes       int                        // in batches
+	renewals    updates[int64, stmt.Row]   // by session id
+	awaitingEnd map[int64]stmt.Row         // enforced timeouts, until their session's end joins them
+	devices     updates[string, deviceRow] // by client id
+	tallies     updates[int64, record]     // by serial
+	seq         int64
+	lost        int64
+	closed      bool
 }
 
 func newQueue(limit int, traits *Traits) *queue {
 	return &queue{
-		limit:    limit,
-		traits:   traits,
-		wake:     make(chan struct{}, 1),
-		renewals: updates[int64, stmt.Row]{rows: map[int64]stmt.Row{}},
-		cuts:     map[int64]stmt.Row{},
-		devices:  updates[string, deviceRow]{rows: map[string]deviceRow{}},
-		tallies:  updates[int64, record]{rows: map[int64]record{}},
+		limit:       limit,
+		traits:      traits,
+		wake:        make(chan struct{}, 1),
+		renewals:    updates[int64, stmt.Row]{rows: map[int64]stmt.Row{}},
+		awaitingEnd: map[int64]stmt.Row{},
+		devices:     updates[string, deviceRow]{rows: map[string]deviceRow{}},
+		tallies:     updates[int64, record]{rows: map[int64]record{}},
 	}
 }
 
@@ -151,8 +151,8 @@ func (q *queue) tally(serial int64, state record) {
 func (q *queue) timedOut(sessionID int64, timeout stmt.Row, enforced bool) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	if enforced && !q.closed && q.cuts[sessionID] == nil {
-		q.cuts[sessionID] = timeout
+	if enforced && !q.closed && q.awaitingEnd[sessionID] == nil {
+		q.awaitingEnd[sessionID] = timeout
 		return
 	}
 	q.addTimeout(timeout)
@@ -171,10 +171,10 @@ func (q *queue) ended(id int64, session stmt.Row) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	rows := append(make([]stmt.Row, 0, 2), session)
-	if cut, ok := q.cuts[id]; ok {
-		rows = append(rows, cut)
+	if timeout, ok := q.awaitingEnd[id]; ok {
+		rows = append(rows, timeout)
 	}
-	delete(q.cuts, id)
+	delete(q.awaitingEnd, id)
 	delete(q.renewals.rows, id)
 	b := q.admit(rows...)
 	if b != nil {
@@ -238,10 +238,10 @@ func (q *queue) signal() {
 func (q *queue) close() {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	for _, id := range slices.Sorted(maps.Keys(q.cuts)) {
-		q.addTimeout(q.cuts[id])
+	for _, id := range slices.Sorted(maps.Keys(q.awaitingEnd)) {
+		q.addTimeout(q.awaitingEnd[id])
 	}
-	clear(q.cuts)
+	clear(q.awaitingEnd)
 	q.closed = true
 }
 
@@ -332,7 +332,7 @@ func (q *queue) lastSeq() int64 {
 func (q *queue) health() Health {
 	q.mu.Lock()
 	defer q.mu.Unlock()
-	h := Health{Queued: q.waitingUpdates() + len(q.cuts), Lost: q.lost}
+	h := Health{Queued: q.waitingUpdates() + len(q.awaitingEnd), Lost: q.lost}
 	for _, b := range q.batches {
 		if n := b.events + b.updates; n > 0 {
 			h.Queued += n

@@ -1,12 +1,20 @@
 // Package storage is keepwatch's audit: which sessions there were, why each
 // one ended, and which silences outlasted their limit.
 //
-// A [Store] answers queries. A broker starts a [Run] on it and hands records
-// to the Run, which queues them in memory and writes them in batches, so that
-// a slow or failing disk never delays a packet.
+// To read it, open a [Store] with package storage/sqlite, or storage/postgres for
+// several brokers, and ask:
 //
-// To get a Store, see package storage/sqlite for one broker, or storage/postgres
-// for several. Package storage/analysis computes uptime, incidents and explanations.
+//	for t, err := range store.Timeouts(ctx, storage.TimeoutQuery{ClientID: "gw-07"}) {
+//		...
+//	}
+//
+// [Store.Sessions], [Store.Devices] and [Store.Refusals] are the other main queries.
+// Package storage/analysis computes uptime, incidents and explanations.
+//
+// The rest is for those who write an audit, which the hook does for you. It starts
+// a [Run] and hands it records. The Run queues them in memory and writes them in
+// batches, so that a slow or failing disk never delays a packet. A back end
+// provides a [Database] and an [Engine].
 package storage
 
 import (

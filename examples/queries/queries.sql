@@ -50,7 +50,7 @@ ORDER BY sessions DESC, end_reason;
 -- Whom would an observed policy have cut off in the last day?
 SELECT timed_out_at, client_id, timeout_ms
 FROM timeouts
-WHERE timed_out_at > datetime('now', '-1 day') AND NOT enforced
+WHERE timed_out_at > datetime('now', '-1 day') AND kind = 'keepalive' AND NOT enforced
 ORDER BY timed_out_at DESC;
 
 -- Did the broker itself stall in the last day?
