@@ -5,9 +5,6 @@ package main
 import (
 	"encoding/json"
 	"fmt"
-	"net"
-	"os"
-	"os/exec"
 	"testing"
 	"time"
 
@@ -16,36 +13,7 @@ import (
 	"golang.org/x/sync/errgroup"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
-	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 )
-
-// behindHAProxy returns the address of a proxy that closes idle connections to a broker.
-func (s site) behindHAProxy(broker string, idle time.Duration) string {
-	haproxy := testtool.Need(s.t, "haproxy", "haproxy")
-	listener, err := net.Listen("tcp", anyPort)
-	require.NoError(s.t, err)
-	defer listener.Close()
-	socket, err := listener.(*net.TCPListener).File()
-	require.NoError(s.t, err)
-	defer socket.Close()
-
-	s.write("haproxy.cfg", fmt.Sprintf(`
-global
-  maxconn 100
-listen mqtt
-  mode tcp
-  bind fd@3
-  timeout connect 30s
-  timeout client %[1]dms
-  timeout server %[1]dms
-  server broker %[2]s
-`, idle.Milliseconds(), broker))
-	cmd := exec.CommandContext(s.t.Context(), haproxy, "-db", "-f", s.path("haproxy.cfg"))
-	cmd.ExtraFiles, cmd.Stderr = []*os.File{socket}, s.t.Output()
-	require.NoError(s.t, cmd.Start())
-	s.t.Cleanup(func() { _ = cmd.Wait() }) // killed with the context
-	return listener.Addr().String()
-}
 
 // visit connects, and stays for as long as stay does.
 func visit(addr, id string, stay func(*mqtttest.Client) error) error {
@@ -71,7 +39,10 @@ rules:
   - {client_id: "busy-*", group: busy}
 `)
 	s, db := site.start(), site.path("keepwatch.db")
-	proxy := site.behindHAProxy(s.mqttAddr, idleTimeout)
+	proxy := site.startHAProxy(route{anyPort, fmt.Sprintf(`
+  timeout client %[1]dms
+  timeout server %[1]dms
+  server broker %[2]s`, idleTimeout.Milliseconds(), s.mqttAddr)}).addrs[0]
 
 	untilCut := func(c *mqtttest.Client) error {
 		if pk, err := c.NextWithin(waitTimeout); err == nil {

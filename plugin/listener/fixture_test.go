@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"log/slog"
 	"net"
+	"net/netip"
 	"os"
 	"path/filepath"
 	"strings"
@@ -44,6 +45,7 @@ type fixture struct {
 type setup struct {
 	limits  Limits
 	origins []string
+	proxies []netip.Prefix
 	watch   *plugin.Options // nil for no keepwatch hook
 	login   func(*mqtt.Client) bool
 	tcp     *Listener          // in place of the usual one
@@ -56,7 +58,7 @@ func start(t testing.TB, s setup) *fixture {
 	b := &fixture{t: t, addrs: make(map[string]net.Addr)}
 	var all []*Listener
 	for _, scheme := range schemes {
-		c := Config{Address: "127.0.0.1:0"}
+		c := Config{Address: "127.0.0.1:0", ProxyProtocol: s.proxies}
 		if scheme == "unix" {
 			c = Config{Address: socketPath(t), Unix: true}
 		}

@@ -6,11 +6,13 @@
 package proxy
 
 import (
+	"errors"
 	"net"
 	"net/netip"
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 
 	"github.com/pires/go-proxyproto"
 
@@ -121,8 +123,13 @@ func (s *Socket) LocalAddr() net.Addr {
 	return net.TCPAddrFromAddrPort(s.local)
 }
 
-// NetConn returns the connection to the proxy.
-func (s *Socket) NetConn() net.Conn { return s.Socket }
+// SyscallConn is for asking the kernel about the connection to the proxy.
+func (s *Socket) SyscallConn() (syscall.RawConn, error) {
+	if c, ok := s.Socket.(syscall.Conn); ok {
+		return c.SyscallConn()
+	}
+	return nil, errors.ErrUnsupported
+}
 
 // InHeader reports whether s comes from a proxy, which has sent only a part of its header.
 func InHeader(s poll.Socket) bool {
