@@ -115,7 +115,9 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 		h.devices = devices
 		h.feeds = &feed.Clients{Set: feed.NewSet(h.line, devices, opts.shared()), Server: opts.Server, ACL: p.ACL}
 	}
-	h.leases = lease.NewTable(h.line, lease.Config{Terms: opts.terms(), Rules: book, Devices: h.devices, Audit: h.audit, Shared: opts.shared()})
+	h.leases = lease.NewTable(h.line, lease.Config{
+		Terms: opts.terms(), Rules: book, Devices: h.devices, MaxDevices: opts.maxDevices(), Audit: h.audit, Shared: opts.shared(),
+	})
 	if h.audit != nil {
 		background.Go(func() { h.leases.WriteCheckpoints(ctx) })
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/keepalive/lock"
@@ -37,21 +38,25 @@ func (o Operator) Kick(clientID string) error {
 
 // KickAnywhere is [Hook.KickAnywhere].
 func (o Operator) KickAnywhere(ctx context.Context, clientID string) error {
-	h, notHere := o.hook, o.Kick(clientID)
-	if !h.opts.shared() || clientID == "" || !errors.Is(notHere, ErrNotConnected) {
-		return notHere
+	h := o.hook
+	here, _ := h.leases.Session(clientID)
+	result := o.Kick(clientID)
+	// Only a device that is known by its user name can be here and elsewhere too.
+	if !h.opts.shared() || clientID == "" || result == nil && here.MQTTClientID == "" {
+		return result
 	}
-	open := storage.SessionQuery{ClientID: clientID, OpenOnly: true}
-	for s, err := range h.opts.Store.Sessions(ctx, open) {
+	var asked []string
+	for s, err := range h.opts.Store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, OpenOnly: true}) {
 		if err != nil {
 			return err
 		}
-		if s.Node != h.Node() { // the notice also ends any older session
+		if s.Node != h.Node() && !slices.Contains(asked, s.Node) { // the notice also ends any older session
 			h.audit.Kick(s)
-			return o.recordOnClient(storage.ActionKick, clientID, "on broker "+s.Node, nil)
+			asked, result = append(asked, s.Node), nil
+			o.Record(storage.ActionKick, storage.TargetClient, clientID, "on broker "+s.Node)
 		}
 	}
-	return notHere
+	return result
 }
 
 // SetTimeout is [Hook.SetTimeout].

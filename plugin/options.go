@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"math"
@@ -15,6 +16,9 @@ import (
 
 // Unlimited is the timeout of a session that no silence ends.
 const Unlimited time.Duration = lease.Unlimited
+
+// DefaultMaxDevices is the default of [Presence.MaxDevices].
+const DefaultMaxDevices = 5_000_000
 
 const (
 	maxMultiplier = 1000
@@ -89,6 +93,11 @@ type Presence struct {
 	// without any clears the flag. The defaults are 5 and 5 minutes.
 	FlapDrops  int
 	FlapWindow time.Duration
+
+	// MaxDevices bounds the known devices. At the limit, a new client that is not in
+	// the inventory is served and audited, but left out of presence; see
+	// [Stats.OverLimit]. The default is [DefaultMaxDevices].
+	MaxDevices int
 }
 
 // ACL is the part of a mochi hook that grants access to topics.
@@ -142,6 +151,8 @@ func (o Options) Validate() error {
 		return errors.New("the retention is negative")
 	case o.Presence != nil && (o.Presence.FlapDrops < 0 || o.Presence.FlapWindow < 0):
 		return errors.New("the number of drops or the window for flapping is negative")
+	case o.Presence != nil && o.Presence.MaxDevices < 0:
+		return errors.New("the limit on devices is negative")
 	}
 	return rules.Validate(o.Rules, o.Presence != nil)
 }
@@ -151,6 +162,13 @@ func (o *Options) terms() lease.Terms {
 		Multiplier: o.Multiplier, MinKeepalive: o.MinKeepalive, MaxKeepalive: o.MaxKeepalive,
 		StrictMaxKeepalive: o.StrictMaxKeepalive, Policy: o.Policy, ObserveOnly: o.ObserveOnly, WriteTimeout: o.WriteTimeout,
 	}
+}
+
+func (o *Options) maxDevices() int {
+	if o.Presence == nil {
+		return 0
+	}
+	return cmp.Or(o.Presence.MaxDevices, DefaultMaxDevices)
 }
 
 // shared reports whether other brokers use the store too.

@@ -15,7 +15,9 @@ var ErrNotConnected = lease.ErrNotConnected
 // Sessions returns the open sessions, oldest first.
 func (h *Hook) Sessions() []storage.Session { return h.leases.Sessions() }
 
-// Session returns the open session of a client, or [ErrNotConnected].
+// Session returns the open session of a client, or [ErrNotConnected]. Here and below,
+// the user name of a device that is known by that will do for the client id. Session
+// then gives the connection that stands for the device, and the others act on them all.
 func (h *Hook) Session(clientID string) (storage.Session, error) {
 	found, err := h.leases.Session(clientID)
 	return found, aboutClient(clientID, err)
@@ -37,6 +39,35 @@ func (h *Hook) KickAnywhere(ctx context.Context, clientID string) error {
 // and the client is not told. Under [Options.ObserveOnly] it is only observed.
 func (h *Hook) SetTimeout(clientID string, timeout time.Duration) error {
 	return h.As(program).SetTimeout(clientID, timeout)
+}
+
+// Keepalive holds the fields of [Options] that [Hook.SetKeepalive] replaces.
+type Keepalive struct {
+	Multiplier  float64
+	Min, Max    time.Duration
+	StrictMax   bool
+	ObserveOnly bool
+}
+
+// SetKeepalive replaces the options that say how long a device may be silent. A looser
+// limit reaches open sessions at once, and a tighter one waits for their next connect,
+// so that no live device is dropped. [Options.Policy] is asked again about each open
+// session, and a timeout from [Hook.SetTimeout] stands. If k is bad, nothing changes.
+func (h *Hook) SetKeepalive(k Keepalive) error {
+	opts := Options{
+		Multiplier: k.Multiplier, MinKeepalive: k.Min, MaxKeepalive: k.Max, StrictMaxKeepalive: k.StrictMax,
+		ObserveOnly: k.ObserveOnly, Policy: h.opts.Policy, WriteTimeout: h.opts.WriteTimeout,
+	}
+	if err := opts.Validate(); err != nil {
+		return err
+	}
+	h.settingRules.Lock()
+	defer h.settingRules.Unlock()
+	if h.devices != nil {
+		h.devices.SetObserveOnly(k.ObserveOnly)
+	}
+	h.leases.SetTerms(opts.terms())
+	return nil
 }
 
 // aboutClient names the client in an error, if there is one.

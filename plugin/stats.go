@@ -32,6 +32,7 @@ func (h *Hook) Node() string {
 type Stats struct {
 	Sessions        int                   // open now
 	Devices         map[storage.State]int // of all brokers that share the store; nil without presence
+	OverLimit       int64                 // sessions that Presence.MaxDevices has left out of presence
 	DroppedMessages int64                 // for subscribers whose queues were full
 	MissedEvents    int64                 // by subscribers that fell too far behind
 	Wheel           keepalive.Stats
@@ -42,6 +43,7 @@ func (h *Hook) Stats() Stats {
 	info := h.opts.Server.Info
 	stats := Stats{
 		Sessions:        h.leases.Len(),
+		OverLimit:       h.leases.OverLimit(),
 		DroppedMessages: atomic.LoadInt64(&info.MessagesDropped) + atomic.LoadInt64(&info.InflightDropped),
 		Wheel:           h.line.Wheel.Stats(),
 	}

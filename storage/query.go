@@ -33,6 +33,7 @@ type SessionQuery struct {
 	Since, Until time.Time // open at any moment from Since up to, but excluding, Until
 	Reason       EndReason
 	OpenOnly     bool
+	NoSpares     bool // leave out the further connections of a device that is known by its user name
 	Page
 }
 
@@ -138,8 +139,15 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 	} else if q.Reason != "" {
 		f.Equal("end_reason = %s", q.Reason)
 	}
+	mqttID, err := s.Source().Since(ctx, 2, "mqtt_client_id")
+	if err != nil {
+		return nil, err
+	}
+	if q.NoSpares {
+		f.Check("NOT tool OR " + mqttID + " IS NULL")
+	}
 	return f.Query(ctx, `
-		SELECT id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
+		SELECT id, client_id, `+mqttID+`, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
 			(SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
@@ -148,7 +156,7 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 }
 
 func scanSession(rows *sql.Rows) (s Session, err error) {
-	err = rows.Scan(&s.ID, &s.ClientID, &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
+	err = rows.Scan(&s.ID, &s.ClientID, column.Text(&s.MQTTClientID), &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
 		column.Text(&s.Group), &s.NonDevice, column.Seconds(&s.Keepalive), column.Millis(&s.Timeout),
 		column.Time(&s.ConnectedAt), column.Time(&s.LastSeenAt), column.Time(&s.EndedAt),
 		column.Millis(&s.Duration), column.Text((*string)(&s.EndReason)),

@@ -9,7 +9,7 @@ import (
 // A later state of a session replaces an earlier one, but its end is final.
 // connected_at changes only when the wall clock has stepped.
 var insertSessions = stmt.NewInsert("session_leases", `
-	id, run_id, client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
+	id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
 	connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
 	ended_at, duration_ms, end_reason, sleep_ms`, `
 	ON CONFLICT (id) DO UPDATE SET
@@ -38,7 +38,7 @@ func endedSessionRow(runID int64, s Session) stmt.Row {
 
 // appendLease appends the columns that an open session has.
 func appendLease(r stmt.Row, runID int64, s Session) stmt.Row {
-	r = r.Int(s.ID).Int(runID).Text(s.ClientID).Text(s.Username).Text(s.RemoteAddr).Text(s.Listener).
+	r = r.Int(s.ID).Int(runID).Text(s.ClientID).Optional(s.MQTTClientID).Text(s.Username).Text(s.RemoteAddr).Text(s.Listener).
 		Text(s.Protocol.String()).Optional(s.Group).Bool(s.NonDevice).Int(int64(s.Keepalive / time.Second)).
 		Time(s.ConnectedAt).Time(s.LastSeenAt).Text(s.LastPacket).Millis(s.LongestGap)
 	if s.Timeout == 0 {

@@ -68,6 +68,10 @@ func (l *Lease) describeEnd(reason storage.EndReason) storage.Session {
 		l.begin()
 	}
 	l.stopWatching()
+	return l.describeAsEnded(reason)
+}
+
+func (l *Lease) describeAsEnded(reason storage.EndReason) storage.Session {
 	clock := &l.table.line.Clock
 	now := clock.Now()
 	r := l.DescribeLocked()
@@ -87,8 +91,10 @@ func (l *Lease) finish(r storage.Session) {
 	l.step = ended
 	t.open--
 	t.line.Events.Emit(event.Ended{Session: r})
-	if devices := t.config.Devices; devices != nil {
-		devices.DetachLocked(&l.device, r, t.newest[l.client.ID] != l)
+	stays := l.quit()
+	if devices := t.config.Devices; devices != nil && !stays {
+		next := t.newest[l.client.ID]
+		devices.DetachLocked(&l.device, r, next != l && next != nil && next.client.deviceID() == r.ClientID)
 	}
 }
 

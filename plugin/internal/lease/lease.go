@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -20,7 +21,22 @@ type Client struct {
 	ID, Username         string
 	RemoteAddr, Listener string
 	Protocol             storage.Protocol
-	Nameless             bool // the broker made its id up, so it is not a device
+	Nameless             bool // the broker made its id up, so that names no device
+
+	byUsername bool // its device is its user name
+}
+
+// deviceID returns the id under which the client is audited.
+func (c *Client) deviceID() string {
+	if c.byUsername {
+		return c.Username
+	}
+	return c.ID
+}
+
+// as returns the client as the rules see it under an id.
+func (c *Client) as(id string) rules.Client {
+	return rules.Client{ID: id, Username: c.Username, RemoteAddr: c.RemoteAddr}
 }
 
 // A Lease is one connection's right to stay. There is one for each connected device,
@@ -30,14 +46,18 @@ type Lease struct {
 	conn   link.Conn
 	client Client
 
-	step  step
-	ahead *Lease // the connection before it in the queue, until it has begun
-	id    int64
-	began time.Time
+	step      step
+	overLimit bool   // its device is one too many
+	pinned    bool   // an operator has set its timeout
+	asked     uint16 // the keepalive in CONNECT, in seconds
+	ahead     *Lease // the connection before it in the queue, until it has begun
+	id        int64
+	began     time.Time
 
 	limits
 	watch
 	device  presence.Session
+	member  atomic.Pointer[member]              // nil unless its device is known by a user name
 	audited struct{ connected, lastSeen int64 } // as last written, in Unix nanoseconds
 }
 
@@ -56,6 +76,7 @@ type limits struct {
 	timeout   time.Duration // that is enforced
 	trialed   time.Duration // that is only observed
 
+	terms  *Terms      // that the timeouts came from
 	book   *rules.Book // that policy came from
 	policy unique.Handle[rules.Policy]
 }
@@ -71,13 +92,15 @@ type watch struct {
 // New returns a lease for a client that has passed authentication and asks for a
 // keepalive. The caller goes on with AwaitTurn and Begin, before CONNACK.
 func (t *Table) New(conn link.Conn, client Client, keepalive time.Duration) *Lease {
-	l := &Lease{table: t, conn: conn, client: client}
+	client.byUsername = t.knowsByUsername(client)
+	l := &Lease{table: t, conn: conn, client: client, asked: uint16(keepalive / time.Second)}
+	l.terms = t.terms.Load()
 	l.device.Lease = l
 	l.lastPacket.Store(uint32(packets.Connect))
 	l.lookUpPolicy()
 
-	keepalive, timeout := t.config.Terms.offer(keepalive, client.Protocol, l.policy.Value().MaxSilence)
-	l.agree(keepalive, t.askEmbedder(client, keepalive, timeout))
+	keepalive, timeout := l.terms.offer(keepalive, client.Protocol, l.policy.Value().MaxSilence)
+	l.agree(keepalive, t.askEmbedder(l.terms, client, keepalive, timeout))
 	return l
 }
 
@@ -90,16 +113,20 @@ func (l *Lease) DescribeLocked() storage.Session {
 	r.ID, r.Node = l.id, l.table.node
 	r.ConnectedAt = l.table.line.Clock.Date(l.began)
 	r.LastSeenAt = r.ConnectedAt.Add(max(l.entry.LastSeen().Sub(l.began), 0))
-	r.Group, r.NonDevice = policy.Group, l.client.Nameless || policy.Ignore
+	r.Group, r.NonDevice = policy.Group, !l.isDevice()
 	r.LastPacket, r.LongestGap = packetNames[l.lastPacket.Load()], time.Duration(l.longestGap.Load())
 	return r
 }
 
 func (c *Client) record(keepalive, timeout time.Duration) storage.Session {
-	return storage.Session{
-		ClientID: c.ID, Username: c.Username, RemoteAddr: c.RemoteAddr, Listener: c.Listener, Protocol: c.Protocol,
+	r := storage.Session{
+		ClientID: c.deviceID(), Username: c.Username, RemoteAddr: c.RemoteAddr, Listener: c.Listener, Protocol: c.Protocol,
 		Keepalive: keepalive, Timeout: timeout,
 	}
+	if c.byUsername {
+		r.MQTTClientID = c.ID
+	}
+	return r
 }
 
 var packetNames = func() (names [16]string) {
@@ -123,10 +150,23 @@ func (l *Lease) describeForAudit() storage.Session {
 }
 
 // Published tells presence, which must be on, of a message that the broker has accepted.
-func (l *Lease) Published(topic string) { l.table.config.Devices.Published(&l.device, topic) }
+func (l *Lease) Published(topic string) {
+	lead := l
+	if m := l.member.Load(); m != nil {
+		lead = cmp.Or(m.lead.Load(), l)
+	}
+	l.table.config.Devices.Published(&lead.device, topic)
+}
+
+// standsForDevice reports whether presence is told of the session.
+func (l *Lease) standsForDevice() bool {
+	return (l.client.byUsername || !l.client.Nameless) && !l.overLimit && !l.isSpare()
+}
+
+func (l *Lease) isDevice() bool { return l.standsForDevice() && !l.policy.Value().Ignore }
 
 func (l *Lease) attach() {
-	if devices := l.table.config.Devices; devices != nil && !l.client.Nameless {
+	if devices := l.table.config.Devices; devices != nil && l.standsForDevice() {
 		devices.AttachLocked(&l.device)
 	}
 }

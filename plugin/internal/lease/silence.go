@@ -71,10 +71,13 @@ func timedOut(r storage.Session, from, to time.Time, limit time.Duration, enforc
 }
 
 func (l *Lease) startWatching() {
-	wheel := l.table.line.Wheel
-	l.entry = wheel.Watch(l, l.timeout)
-	if l.table.config.Terms.ObserveOnly {
-		l.trial.Store(wheel.Watch(trial{l}, l.trialed))
+	l.entry = l.table.line.Wheel.Watch(l, l.timeout)
+	l.startTrial()
+}
+
+func (l *Lease) startTrial() {
+	if l.terms.ObserveOnly && l.trial.Load() == nil {
+		l.trial.Store(l.table.line.Wheel.Watch(trial{l}, l.trialed))
 	}
 }
 

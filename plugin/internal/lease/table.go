@@ -22,6 +22,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/throttle"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
@@ -36,9 +37,10 @@ var ErrNotConnected = errors.New("not connected")
 
 // Config configures a [Table]. Only Rules is required.
 type Config struct {
-	Terms   Terms
-	Rules   *rules.Book
-	Devices *presence.Table // nil if presence is off
+	Terms      Terms // the first
+	Rules      *rules.Book
+	Devices    *presence.Table // nil if presence is off
+	MaxDevices int             // that a session may add to Devices; 0 if there is no limit
 
 	Audit  *storage.Run // nil without a store
 	Shared bool         // other brokers use the store too
@@ -49,16 +51,22 @@ type Table struct {
 	config Config
 	line   *timeline.Timeline
 	rules  atomic.Pointer[rules.Book]
+	terms  atomic.Pointer[Terms]
 	node   string
 
 	newest map[string]*Lease // by client id: the end of each queue
+	users  map[string]*user  // by name
 	open   int
 	lastID int64 // without an audit
+
+	overLimit atomic.Int64
+	logged    throttle.Throttle
 }
 
 // NewTable returns an empty table.
 func NewTable(line *timeline.Timeline, config Config) *Table {
-	t := &Table{config: config, line: line, newest: map[string]*Lease{}}
+	t := &Table{config: config, line: line, newest: map[string]*Lease{}, users: map[string]*user{}}
+	t.terms.Store(&config.Terms)
 	t.rules.Store(config.Rules)
 	if config.Audit != nil {
 		t.node = config.Audit.Node()
@@ -81,13 +89,13 @@ func (t *Table) Sessions() []storage.Session {
 	return all
 }
 
-// Session returns a client's open session.
+// Session returns a client's open session, or the one that leads a device's.
 func (t *Table) Session(clientID string) (found storage.Session, err error) {
 	err = t.with(clientID, func(l *Lease) { found = l.DescribeLocked() })
 	return found, err
 }
 
-// Kick ends a client's open session.
+// Kick ends a client's open session, or all of a device's.
 func (t *Table) Kick(clientID string) error {
 	return t.with(clientID, func(l *Lease) { l.EvictLocked(storage.EndKicked) })
 }
@@ -95,35 +103,27 @@ func (t *Table) Kick(clientID string) error {
 // SetTimeout gives a client's open session a timeout in place of the one it agreed on.
 func (t *Table) SetTimeout(clientID string, timeout time.Duration) error {
 	return t.with(clientID, func(l *Lease) {
-		l.uncapped = timeout
+		l.uncapped, l.pinned = timeout, true
 		l.setTimeout(timeout)
 		l.CheckpointLocked()
-	})
-}
-
-// SetRules applies new rules to the open sessions and to those that follow.
-func (t *Table) SetRules(book *rules.Book) {
-	t.rules.Store(book)
-	t.each(func(l *Lease) {
-		changed := l.applyRules()
-		if changed {
-			l.CheckpointLocked()
-		}
-		l.attach()
 	})
 }
 
 // ApplyPeerChanges does what the other brokers ask of this one's sessions.
 func (t *Table) ApplyPeerChanges(changes storage.PeerChanges) {
 	for _, n := range changes.Notices {
-		if n.Kind != storage.NoticeKick {
-			continue
-		}
 		_ = t.with(n.ClientID, func(l *Lease) { // it may have gone already
-			if l.id <= n.SessionID {
+			switch {
+			case !l.beganBy(n.SessionID):
+			case n.Kind == storage.NoticeKick:
 				l.EvictLocked(storage.EndKicked)
+			case n.Kind == noticeTakeover && l.client.ID == n.ClientID:
+				l.EvictLocked(storage.EndTakenOver)
 			}
 		})
+	}
+	for _, known := range changes.Devices {
+		t.followPeer(known.Device)
 	}
 	if changes.Rewound {
 		t.each((*Lease).CheckpointLocked)
@@ -162,18 +162,35 @@ func (t *Table) ShutDownLocked() {
 	}
 }
 
-// with calls f for a client's open session. It takes the mutex itself.
-func (t *Table) with(clientID string, f func(*Lease)) error {
+// with calls f for the open session with a client id, and then for those of the device
+// with that user name, the lead last. It takes the mutex itself.
+func (t *Table) with(id string, f func(*Lease)) error {
 	t.line.Lock()
 	defer t.line.Unlock()
 	t.line.Clock.Now()
-	for l := t.newest[clientID]; l != nil; l = l.ahead {
-		if l.step == begun {
-			f(l)
-			return nil
-		}
+	var found []*Lease
+	if u := t.users[id]; u != nil {
+		found = u.leases()
 	}
-	return ErrNotConnected
+	if l := t.openLease(id); l != nil && !slices.Contains(found, l) {
+		found = slices.Insert(found, 0, l)
+	}
+	if len(found) == 0 {
+		return ErrNotConnected
+	}
+	for _, l := range found {
+		f(l)
+	}
+	return nil
+}
+
+// openLease returns the open session with a client id, or nil.
+func (t *Table) openLease(clientID string) *Lease {
+	l := t.newest[clientID]
+	for l != nil && l.step != begun {
+		l = l.ahead
+	}
+	return l
 }
 
 // each calls f for every open session. It takes the mutex itself, for one at a time.
@@ -182,7 +199,12 @@ func (t *Table) each(f func(*Lease)) {
 	ids := slices.AppendSeq(make([]string, 0, len(t.newest)), maps.Keys(t.newest))
 	t.line.Unlock()
 	for _, id := range ids {
-		_ = t.with(id, f) // it may have ended since
+		t.line.Lock()
+		t.line.Clock.Now()
+		if l := t.openLease(id); l != nil { // or it has ended since
+			f(l)
+		}
+		t.line.Unlock()
 	}
 }
 

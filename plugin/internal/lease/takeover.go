@@ -20,6 +20,9 @@ const (
 	lateAfter = 500 * time.Millisecond
 )
 
+// noticeTakeover asks the other brokers to end any earlier connection with a client id.
+const noticeTakeover storage.NoticeKind = "takeover"
+
 // A Turn is what AwaitTurn has found out for Begin.
 type Turn struct {
 	// Deadline bounds any further wait for the last connection.
@@ -70,7 +73,7 @@ func (l *Lease) Begin(turn Turn) {
 	case l.step != queued: // it has been ended while it waited
 	case t.line.Events.Closed():
 		l.refuse(packets.ErrServerShuttingDown)
-	case !turn.lateSince.IsZero() && t.config.Devices.MovedSinceLocked(l.client.ID, turn.lateSince):
+	case !turn.lateSince.IsZero() && t.config.Devices.MovedSinceLocked(l.client.deviceID(), turn.lateSince):
 		// As a session it would be the device's latest, and would end the live one.
 		l.refuse(packets.ErrSessionTakenOver)
 		go t.line.Log.Warn("refused a CONNECT that had waited here while its device connected to another broker", "client", l.client.ID)
@@ -85,9 +88,15 @@ func (l *Lease) begin() {
 	l.step, l.id, l.began = begun, t.nextID(), t.line.Clock.Now()
 	l.startWatching()
 	l.applyRules() // they may have changed while it waited
+	l.join()
+	l.admit()
 	t.open++
 	t.line.Events.Emit(event.Connected{Session: l.describeForAudit()})
 	l.attach()
+	if t.config.Shared && l.client.byUsername && !l.client.Nameless {
+		// Presence tells the other brokers of the device, but not of its client id.
+		t.config.Audit.Peers().Notify(storage.Notice{Kind: noticeTakeover, ClientID: l.client.ID, SessionID: l.id})
+	}
 }
 
 // refuse closes a connection that never gets a lease. It has no events and no will.

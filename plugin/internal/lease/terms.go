@@ -7,7 +7,6 @@ import (
 	"time"
 	"unique"
 
-	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -68,8 +67,8 @@ func scale(keepalive time.Duration, by float64) time.Duration {
 }
 
 // askEmbedder lets Terms.Policy change a timeout. It runs without the mutex.
-func (t *Table) askEmbedder(client Client, keepalive, proposed time.Duration) (timeout time.Duration) {
-	policy := t.config.Terms.Policy
+func (t *Table) askEmbedder(terms *Terms, client Client, keepalive, proposed time.Duration) (timeout time.Duration) {
+	policy := terms.Policy
 	if policy == nil {
 		return proposed
 	}
@@ -97,11 +96,12 @@ func (l *Lease) SetKeepalive(told time.Duration) {
 	if told == l.keepalive {
 		return
 	}
-	t := l.table
-	timeout := t.askEmbedder(l.client, told, t.config.Terms.timeout(told))
+	t, terms := l.table, l.table.terms.Load()
+	timeout := t.askEmbedder(terms, l.client, told, terms.timeout(told))
 	t.line.Lock()
 	defer t.line.Unlock()
 	if l.step == begun {
+		l.terms, l.asked = terms, uint16(told/time.Second)
 		l.agree(told, timeout)
 		l.CheckpointLocked()
 	}
@@ -112,22 +112,26 @@ func (l *Lease) agree(keepalive, timeout time.Duration) {
 	l.setTimeout(l.policy.Value().Cap(timeout))
 }
 
-// setTimeout holds the session to timeout, or under ObserveOnly tries it out.
-func (l *Lease) setTimeout(timeout time.Duration) {
+// split returns the timeout to enforce, and the one that is only observed.
+func (t *Terms) split(timeout, keepalive time.Duration) (enforced, trialed time.Duration) {
 	timeout = (timeout + time.Millisecond - 1).Truncate(time.Millisecond) // the audit's unit
 	if timeout < 0 {
 		timeout = Unlimited // it overflowed
 	}
-	terms := &l.table.config.Terms
-	l.timeout = timeout
-	if terms.ObserveOnly {
-		l.timeout, l.trialed = scale(l.keepalive, mqttMultiplier), timeout
-		if !shorter(l.trialed, l.timeout) {
-			l.trialed = Unlimited // plain keepalive gets there first
-		}
+	if !t.ObserveOnly {
+		return timeout, Unlimited
 	}
+	plain := scale(keepalive, mqttMultiplier)
+	if !shorter(timeout, plain) {
+		return plain, Unlimited // plain keepalive gets there first
+	}
+	return plain, timeout
+}
 
-	l.conn.SetWriteTimeout(max(l.timeout, cmp.Or(terms.WriteTimeout, defaultWriteTimeout)))
+// setTimeout holds the session to timeout, or under ObserveOnly tries it out.
+func (l *Lease) setTimeout(timeout time.Duration) {
+	l.timeout, l.trialed = l.terms.split(timeout, l.keepalive)
+	l.conn.SetWriteTimeout(max(l.timeout, cmp.Or(l.terms.WriteTimeout, defaultWriteTimeout)))
 	// Go turns TCP keepalive on, which would drop a device that sleeps for 150 s
 	// of a longer lease. Without a timeout it is all that finds a dead peer.
 	l.conn.SetProbing(l.timeout == Unlimited)
@@ -141,26 +145,6 @@ func shorter(a, b time.Duration) bool { return a != Unlimited && (b == Unlimited
 
 func (l *Lease) lookUpPolicy() {
 	if book := l.table.rules.Load(); book != l.book {
-		l.book, l.policy = book, unique.Make(book.Lookup(rules.Client{ID: l.client.ID, Username: l.client.Username, RemoteAddr: l.client.RemoteAddr}))
+		l.book, l.policy = book, unique.Make(book.Lookup(l.client.as(l.client.deviceID())))
 	}
-}
-
-// applyRules brings an open session up to date with the rules, and reports whether
-// that has set its timeout anew.
-func (l *Lease) applyRules() bool {
-	before := l.policy.Value().MaxSilence
-	l.lookUpPolicy()
-	policy := l.policy.Value()
-	if policy.MaxSilence == before {
-		return false
-	}
-	timeout := policy.Cap(l.uncapped)
-	if shorter(timeout, l.timeout) {
-		if l.client.Protocol == storage.MQTT5 {
-			return false // until it has been told, when it next connects
-		}
-		l.entry.Touch() // its silence so far was allowed
-	}
-	l.setTimeout(timeout)
-	return true
 }

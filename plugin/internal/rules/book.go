@@ -52,17 +52,21 @@ func (b *Book) With(inv *inventory.Inventory) *Book {
 func (b *Book) Inventory() *inventory.Inventory { return b.inventory }
 
 // KnowsByUsername reports whether the device behind a connection is its user name.
-// The first matching rule that ignores or identifies the client decides.
+// The first matching rule with an identity decides, unless the client is ignored. After
+// that rule, the client id that it brought is no longer held against it.
 func (b *Book) KnowsByUsername(c Client) bool {
 	if !b.identifies || c.Username == "" {
 		return false
 	}
+	var identity Identity
 	for _, i := range b.matching(c) {
-		if r := &b.rules[i]; r.Ignore || r.Identity != "" {
-			return r.Identity == ByUsername
+		r := &b.rules[i]
+		if r.Ignore && (identity == "" || !isSpecific(r.ClientID)) {
+			return false
 		}
+		identity = cmp.Or(identity, r.Identity)
 	}
-	return false
+	return identity == ByUsername
 }
 
 // For is Lookup without an address.

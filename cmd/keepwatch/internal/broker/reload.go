@@ -85,6 +85,7 @@ func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 			b.log.Warn("kicked a client that is no longer allowed", "client", r.ClientID, "reason", r.Reason)
 		}
 	}
+	_ = b.hook.SetKeepalive(cfg.Keepalive.Hook()) // package config has validated it
 	// Last, since it also offers subscribers the presence that the old ACL kept from them.
 	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
 	return kicked

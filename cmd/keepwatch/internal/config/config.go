@@ -41,7 +41,7 @@ type Config struct {
 	Persistence Persistence `key:"persistence"`
 	Listeners   Listeners   `key:"listeners"`
 	Auth        Auth        `key:"auth" reload:"live"`
-	Keepalive   Keepalive   `key:"keepalive"`
+	Keepalive   Keepalive   `key:"keepalive" reload:"live"`
 	Presence    Presence    `key:"presence"`
 	Rules       Rules       `key:"rules" reload:"live"`
 	Locks       Locks       `key:"locks"`
@@ -61,7 +61,7 @@ func defaults() *Config {
 		DB:        DefaultDB,
 		Listeners: Listeners{{Address: DefaultMQTT}},
 		Keepalive: Keepalive{Multiplier: 1.5},
-		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute},
+		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute, MaxDevices: plugin.DefaultMaxDevices},
 		Locks:     Locks{Enabled: true},
 		Limits:    defaultLimits(),
 		HTTP:      HTTP{Address: DefaultHTTP},
@@ -116,6 +116,9 @@ type Keepalive struct {
 	StrictMax   bool          `key:"strict_max"`
 	ObserveOnly bool          `key:"observe_only"`
 }
+
+// Hook returns the settings as a running hook takes them.
+func (k Keepalive) Hook() plugin.Keepalive { return plugin.Keepalive(k) }
 
 func (k Keepalive) validate() (string, error) {
 	if k.Multiplier == 0 { // which the hook would take for its default

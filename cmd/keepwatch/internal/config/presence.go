@@ -14,6 +14,7 @@ type Presence struct {
 	Enabled    bool          `key:"enabled"`
 	FlapDrops  int           `key:"flap_drops" range:"2"`
 	FlapWindow time.Duration `key:"flap_window"`
+	MaxDevices int           `key:"max_devices" range:"1"`
 }
 
 func (p Presence) validate() (string, error) {
@@ -27,7 +28,7 @@ func (p Presence) hook(acl plugin.ACL) *plugin.Presence {
 	if !p.Enabled {
 		return nil
 	}
-	return &plugin.Presence{ACL: acl, FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow}
+	return &plugin.Presence{ACL: acl, FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow, MaxDevices: p.MaxDevices}
 }
 
 // Rules say what is expected of which devices.
