@@ -75,8 +75,9 @@ presence:
   enabled: true
   flap_drops: 5 # this many drops within the window flag a device as flapping
   flap_window: 5m
+  max_devices: 5000000 # a new device beyond this is served, but left out of presence
 
-# What is expected of which devices; see docs/presence.md. SIGHUP reloads them.
+# What is expected of which devices; see docs/rules.md. SIGHUP reloads them.
 rules:
   #- client_id: "site-a/*"
   #  group: site-a

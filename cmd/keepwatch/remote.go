@@ -32,35 +32,31 @@ const (
 )
 
 func kickCommand() *cobra.Command {
-	return actionCommand("kick", "End a device's session, and publish its will", "Kicked %s.\n", api.Client.Kick)
-}
-
-func forgetCommand() *cobra.Command {
-	return actionCommand("forget", "Take a device that is gone for good out of presence",
-		"Forgot %s. Its sessions and timeouts stay in the audit.\n", api.Client.Forget)
-}
-
-func actionCommand(name, short, done string, act func(api.Client, context.Context, string) error) *cobra.Command {
+	const short = "End a device's session, and publish its will"
 	cmd := &cobra.Command{
-		Use:   name + " ID",
+		Use:   "kick ID",
 		Short: short,
 		Long:  short + ".\n" + remoteHelp,
 		Args:  oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
-			err := askBroker(cmd, 0, func(ctx context.Context, c api.Client) error { return act(c, ctx, args[0]) })
-			id := report.Harmless(args[0])
-			switch {
-			case errors.Is(err, plugin.ErrConnected):
-				return fmt.Errorf("%s is connected, so it cannot be forgotten; switch it off or kick it first", id)
-			case err != nil:
-				return err
-			}
-			cmd.Printf(done, id)
-			return nil
+			return actOnDevice(cmd, args[0], api.Client.Kick, "Kicked %s.\n")
 		},
 	}
 	remoteFlags(cmd)
 	return cmd
+}
+
+// actOnDevice has the broker do something to one device, and prints done with its id.
+func actOnDevice(cmd *cobra.Command, id string, act func(api.Client, context.Context, string) error, done string) error {
+	err := askBroker(cmd, 0, func(ctx context.Context, c api.Client) error { return act(c, ctx, id) })
+	switch {
+	case errors.Is(err, plugin.ErrConnected):
+		return fmt.Errorf("%s is connected, so it cannot be forgotten; switch it off or kick it first", report.Harmless(id))
+	case err != nil:
+		return err
+	}
+	cmd.Printf(done, report.Harmless(id))
+	return nil
 }
 
 // askBroker runs a request that the broker may keep waiting for up to wait, and

@@ -29,6 +29,12 @@ func (c Client) addr() netip.Addr {
 // unescape takes the backslashes off a pattern's wildcards of other languages.
 var unescape = strings.NewReplacer(`\#`, "#", `\+`, "+", `\?`, "?", `\^`, "^").Replace
 
+// Matcher returns a function that reports whether a rule's pattern matches a name.
+func Matcher(pattern string) func(name string) bool {
+	pattern = unescape(pattern)
+	return func(name string) bool { return glob.Match(pattern, name) }
+}
+
 // normalized returns the rule as it is matched.
 func (r Rule) normalized() Rule {
 	r.ClientID, r.Username = unescape(r.ClientID), unescape(r.Username)

@@ -61,11 +61,11 @@ func (r *Rule) checkMatch() error {
 	} else if r.ClientID == "" && r.Username == "" {
 		return errors.New(`it names neither a client id, a user name nor an address; the pattern "*" matches all`)
 	}
-	return cmp.Or(checkPattern("client id", r.ClientID), checkPattern("user name", r.Username))
+	return cmp.Or(CheckPattern("client id", r.ClientID), CheckPattern("user name", r.Username))
 }
 
-// checkPattern refuses the wildcards of MQTT, shells and regular expressions.
-func checkPattern(what, pattern string) error {
+// CheckPattern refuses the wildcards of MQTT, shells and regular expressions.
+func CheckPattern(what, pattern string) error {
 	for i, c := range pattern {
 		foreign := c == '#' || c == '+' || c == '?' || c == '^' && i == 0
 		if foreign && !strings.HasSuffix(pattern[:i], `\`) {

@@ -69,7 +69,7 @@ func TestSettingsReachTheHook(t *testing.T) {
 	assert.EqualExportedValues(t, plugin.Options{
 		Node: "n", Retention: 24 * time.Hour, WriteTimeout: 3 * time.Second, Locks: true,
 		Multiplier: 2, MinKeepalive: time.Second, MaxKeepalive: 2 * time.Second, StrictMaxKeepalive: true, ObserveOnly: true,
-		Presence: &plugin.Presence{FlapDrops: 3, FlapWindow: time.Minute},
+		Presence: &plugin.Presence{FlapDrops: 3, FlapWindow: time.Minute, MaxDevices: plugin.DefaultMaxDevices},
 		Rules: []plugin.Rule{{
 			ClientID: "a*", Username: "u", Group: "g", PublishEvery: time.Second, Topic: "t/#", Disconnect: true,
 			WakeEvery: 2 * time.Second, Grace: 3 * time.Second, MaxSilence: 4 * time.Second,
