@@ -57,6 +57,7 @@ auth:
   # Tie client ids to users, so that nobody can take over another's session.
   #client_id_pattern: "%u"
 
+# SIGHUP reloads this section. A tighter limit waits for each device's next connect.
 keepalive:
   # How many keepalives a device may stay silent for.
   multiplier: 1.5

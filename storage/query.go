@@ -61,19 +61,27 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.Group != "" {
 			f.Check(timeoutInGroup, q.Group)
 		}
-		return f.Query(ctx, selectTimeouts)
+		query, err := s.selectTimeouts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return f.Query(ctx, query)
 	}))
 }
 
-const selectTimeouts = `
-	SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
-		last_packet, last_seen_at, timed_out_at, enforced, node
-	FROM timeouts`
+// selectTimeouts returns SQL for what scanTimeout takes.
+func (s *Store) selectTimeouts(ctx context.Context) (string, error) {
+	topic, err := s.Source().Since(ctx, 2, "topic")
+	return `
+		SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
+			last_packet, last_seen_at, timed_out_at, enforced, node, ` + topic + `
+		FROM timeouts`, err
+}
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, (*string)(&t.Kind),
 		column.Millis(&t.Limit), column.Millis(&t.Silence),
-		&t.LastPacket, column.Time(&t.LastSeenAt), column.Time(&t.TimedOutAt), &t.Enforced, &t.Node)
+		&t.LastPacket, column.Time(&t.LastSeenAt), column.Time(&t.TimedOutAt), &t.Enforced, &t.Node, column.Text(&t.Topic))
 	return t, err
 }
 
@@ -168,7 +176,7 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 type protocolColumn struct{ into *Protocol }
 
 func (c protocolColumn) Scan(src any) error {
-	for p := MQTT31; p <= MQTT5; p++ {
+	for _, p := range []Protocol{MQTT31, MQTT311, MQTT5, Child} {
 		if src == p.String() {
 			*c.into = p
 		}

@@ -2,6 +2,7 @@ package storage
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"iter"
 	"time"
@@ -34,8 +35,13 @@ func (s *Store) TimeoutsAfter(ctx context.Context, id int64, q TimeoutQuery) ite
 	if q.Before != 0 {
 		f.Add("id < %s", q.Before)
 	}
-	query := selectTimeouts + f.Where() + " ORDER BY id" + stmt.Limit(q.Limit)
-	return stmt.Explained(s.Source(), "timeouts", stmt.Select(ctx, s.db.Reader(), scanTimeout, query, f.Args...))
+	return stmt.Explained(s.Source(), "timeouts", stmt.ScanRows(scanTimeout, func() (*sql.Rows, error) {
+		query, err := s.selectTimeouts(ctx)
+		if err != nil {
+			return nil, err
+		}
+		return s.db.Reader().QueryContext(ctx, query+f.Where()+" ORDER BY id"+stmt.Limit(q.Limit), f.Args...)
+	}))
 }
 
 // LastTimeoutID returns the ID of the newest timeout, or 0 if there is none.

@@ -50,7 +50,8 @@ func (h *Handler) forgetAll(w http.ResponseWriter, r *http.Request) error {
 	if err != nil {
 		return err
 	}
-	return writeJSON(w, http.StatusOK, ForgetResult{len(done.Forgotten), firstIDs(done.Forgotten), done.Connected, done.Listed})
+	writeJSON(w, http.StatusOK, ForgetResult{len(done.Forgotten), firstIDs(done.Forgotten), done.Connected, done.Listed})
+	return nil
 }
 
 // firstIDs returns as many ids as make a page.

@@ -1,7 +1,6 @@
 package lease
 
 import (
-	"cmp"
 	"strings"
 	"sync/atomic"
 	"time"
@@ -150,13 +149,10 @@ func (l *Lease) describeForAudit() storage.Session {
 }
 
 // Published tells presence, which must be on, of a message that the broker has accepted.
-func (l *Lease) Published(topic string) {
-	lead := l
-	if m := l.member.Load(); m != nil {
-		lead = cmp.Or(m.lead.Load(), l)
-	}
-	l.table.config.Devices.Published(&lead.device, topic)
-}
+func (l *Lease) Published(topic string) { l.table.config.Devices.Published(&l.lead().device, topic) }
+
+// Relayed is Published for a message that may show a gateway's child to be alive.
+func (l *Lease) Relayed(topic string) { l.table.config.Devices.Relayed(&l.lead().device, topic) }
 
 // standsForDevice reports whether presence is told of the session.
 func (l *Lease) standsForDevice() bool {

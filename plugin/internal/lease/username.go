@@ -1,6 +1,7 @@
 package lease
 
 import (
+	"cmp"
 	"container/list"
 	"sync/atomic"
 
@@ -35,6 +36,14 @@ type member struct {
 func (t *Table) knowsByUsername(c Client) bool {
 	fits := !t.config.Shared || len(c.Username) <= cluster.MaxText
 	return fits && t.rules.Load().KnowsByUsername(c.as(c.ID))
+}
+
+// lead returns the lease to which the session's publishes count. It needs no mutex.
+func (l *Lease) lead() *Lease {
+	if m := l.member.Load(); m != nil {
+		return cmp.Or(m.lead.Load(), l)
+	}
+	return l
 }
 
 // isSpare reports whether another connection stands for the device with the session's id.

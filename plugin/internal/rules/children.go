@@ -15,7 +15,8 @@ import (
 type ChildPolicy struct {
 	Group  string
 	Ignore bool
-	Limit  time.Duration // on its silence; 0 if there is none
+	Every  time.Duration // how often it publishes; 0 if it need not
+	Limit  time.Duration // Every with its grace
 }
 
 // ForChild returns the policy of the child of a gateway that was found by a filter.
@@ -28,7 +29,8 @@ func (b *Book) ForChild(of Client, childID, filter string) (p ChildPolicy) {
 	child.ID = childID
 	for _, i := range b.matching(child) {
 		if r := &b.rules[i]; !slices.Contains(shared, i) {
-			p.Group, p.Ignore, p.Limit = cmp.Or(p.Group, r.Group), p.Ignore || r.Ignore, cmp.Or(p.Limit, r.dataLimit())
+			p.Group, p.Ignore = cmp.Or(p.Group, r.Group), p.Ignore || r.Ignore
+			p.Every, p.Limit = cmp.Or(p.Every, r.PublishEvery), cmp.Or(p.Limit, r.dataLimit())
 		}
 	}
 	gateway := b.Lookup(of)
@@ -38,7 +40,7 @@ func (b *Book) ForChild(of Client, childID, filter string) (p ChildPolicy) {
 			found = children
 		}
 	}
-	p.Group, p.Limit = cmp.Or(p.Group, gateway.Group), cmp.Or(p.Limit, found.Limit)
+	p.Group, p.Every, p.Limit = cmp.Or(p.Group, gateway.Group), cmp.Or(p.Every, found.Every), cmp.Or(p.Limit, found.Limit)
 	p.Ignore = p.Ignore || gateway.Ignore || gateway.Children.IsEmpty()
 	return p
 }

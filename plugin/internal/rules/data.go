@@ -9,7 +9,8 @@ import (
 
 // Data is what must be published on one topic filter.
 type Data struct {
-	Limit      time.Duration // with its grace; 0 if no data is expected
+	Every      time.Duration // 0 if no data is expected
+	Limit      time.Duration // Every with its grace
 	Filter     string        // "" if any topic counts
 	Disconnect bool
 }
@@ -48,9 +49,9 @@ func (l DataList) with(d Data) DataList {
 func (p *Policy) expect(r *Rule) {
 	switch {
 	case r.Children != "":
-		p.Children = p.Children.with(Data{Limit: r.dataLimit(), Filter: r.Children})
+		p.Children = p.Children.with(Data{Every: r.PublishEvery, Limit: r.dataLimit(), Filter: r.Children})
 	case r.PublishEvery != 0:
-		data := Data{r.dataLimit(), r.Topic, r.Disconnect}
+		data := Data{r.PublishEvery, r.dataLimit(), r.Topic, r.Disconnect}
 		p.Data, p.Publishes = cmp.Or(p.Data, data), p.Publishes.with(data)
 	}
 }
