@@ -47,7 +47,7 @@ type State string
 const (
 	Online   State = "online"
 	Stale    State = "stale"    // connected, but its data has stopped
-	Sleeping State = "sleeping" // disconnected in good order, and due back
+	Sleeping State = "sleeping" // away on schedule, and due back
 	Overdue  State = "overdue"  // did not wake
 	Offline  State = "offline"
 )
@@ -55,7 +55,7 @@ const (
 // States lists every State.
 func States() []State { return []State{Online, Stale, Sleeping, Overdue, Offline} }
 
-// Connected reports whether a device in this state has an open session.
+// Connected reports whether a device in this state is heard on an open session.
 func (s State) Connected() bool { return s == Online || s == Stale }
 
 // DeviceChanged records the present state of d. Only the latest state of a

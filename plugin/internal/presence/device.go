@@ -95,11 +95,12 @@ func (d *device) stopAlarms() {
 func (t *Table) status(d *device) *Status      { return t.statuses[d.index] }
 func (t *Table) condition(d *device) Condition { return t.status(d).Condition() }
 func (t *Table) clock() *timeline.WallClock    { return &t.line.Clock }
+func (t *Table) now() time.Time                { return t.clock().Date(t.clock().Now()) }
 
 // change gives d a condition, and tells everyone if that is a new one. seen is when
 // the device was last heard, or zero if that has not changed.
 func (t *Table) change(d *device, c Condition, seen time.Time) (changed bool) {
-	return t.changeAt(d, c, seen, t.clock().Date(t.clock().Now()))
+	return t.changeAt(d, c, seen, t.now())
 }
 
 // changeAt is change for something that happened at a given time.

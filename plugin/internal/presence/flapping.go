@@ -66,7 +66,11 @@ func (t *Table) awaitCalm(d *device, n *tally, clearFlag func(*Condition)) {
 
 // isDrop reports whether a session that ends for a reason counts towards flapping.
 func isDrop(reason storage.EndReason) bool {
-	return reason != storage.EndDisconnect && reason != storage.EndKicked && reason != storage.EndShutdown
+	switch reason {
+	case storage.EndDisconnect, storage.EndKicked, storage.EndShutdown, storage.EndBrokerCrash, storage.EndRestore:
+		return false
+	}
+	return true
 }
 
 func (t *Table) countDrop(d *device) (flapping bool) {
@@ -79,6 +83,7 @@ func (t *Table) countEnd(d *device, c *Condition, r storage.Session) {
 	// has been silent for a keepalive. A rival does it at any time.
 	lively := r.Keepalive == 0 || r.EndedAt.Sub(r.LastSeenAt) < r.Keepalive
 	switch {
+	case r.Sleep != 0: // however its connection ended, it has only gone to sleep
 	case r.EndReason == storage.EndTakenOver && lively:
 		conflict := &d.detail().conflict
 		conflict.rivalAddr, conflict.uncounted = r.RemoteAddr, true

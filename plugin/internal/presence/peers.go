@@ -65,6 +65,7 @@ func (t *Table) applyForget(n storage.Notice) {
 	case t.condition(d).State.Connected():
 		t.republish(d) // that broker believed this one dead
 	default:
+		t.endHalfOpen(d)
 		t.line.Events.Emit(t.remove(d)) // since a late write of this broker may have brought it back
 	}
 }
@@ -77,13 +78,12 @@ func (t *Table) applyPeerChange(known storage.KnownDevice) {
 		d = t.add(blankStatus(known.ClientID))
 	case known.SessionID < d.sessionID:
 		return
-	case known.SessionID == d.sessionID && d.owner == here && known.State != storage.Overdue:
+	case known.SessionID == d.sessionID && d.owner == here && (d.session != nil || known.State != storage.Overdue):
 		t.republish(d)
 		return
 	case d.owner == here:
 		t.handOver(d)
-	case t.condition(d).State.Connected() && known.State == storage.Offline &&
-		isDrop(known.Reason) && known.Reason != storage.EndBrokerCrash:
+	case t.condition(d).State.Connected() && known.State == storage.Offline && isDrop(known.Reason):
 		t.countDrop(d)
 	}
 

@@ -29,6 +29,8 @@ type Session struct {
 
 	device *device                   // nil if it has ended, or is left out of presence
 	data   atomic.Pointer[dataWatch] // nil unless a rule expects data
+
+	overdue atomic.Bool // its device is, although the session is open
 }
 
 // AttachLocked makes the device of a session present. Call it when the session
@@ -38,6 +40,9 @@ func (t *Table) AttachLocked(s *Session) {
 	d := t.devices[r.ClientID]
 	t.pending.release(d)
 	t.stopDataWatch(s)
+	if r.Sleep == 0 {
+		t.endOverdue(s) // no rule waits for it any longer
+	}
 	if policy.Ignore {
 		s.unlink()
 		if d != nil {
@@ -50,6 +55,7 @@ func (t *Table) AttachLocked(s *Session) {
 	}
 
 	isNew, c := d.sessionID != r.ID, t.condition(d)
+	was := inGroup(c.Group)
 	if d.owner == elsewhere {
 		t.inheritFlags(d, &c)
 	}
@@ -62,12 +68,20 @@ func (t *Table) AttachLocked(s *Session) {
 	if stale {
 		c.State, c.Reason = storage.Stale, storage.EndTimeout
 	}
+	if s.overdue.Load() {
+		c.State, c.Reason = storage.Overdue, storage.EndTimeout
+	} else if r.Sleep != 0 {
+		t.watchOpenSleeper(s, r)
+	}
 	if isNew {
 		t.countTakeover(d, &c)
 	}
 	changed := t.change(d, c, r.LastSeenAt)
 	if isNew && !changed {
 		t.save(d)
+	}
+	if !isNew {
+		t.recordMove(r.ClientID, d, was, inGroup(c.Group))
 	}
 }
 
@@ -92,22 +106,27 @@ func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
 		return
 	}
 	t.stopDataWatch(s)
+	d.stopSleep()
 	s.unlink()
 	c := t.condition(d)
+	if c.State == storage.Overdue {
+		return // and it stays so
+	}
 	t.countEnd(d, &c, r)
 	if hasSuccessor && r.EndReason == storage.EndTakenOver {
 		t.change(d, c, r.LastSeenAt) // it is as connected as before
 		return
 	}
 
-	ended := time.Now()
 	t.pending.add(d, func() {
 		c.State, c.Reason = storage.Offline, r.EndReason
+		since := r.EndedAt
 		if r.Sleep != 0 {
-			c.State, d.detail().sleep.since = storage.Sleeping, ended
+			c.State, since = storage.Sleeping, r.LastSeenAt
+			t.fallAsleep(d, r)
 			t.awaitWake(d, r.Sleep)
 		}
-		t.changeAt(d, c, r.LastSeenAt, r.EndedAt)
+		t.changeAt(d, c, r.LastSeenAt, since)
 	})
 }
 
@@ -119,4 +138,5 @@ func (s *Session) unlink() {
 		s.device.session, s.device = nil, nil
 	}
 	s.data.Store(nil)
+	s.overdue.Store(false)
 }

@@ -15,9 +15,18 @@ import (
 const retryOverdue = 250 * time.Millisecond
 
 type sleepState struct {
-	since   time.Time
-	excused time.Duration // see storage.Device
-	wake    timeline.Alarm
+	since      time.Time     // when it was last heard
+	lastPacket string        // what was heard then; "" if that is not known
+	excused    time.Duration // see storage.Device
+	wake       timeline.Alarm
+
+	audited time.Time // the last-seen time that its open session was last written with
+}
+
+// fallAsleep counts the sleep of d from when its session r was last heard.
+func (t *Table) fallAsleep(d *device, r storage.Session) {
+	sleep := &d.detail().sleep
+	sleep.since, sleep.lastPacket = t.clock().Now().Add(-t.silence(r)), r.LastPacket
 }
 
 // awaitWake sets the deadline of a device that sleeps.
@@ -28,17 +37,29 @@ func (t *Table) awaitWake(d *device, limit time.Duration) {
 
 func (t *Table) wakeTimedOut(d *device, limit time.Duration) {
 	sleep := &d.detail().sleep
-	if audit := t.config.Audit; audit != nil && !audit.Peers().InStep() { // it may have woken at another broker
+	if !t.knowsWhatPeersKnow() {
 		sleep.wake.Set(t.line, retryOverdue, func() { t.wakeTimedOut(d, limit) })
 		return
 	}
-	timeout := t.timeout(d, storage.KindWake, sleep.since, limit+sleep.excused)
-	timeout.LastPacket = "DISCONNECT"
+	t.markOverdue(d, limit+sleep.excused, time.Time{})
+}
+
+// knowsWhatPeersKnow reports false if a device may have woken at another broker, unknown
+// to this one.
+func (t *Table) knowsWhatPeersKnow() bool {
+	return t.config.Audit == nil || t.config.Audit.Peers().InStep()
+}
+
+// markOverdue says that d has slept past a limit. seen is as for change.
+func (t *Table) markOverdue(d *device, limit time.Duration, seen time.Time) {
+	sleep := &d.detail().sleep
+	timeout := t.timeout(d, storage.KindWake, sleep.since, limit)
+	timeout.LastPacket = sleep.lastPacket
 	t.line.Events.Emit(event.TimedOut{Timeout: timeout})
 
 	c := t.condition(d)
 	c.State, c.Reason = storage.Overdue, storage.EndTimeout
-	t.change(d, c, time.Time{})
+	t.changeAt(d, c, seen, timeout.TimedOutAt)
 }
 
 func (d *device) stopSleep() {
@@ -48,6 +69,14 @@ func (d *device) stopSleep() {
 	}
 }
 
+// lastPacketBefore returns the last packet of a session, if the reason for its end tells.
+func lastPacketBefore(reason storage.EndReason) string {
+	if reason == storage.EndDisconnect {
+		return "DISCONNECT"
+	}
+	return ""
+}
+
 // resumeSleep takes up the schedule of a device that fell asleep under another run.
 // If no broker ran for a part of its sleep, its deadline is put off by that. If it
 // may have woken to find none, it is given a whole period from now.
@@ -55,6 +84,7 @@ func (t *Table) resumeSleep(d *device, known storage.Device) {
 	sleep, now := &d.detail().sleep, t.clock().Now()
 	slept := max(t.clock().Date(now).Sub(known.Since), 0)
 	sleep.since, sleep.excused = now.Add(-slept), known.Excused
+	sleep.lastPacket = lastPacketBefore(known.Reason)
 
 	handover := t.config.Audit.Handover()
 	downtime := min(handover.Down.Until.Sub(handover.Down.Since), slept)

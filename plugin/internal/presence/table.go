@@ -142,7 +142,10 @@ func (t *Table) Forget(id string) error {
 	if t.condition(d).State.Connected() {
 		return ErrConnected
 	}
+	t.endHalfOpen(d)
+	was := inGroup(t.condition(d).Group)
 	t.line.Events.Emit(t.remove(d))
+	t.recordMove(id, d, was, outside)
 	return nil
 }
 
@@ -157,7 +160,7 @@ func (t *Table) SetRules(book *rules.Book) {
 // others follow the policy of their session.
 func (t *Table) ApplyRules() {
 	t.each(func(d *device) {
-		if !t.condition(d).State.Connected() {
+		if d.session == nil && !t.condition(d).State.Connected() {
 			t.applyRules(d)
 		}
 	})
@@ -165,10 +168,12 @@ func (t *Table) ApplyRules() {
 
 // applyRules brings a device that is not connected up to date with the rules.
 func (t *Table) applyRules(d *device) {
-	c, policy := t.condition(d), t.policy(d)
+	id, c, policy := t.status(d).ID, t.condition(d), t.policy(d)
+	was := inGroup(c.Group)
 	switch {
 	case policy.Ignore:
 		t.line.Events.Emit(t.remove(d))
+		t.recordMove(id, d, was, outside)
 		return
 	case c.State == storage.Sleeping && d.owner == elsewhere:
 		return
@@ -181,6 +186,7 @@ func (t *Table) applyRules(d *device) {
 	}
 	c.Group = policy.Group
 	t.change(d, c, time.Time{})
+	t.recordMove(id, d, was, inGroup(c.Group))
 }
 
 func (t *Table) policy(d *device) rules.Policy { return t.config.Rules.For(t.status(d).ID, d.username) }
