@@ -13,7 +13,10 @@ import (
 // A Device is the presence of one client id, across its connections.
 type Device struct {
 	ClientID string
-	Group    string // "" if no rule gives it one
+	Name     string // "" if the inventory gives it none
+	Group    string // "" if neither the inventory nor a rule gives it one
+	Labels   Labels // from the inventory; set only when read from the audit
+	Gateway  string // the device that it is a child of, if any
 
 	State  State
 	Reason EndReason // why it is not online; "" if it is
@@ -25,7 +28,7 @@ type Device struct {
 	Flapping  bool
 	RivalAddr string // the other peer that uses this id; "" if there is no conflict
 
-	// These are of its latest session.
+	// These are of its latest session, and zero if it was never seen.
 	SessionID  int64
 	Node       string
 	Username   string
@@ -38,7 +41,13 @@ type Device struct {
 	// NoDataFor is how long it had been connected without the data that a rule
 	// expects, as of its last change.
 	NoDataFor time.Duration
+	// DataTopic is the topic filter that NoDataFor is about, or "" for any topic.
+	DataTopic string
 }
+
+// Labels are the other columns of a device's row in the inventory, as a JSON object
+// whose values are text. They are "" if it has none.
+type Labels string
 
 // State is what is known of a device.
 type State string
@@ -50,10 +59,12 @@ const (
 	Sleeping State = "sleeping" // away on schedule, and due back
 	Overdue  State = "overdue"  // did not wake
 	Offline  State = "offline"
+
+	NeverSeen State = "never_seen" // in the inventory, but it has not connected
 )
 
 // States lists every State.
-func States() []State { return []State{Online, Stale, Sleeping, Overdue, Offline} }
+func States() []State { return []State{Online, Stale, Sleeping, Overdue, Offline, NeverSeen} }
 
 // Connected reports whether a device in this state is heard on an open session.
 func (s State) Connected() bool { return s == Online || s == Stale }
@@ -65,7 +76,7 @@ func (r *Run) DeviceChanged(d Device) {
 		Text(d.ClientID).Optional(d.Group).Text(string(d.State)).Optional(string(d.Reason)).Time(d.Since).Int(d.Seq).
 		Bool(d.Flapping).Optional(d.RivalAddr).
 		Int(d.SessionID).Text(d.Node).Text(d.Username).Text(d.RemoteAddr).Time(d.LastSeenAt).
-		Millis(d.Excused).Millis(d.NoDataFor).Done()})
+		Millis(d.Excused).Millis(d.NoDataFor).Optional(d.DataTopic).Optional(d.Gateway).Done()})
 }
 
 // DeviceForgotten records that a device is no longer known, as change seq, unless
@@ -83,13 +94,14 @@ type deviceRow struct {
 
 // The state that comes with the latest session stands, so nothing that a broker
 // says late about a device that has left it can replace what the next has said.
-var insertDevices = stmt.NewInsert("device_states", deviceColumns+", run_id, batch", `
+var insertDevices = stmt.NewInsert("device_states", deviceColumns+", dry_topic, gateway, run_id, batch", `
 	ON CONFLICT (client_id) DO UPDATE SET
 		group_name = excluded.group_name, state = excluded.state, reason = excluded.reason,
 		since_at = excluded.since_at, flapping = excluded.flapping, rival_addr = excluded.rival_addr,
 		session_id = excluded.session_id, node = excluded.node, username = excluded.username,
 		remote_addr = excluded.remote_addr, last_seen_at = excluded.last_seen_at, excused_ms = excluded.excused_ms,
-		dry_ms = excluded.dry_ms, run_id = excluded.run_id, batch = excluded.batch,
+		dry_ms = excluded.dry_ms, dry_topic = excluded.dry_topic, gateway = excluded.gateway,
+		run_id = excluded.run_id, batch = excluded.batch,
 		seq = CASE WHEN excluded.seq >= device_states.seq THEN excluded.seq ELSE device_states.seq + 1 END
 	WHERE excluded.session_id >= device_states.session_id`)
 
@@ -127,11 +139,11 @@ func (r *Run) KnownDevices(ctx context.Context) iter.Seq2[KnownDevice, error] {
 	return stmt.Explained(r.store.Source(), "devices", stmt.Select(ctx, r.store.db.Reader(), r.scanKnown, selectKnown))
 }
 
-const selectKnown = `SELECT ` + deviceColumns + `, run_id FROM device_states`
+const selectKnown = `SELECT ` + deviceColumns + `, dry_topic, gateway, run_id FROM device_states`
 
 func (r *Run) scanKnown(rows *sql.Rows) (d KnownDevice, err error) {
 	var run int64
-	err = rows.Scan(append(d.fields(), &run)...)
+	err = rows.Scan(append(d.fields(), column.Text(&d.DataTopic), column.Text(&d.Gateway), &run)...)
 	d.Ours = run == r.id
 	r.sawSession(d.SessionID)
 	return d, err

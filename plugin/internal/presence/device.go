@@ -12,7 +12,7 @@ import (
 // A Status is a device as of one change. It never changes itself, so it can be read
 // without a lock.
 type Status struct {
-	ID              string
+	ID, Name        string
 	Seq             int64
 	Since, LastSeen int64 // Unix milliseconds
 
@@ -124,10 +124,17 @@ func (t *Table) changeAt(d *device, c Condition, seen, at time.Time) (changed bo
 
 // replace gives d a new status, and passes it to the observers.
 func (t *Table) replace(d *device, st *Status) {
+	st.Name = t.nameOf(st.ID)
 	t.counts[t.condition(d).State]--
 	t.counts[st.Condition().State]++
 	t.statuses[d.index] = st
 	t.announce(st)
+}
+
+// nameOf returns what the inventory calls a device.
+func (t *Table) nameOf(id string) string {
+	listed, _ := t.config.Rules.Inventory().Lookup(id)
+	return listed.Name
 }
 
 func (t *Table) announce(st *Status) {
@@ -155,9 +162,12 @@ func (t *Table) changed(d *device) event.Event { return event.PresenceChanged{De
 func (t *Table) describe(d *device) storage.Device {
 	st, c := t.status(d), t.condition(d)
 	out := storage.Device{
-		ClientID: st.ID, Group: c.Group, State: c.State, Reason: c.Reason, Seq: st.Seq,
+		ClientID: st.ID, Name: st.Name, Group: c.Group, State: c.State, Reason: c.Reason, Seq: st.Seq,
 		Since: time.UnixMilli(st.Since).UTC(), LastSeenAt: time.UnixMilli(st.LastSeen).UTC(),
 		Flapping: c.Flapping, SessionID: d.sessionID, Node: c.Node, Username: d.username, RemoteAddr: d.addr,
+	}
+	if c.State == storage.NeverSeen {
+		out.LastSeenAt = time.Time{}
 	}
 	if d.details != nil {
 		out.Excused, out.NoDataFor = d.details.sleep.excused, d.details.data.missingFor

@@ -32,10 +32,9 @@ func (t *Table) Heard(s *Session) {
 // watchOpenSleeper looks at the session r again when its device is due, or sooner.
 //
 // After a crash, the sleep counts from the last-seen time in the audit. Each look brings
-// that up to date, so it lags by no more than the grace that a sleeper has.
+// that up to date, so it lags by no more than the usual grace, a third of the limit.
 func (t *Table) watchOpenSleeper(s *Session, r storage.Session) {
-	grace := r.Sleep - s.Lease.PolicyLocked().WakeEvery
-	s.device.detail().sleep.wake.Set(t.line, min(grace, r.Sleep-t.silence(r)), func() { t.checkOpenSleeper(s) })
+	s.device.detail().sleep.wake.Set(t.line, min(r.Sleep/3, r.Sleep-t.silence(r)), func() { t.checkOpenSleeper(s) })
 }
 
 func (t *Table) checkOpenSleeper(s *Session) {

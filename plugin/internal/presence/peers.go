@@ -55,7 +55,7 @@ func (t *Table) whileRunning(f func()) {
 
 func (t *Table) applyForget(n storage.Notice) {
 	d := t.devices[n.ClientID]
-	if d == nil || d.sessionID > n.SessionID {
+	if d == nil || d.sessionID > n.SessionID || t.condition(d).State == storage.NeverSeen {
 		return
 	}
 	t.pending.release(d)

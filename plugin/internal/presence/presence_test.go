@@ -76,7 +76,7 @@ func (l *fakeLease) end(reason storage.EndReason) {
 
 func (l *fakeLease) DescribeLocked() storage.Session { return l.record }
 func (l *fakeLease) PolicyLocked() rules.Policy {
-	return l.world.config.Rules.For(l.record.ClientID, "")
+	return l.world.config.Rules.Lookup(rules.Client{ID: l.record.ClientID})
 }
 func (l *fakeLease) CheckpointLocked()             {}
 func (l *fakeLease) TimeOutLocked(storage.Timeout) { l.EvictLocked(storage.EndTimeout) }

@@ -25,6 +25,9 @@ import (
 // ErrConnected is returned for a device that cannot be forgotten yet.
 var ErrConnected = errors.New("still connected")
 
+// ErrListed is returned for a device that cannot be forgotten while the inventory lists it.
+var ErrListed = errors.New("in the inventory; take it out of that first")
+
 // Config configures a [Table]. Only Rules is required.
 type Config struct {
 	Rules *rules.Book
@@ -138,6 +141,9 @@ func (t *Table) Forget(id string) error {
 	if d == nil {
 		return storage.ErrUnknownDevice
 	}
+	if t.config.Rules.Inventory().Has(id) {
+		return ErrListed
+	}
 	t.pending.release(d)
 	if t.condition(d).State.Connected() {
 		return ErrConnected
@@ -171,7 +177,9 @@ func (t *Table) applyRules(d *device) {
 	id, c, policy := t.status(d).ID, t.condition(d), t.policy(d)
 	was := inGroup(c.Group)
 	switch {
-	case policy.Ignore:
+	case c.State == storage.NeverSeen:
+		return
+	case policy.Ignore && !t.config.Rules.Inventory().Has(id):
 		t.line.Events.Emit(t.remove(d))
 		t.recordMove(id, d, was, outside)
 		return
@@ -189,7 +197,9 @@ func (t *Table) applyRules(d *device) {
 	t.recordMove(id, d, was, inGroup(c.Group))
 }
 
-func (t *Table) policy(d *device) rules.Policy { return t.config.Rules.For(t.status(d).ID, d.username) }
+func (t *Table) policy(d *device) rules.Policy {
+	return t.config.Rules.Lookup(rules.Client{ID: t.status(d).ID, Username: d.username, RemoteAddr: d.addr})
+}
 
 // each calls f for every device. It takes the mutex itself, for one at a time.
 func (t *Table) each(f func(*device)) {
@@ -206,6 +216,7 @@ func (t *Table) each(f func(*device)) {
 }
 
 func (t *Table) add(st *Status) *device {
+	st.Name = t.nameOf(st.ID)
 	d := &device{index: int32(len(t.statuses))}
 	t.devices[st.ID], t.statuses = d, append(t.statuses, st)
 	t.counts[st.Condition().State]++
