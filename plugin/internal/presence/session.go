@@ -106,7 +106,6 @@ func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
 		return
 	}
 	t.stopDataWatch(s)
-	d.stopSleep()
 	s.unlink()
 	c := t.condition(d)
 	if c.State == storage.Overdue {
@@ -135,6 +134,7 @@ func (s *Session) IsDeviceLocked() bool { return s.device != nil }
 
 func (s *Session) unlink() {
 	if s.device != nil {
+		s.device.stopSleep()
 		s.device.session, s.device = nil, nil
 	}
 	s.data.Store(nil)
