@@ -1,0 +1,52 @@
+package plugin
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		s := withPresence(Rule{ClientID: "a*", Group: "a"})
+		s.Store = openStore(t)
+		b := newBroker(t, s)
+		disconnect(t, b.connect(hello{ID: "a-old"}))
+		disconnect(t, b.connect(hello{ID: "b#old"}))
+		b.connect(hello{ID: "a-connected"})
+		time.Sleep(time.Hour)
+		disconnect(t, b.connect(hello{ID: "a-new"}))
+		time.Sleep(time.Minute)
+
+		for selection, want := range map[Selection]ForgetResult{
+			{Pattern: "*old"}:                  {Forgotten: []string{"a-old", "b#old"}},
+			{Pattern: `b\#*`}:                  {Forgotten: []string{"b#old"}},
+			{Group: "a"}:                       {Forgotten: []string{"a-new", "a-old"}, Connected: 1},
+			{Group: "a", OlderThan: time.Hour}: {Forgotten: []string{"a-old"}},
+			{Group: "none"}:                    {},
+		} {
+			selection.DryRun = true
+			got, err := b.ForgetAll(t.Context(), selection)
+			require.NoError(t, err)
+			assert.Equal(t, want, got, "%v", selection)
+		}
+		for _, bad := range []Selection{{}, {Pattern: "a/#"}, {OlderThan: -1}} {
+			_, err := b.ForgetAll(t.Context(), bad)
+			assert.Error(t, err)
+		}
+		assert.Len(t, b.Devices(), 4)
+
+		_, err := b.As(Actor{Name: "ana"}).ForgetAll(t.Context(), Selection{Pattern: "a-*", OlderThan: time.Hour})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"a-connected", "a-new", "b#old"}, b.deviceIDs())
+		b.stop()
+		actions := rows(t, s.Store.Actions(t.Context(), storage.ActionQuery{Actor: "ana"}))
+		require.Len(t, actions, 1)
+		assert.Equal(t, "a-old", actions[0].Target)
+		assert.Equal(t, `one of those matching "a-*", not heard for 1h`, actions[0].Detail)
+	})
+}
