@@ -8,7 +8,7 @@ import (
 	"strings"
 	"time"
 
-	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/storage"
@@ -52,7 +52,7 @@ func (s Selection) String() string {
 		parts = append(parts, fmt.Sprintf("in group %q", s.Group))
 	}
 	if s.OlderThan != 0 {
-		parts = append(parts, "not heard for "+when.Format(s.OlderThan))
+		parts = append(parts, "not heard for "+wording.Duration(s.OlderThan))
 	}
 	return strings.Join(parts, ", ")
 }

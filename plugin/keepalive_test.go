@@ -1,6 +1,7 @@
 package plugin
 
 import (
+	"cmp"
 	"testing"
 	"time"
 
@@ -14,13 +15,14 @@ func TestOnlyALooserKeepaliveReachesOpenSessions(t *testing.T) {
 	for name, c := range map[string]struct {
 		from, to   Keepalive
 		open, next time.Duration
+		told       time.Duration // the open MQTT 5 session's, if that differs
 	}{
 		"a higher multiplier": {to: Keepalive{Multiplier: 3}, open: 30 * s, next: 30 * s},
 		"a lower multiplier":  {from: Keepalive{Multiplier: 3}, open: 30 * s, next: 15 * s},
 		"a minimum":           {to: Keepalive{Min: 20 * s}, open: 30 * s, next: 30 * s},
 		"a maximum":           {to: strict, open: 15 * s, next: 3 * s},
 		"no maximum":          {from: strict, open: 15 * s, next: 15 * s},
-		"observing":           {from: strict, to: Keepalive{Max: 2 * s, StrictMax: true, ObserveOnly: true}, open: 15 * s, next: 15 * s},
+		"observing":           {from: strict, to: Keepalive{Max: 2 * s, StrictMax: true, ObserveOnly: true}, open: 15 * s, next: 15 * s, told: 3 * s},
 		"enforcing":           {from: Keepalive{Max: 2 * s, StrictMax: true, ObserveOnly: true}, to: strict, open: 15 * s, next: 3 * s},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -35,7 +37,7 @@ func TestOnlyALooserKeepaliveReachesOpenSessions(t *testing.T) {
 				require.Error(t, b.SetKeepalive(Keepalive{Multiplier: 0.5}))
 				b.connect(hello{ID: "next", Keepalive: 10})
 				time.Sleep(time.Minute)
-				for id, want := range map[string]time.Duration{"old": c.open, "old 5": c.open, "next": c.next} {
+				for id, want := range map[string]time.Duration{"old": c.open, "old 5": cmp.Or(c.told, c.open), "next": c.next} {
 					assert.InDelta(t, want, b.ended(id).Duration, float64(5*time.Millisecond), id)
 				}
 				if !c.from.ObserveOnly {

@@ -37,7 +37,7 @@ type Session struct {
 	EndedAt   time.Time
 	Duration  time.Duration
 	EndReason EndReason
-	Sleep     time.Duration // how long a rule lets the device sleep after this end
+	Sleep     time.Duration // how long a rule lets the device sleep after LastSeenAt; set while open too
 }
 
 // ExpiresAt returns when the lease runs out unless it is renewed, or the zero

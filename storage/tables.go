@@ -29,7 +29,7 @@ var insertSessions = stmt.NewInsert("session_leases", `
 	WHERE session_leases.ended_at IS NULL`)
 
 func openSessionRow(runID int64, s Session) stmt.Row {
-	return appendLease(stmt.NewRow(), runID, s).Null().Null().Null().Int(0).Done()
+	return appendLease(stmt.NewRow(), runID, s).Null().Null().Null().Millis(s.Sleep).Done()
 }
 
 func endedSessionRow(runID int64, s Session) stmt.Row {

@@ -79,8 +79,8 @@ func (l *Lease) describeAsEnded(reason storage.EndReason) storage.Session {
 	if r.LastSeenAt.After(r.EndedAt) {
 		r.LastSeenAt = r.EndedAt // a busy wheel rounds it up
 	}
-	if reason == storage.EndDisconnect && l.device.IsDeviceLocked() {
-		r.Sleep = l.policy.Value().WakeLimit
+	if !l.device.SleepsAfterLocked(reason) {
+		r.Sleep = 0
 	}
 	return r
 }

@@ -113,6 +113,9 @@ func (l *Lease) DescribeLocked() storage.Session {
 	r.ConnectedAt = l.table.line.Clock.Date(l.began)
 	r.LastSeenAt = r.ConnectedAt.Add(max(l.entry.LastSeen().Sub(l.began), 0))
 	r.Group, r.NonDevice = policy.Group, !l.isDevice()
+	if !r.NonDevice {
+		r.Sleep = policy.WakeLimit
+	}
 	r.LastPacket, r.LongestGap = packetNames[l.lastPacket.Load()], time.Duration(l.longestGap.Load())
 	return r
 }

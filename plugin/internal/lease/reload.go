@@ -17,9 +17,10 @@ func (t *Table) Rules() *rules.Book { return t.rules.Load() }
 func (t *Table) SetRules(book *rules.Book) {
 	t.rules.Store(book)
 	t.each(func(l *Lease) {
+		sleep := l.policy.Value().WakeLimit
 		changed := l.applyRules()
 		l.admit()
-		if changed {
+		if changed || l.policy.Value().WakeLimit != sleep {
 			l.CheckpointLocked()
 		}
 		l.attach()

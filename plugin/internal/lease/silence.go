@@ -30,6 +30,9 @@ func (l *Lease) Renew(packetType byte) bool {
 	if trial := l.trial.Load(); trial != nil {
 		l.renewTrial(trial)
 	}
+	if devices := l.table.config.Devices; devices != nil {
+		devices.Heard(&l.device)
+	}
 	return true
 }
 

@@ -69,11 +69,6 @@ func (b *Book) KnowsByUsername(c Client) bool {
 	return identity == ByUsername
 }
 
-// For is Lookup without an address.
-func (b *Book) For(clientID, username string) Policy {
-	return b.Lookup(Client{ID: clientID, Username: username})
-}
-
 // Lookup returns the policy of a device, whose id is c.ID. Each setting comes from
 // the first matching rule that has it, but a group in the inventory comes before all.
 func (b *Book) Lookup(c Client) (p Policy) {
