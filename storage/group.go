@@ -51,7 +51,7 @@ func (s *Store) CheckGroup(ctx context.Context, group string) (err error) {
 	places, names := []string{"device_states WHERE group_name = $1", "session_leases WHERE group_name = $1"}, groupsByScan
 	if migrated {
 		slices.Reverse(places)
-		places, names = append(places, "("+formerGroups+") AS former WHERE group_name = $1"), groupsByIndex
+		places, names = append(places, "("+formerGroups+") AS former WHERE group_name = $1", "never_seen_devices WHERE group_name = $1"), groupsByIndex
 	}
 	for _, place := range places {
 		var known bool
@@ -81,7 +81,8 @@ const (
 		WITH RECURSIVE past (name) AS (
 			SELECT min(group_name) FROM session_leases WHERE group_name IS NOT NULL
 			UNION ALL SELECT (SELECT min(group_name) FROM session_leases WHERE group_name > name) FROM past WHERE name IS NOT NULL)
-		SELECT name FROM past WHERE name IS NOT NULL UNION ` + presentGroups + ` UNION ` + formerGroups
+		SELECT name FROM past WHERE name IS NOT NULL UNION ` + presentGroups + ` UNION ` + formerGroups + `
+		UNION SELECT group_name FROM never_seen_devices WHERE group_name IS NOT NULL`
 )
 
 // timeoutInGroup is SQL for a timeout whose session was in a group.

@@ -16,7 +16,7 @@ type soloEngine struct{ file File }
 
 var sqliteDialect = stmt.Dialect{
 	SelectVersion: `PRAGMA user_version`,
-	Like:          "LIKE",
+	Match:         stmt.Glob,
 	Steered:       true,
 	Empty:         "DELETE FROM ",
 }

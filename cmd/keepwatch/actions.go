@@ -30,7 +30,7 @@ func actionsCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	l.addWindowFlags(cmd)
-	clientFlag(cmd, &q.ClientID)
+	l.addClientFlag(cmd, &q.ClientID)
 	cmd.Flags().StringVar(&q.Target, "target", "", "only what was done to the client, lock or incident of this `NAME`")
 	cmd.Flags().StringVar(&q.Actor, "actor", "", "only what this `ACTOR` did, such as token:ops")
 	choiceFlag(cmd, &q.Kind, "action", "only this `ACTION`", storage.ActionKinds())

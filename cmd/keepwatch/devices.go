@@ -21,7 +21,7 @@ func devicesCommand() *cobra.Command {
 		Use:   "devices",
 		Short: "List each device's state, problems first",
 		Long: "List each device's state, problems first. A problem is a device that is stale,\n" +
-			"overdue, flapping, fought over, or offline without having said goodbye.",
+			"overdue, never seen, flapping, fought over, or offline without a goodbye.",
 		Example: "  keepwatch devices --problems\n  keepwatch devices --group site-a --state offline",
 		Args:    cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
@@ -56,9 +56,11 @@ func devicesCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	cmd.Flags().BoolVar(&q.ProblemsOnly, "problems", false, "only the devices that need a look")
+	cmd.Flags().BoolVar(&q.UnlistedOnly, "unlisted", false, "only the devices that are not in the inventory")
 	choiceFlag(cmd, &q.State, "state", "only this `STATE`", storage.States())
 	groupFlag(cmd, &q.Group)
-	cmd.Flags().StringVar(&q.Search, "search", "", "only client ids that contain this `TEXT`, in either case")
+	cmd.Flags().StringVar(&q.Gateway, "gateway", "", "only the children of the gateway with this `ID`")
+	cmd.Flags().StringVar(&q.Search, "search", "", "only client ids and names that contain this `TEXT`, in any case")
 	return cmd
 }
 

@@ -114,7 +114,11 @@ func oneIncident(cmd *cobra.Command, args []string) error {
 func describeMissing(inc analysis.Incident) string {
 	var names []string
 	for _, id := range inc.Missing[:min(len(inc.Missing), 5)] {
-		names = append(names, report.Harmless(id))
+		text := report.Harmless(id)
+		if name := inc.Names[id]; name != "" {
+			text += " (" + report.Harmless(name) + ")"
+		}
+		names = append(names, text)
 	}
 	text := strings.Join(names, ", ")
 	if more := inc.MissingCount() - len(names); more > 0 {

@@ -42,6 +42,7 @@ type listing[T any] struct {
 	which   string // the rows that a limit keeps, such as "newest"
 
 	db     config.Database
+	client *string // where --client goes; nil without that flag
 	window storage.Window
 	limit  int
 	format format
@@ -65,6 +66,12 @@ func (l *listing[T]) addWindowFlags(cmd *cobra.Command) {
 	timeFlag(cmd, &l.window.Until, "until", "only before this `TIME`")
 }
 
+// addClientFlag takes a client id or a name. Once the audit is open, *p is the id.
+func (l *listing[T]) addClientFlag(cmd *cobra.Command, p *string) {
+	l.client = p
+	cmd.Flags().StringVar(p, "client", "", "only the device with this client `ID`, or this name")
+}
+
 func parseLimit(s string) (int, error) {
 	n, err := strconv.ParseInt(s, 10, 32)
 	if err != nil || n < 0 {
@@ -78,7 +85,15 @@ func (l *listing[T]) open(cmd *cobra.Command) (*storage.Store, error) {
 	if l.format == formatTable && !l.db.Shared() {
 		l.columns = without(l.columns, "node")
 	}
-	return database.Open(cmd.Context(), l.db, database.Read)
+	store, err := database.Open(cmd.Context(), l.db, database.Read)
+	if err != nil || l.client == nil {
+		return store, err
+	}
+	*l.client, err = store.Resolve(cmd.Context(), *l.client)
+	if err != nil {
+		return nil, errors.Join(err, store.Close())
+	}
+	return store, nil
 }
 
 func without[T any](columns []report.Column[T], name string) []report.Column[T] {

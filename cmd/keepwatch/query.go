@@ -35,7 +35,7 @@ func timeoutsCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	l.addWindowFlags(cmd)
-	clientFlag(cmd, &q.ClientID)
+	l.addClientFlag(cmd, &q.ClientID)
 	groupFlag(cmd, &q.Group)
 	cmd.Flags().BoolVarP(&follow, "follow", "f", false, "print the latest, oldest first, and then each new one")
 	cmd.MarkFlagsMutuallyExclusive("follow", "until")
@@ -74,14 +74,10 @@ func sessionsCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	l.addWindowFlags(cmd)
-	clientFlag(cmd, &q.ClientID)
+	l.addClientFlag(cmd, &q.ClientID)
 	groupFlag(cmd, &q.Group)
 	choiceFlag(cmd, &q.Reason, "reason", "only this end `REASON`", storage.EndReasons())
 	cmd.Flags().BoolVar(&q.OpenOnly, "open", false, "only sessions that have not ended")
 	cmd.MarkFlagsMutuallyExclusive("reason", "open")
 	return cmd
-}
-
-func clientFlag(cmd *cobra.Command, p *string) {
-	cmd.Flags().StringVar(p, "client", "", "only the device with exactly this client `ID`")
 }

@@ -35,7 +35,7 @@ func refusalsCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	l.addWindowFlags(cmd)
-	clientFlag(cmd, &q.ClientID)
+	l.addClientFlag(cmd, &q.ClientID)
 	cmd.Flags().StringVar(&q.Username, "user", "", "only those that gave this user `NAME`")
 	cmd.Flags().StringVar(&q.Host, "address", "", "only those from this `IP` address")
 	choiceFlag(cmd, &q.Reason, "reason", "only this `REASON`", storage.RefusalReasons())
@@ -62,6 +62,6 @@ func denialsCommand() *cobra.Command {
 	}
 	l.addFlags(cmd)
 	l.addWindowFlags(cmd)
-	clientFlag(cmd, &q.ClientID)
+	l.addClientFlag(cmd, &q.ClientID)
 	return cmd
 }

@@ -33,7 +33,8 @@ func uptimeCommand() *cobra.Command {
 		Long: "Show the share of observed time in which devices were up, worst first, by default\n" +
 			"over the last 7 days. Scheduled sleep counts as up, and the broker's downtime is\n" +
 			"left out. The time from when a device was last heard until its silence was\n" +
-			"noticed counts as down, and is also shown as uncertain.\n\n" + timeHelp,
+			"noticed counts as down, and is also shown as uncertain. ID is a client id, or a\n" +
+			"name in the inventory.\n\n" + timeHelp,
 		Example: "  keepwatch uptime --group site-a\n  keepwatch uptime gw-07 --since 30d\n" +
 			"  keepwatch uptime --by group --month last --tz Europe/Berlin",
 		Args: cobra.MaximumNArgs(1),

@@ -22,7 +22,7 @@ func whyCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:     "why ID",
 		Short:   "Explain a device's state, and show its latest sessions",
-		Long:    "Explain a device's state, and show its latest sessions. With --at, say whether it\nwas online then.\n\n" + timeHelp,
+		Long:    "Explain a device's state, and show its latest sessions. With --at, say whether it\nwas online then. ID is a client id, or a name in the inventory.\n\n" + timeHelp,
 		Example: "  keepwatch why gw-07\n  keepwatch why gw-07 --at \"2027-01-02 03:15:00\"",
 		Args:    oneID,
 		RunE: func(cmd *cobra.Command, args []string) error {
@@ -64,7 +64,7 @@ func printWhy(cmd *cobra.Command, w analysis.Why) error {
 		return nil
 	}
 	cmd.Println()
-	rest := without(columns.Sessions, "client_id")
+	rest := without(without(columns.Sessions, "client_id"), "name")
 	if !w.Shared {
 		rest = without(rest, "node")
 	}

@@ -40,4 +40,5 @@ var Advice = []report.Column[analysis.Advice]{
 		Value: func(a *analysis.Advice) report.Value { return report.Text(a.Evidence()) }},
 	{Name: "remedy",
 		Value: func(a *analysis.Advice) report.Value { return report.Text(a.Remedy()) }},
+	name(func(a *analysis.Advice) string { return a.Name }),
 }

@@ -7,6 +7,13 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
+// name is the column for what the inventory calls a device. It comes late in exports,
+// which leaves the other columns where scripts expect them.
+func name[T any](of func(*T) string) report.Column[T] {
+	return report.Column[T]{Name: "name", Heading: "NAME", After: "client_id",
+		Value: func(row *T) report.Value { return report.Text(of(row)).If(of(row) != "") }}
+}
+
 // Timeouts are the columns of a timeout. One that is not yet in the audit has no id.
 var Timeouts = []report.Column[storage.Timeout]{
 	{Name: "id",
@@ -33,6 +40,7 @@ var Timeouts = []report.Column[storage.Timeout]{
 		Value: func(t *storage.Timeout) report.Value { return report.Bool(t.Enforced) }},
 	{Name: "node", Heading: "NODE",
 		Value: func(t *storage.Timeout) report.Value { return report.Text(t.Node) }},
+	name(func(t *storage.Timeout) string { return t.Name }),
 }
 
 // Sessions are the columns of a session.
@@ -67,6 +75,7 @@ var Sessions = []report.Column[storage.Session]{
 		Value: func(s *storage.Session) report.Value { return report.Text(s.EndReason).If(s.EndReason != "") }},
 	{Name: "node", Heading: "NODE",
 		Value: func(s *storage.Session) report.Value { return report.Text(s.Node) }},
+	name(func(s *storage.Session) string { return s.Name }),
 }
 
 // Stalls are the columns of a stall.
@@ -98,13 +107,20 @@ var Devices = []report.Column[storage.Device]{
 	{Name: "rival_addr",
 		Value: func(d *storage.Device) report.Value { return report.Text(d.RivalAddr).If(d.RivalAddr != "") }},
 	{Name: "remote_addr", Heading: "ADDRESS", Spare: true,
-		Value: func(d *storage.Device) report.Value { return report.Text(d.RemoteAddr) }},
+		Value: func(d *storage.Device) report.Value {
+			return report.Text(d.RemoteAddr).If(d.State != storage.NeverSeen)
+		}},
 	{Name: "username",
-		Value: func(d *storage.Device) report.Value { return report.Text(d.Username) }},
+		Value: func(d *storage.Device) report.Value { return report.Text(d.Username).If(d.State != storage.NeverSeen) }},
 	{Name: "session_id",
-		Value: func(d *storage.Device) report.Value { return report.Int(d.SessionID) }},
+		Value: func(d *storage.Device) report.Value { return report.Int(d.SessionID).If(d.State != storage.NeverSeen) }},
 	{Name: "seq",
 		Value: func(d *storage.Device) report.Value { return report.Int(d.Seq) }},
 	{Name: "node", Heading: "NODE",
-		Value: func(d *storage.Device) report.Value { return report.Text(d.Node) }},
+		Value: func(d *storage.Device) report.Value { return report.Text(d.Node).If(d.State != storage.NeverSeen) }},
+	name(func(d *storage.Device) string { return d.Name }),
+	{Name: "gateway",
+		Value: func(d *storage.Device) report.Value { return report.Text(d.Gateway).If(d.Gateway != "") }},
+	{Name: "labels",
+		Value: func(d *storage.Device) report.Value { return report.Object(d.Labels) }},
 }

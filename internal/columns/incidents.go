@@ -1,6 +1,8 @@
 package columns
 
 import (
+	"encoding/json"
+
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -33,6 +35,10 @@ var Incidents = []report.Column[analysis.Incident]{
 		Value: func(i *analysis.Incident) report.Value { return report.List(i.Missing) }},
 	{Name: "summary",
 		Value: func(i *analysis.Incident) report.Value { return report.Text(i.Summary()) }},
+	{Name: "names", Value: func(i *analysis.Incident) report.Value {
+		object, _ := json.Marshal(i.Names) // cannot fail on strings
+		return report.Object(string(object)).If(len(i.Names) > 0)
+	}},
 }
 
 // IncidentDevices are the columns of one device of an incident.
@@ -47,4 +53,5 @@ var IncidentDevices = []report.Column[analysis.IncidentDevice]{
 		Value: func(d *analysis.IncidentDevice) report.Value { return report.Time(d.FateAt) }},
 	{Name: "session_id",
 		Value: func(d *analysis.IncidentDevice) report.Value { return report.Int(d.SessionID) }},
+	name(func(d *analysis.IncidentDevice) string { return d.Name }),
 }

@@ -40,6 +40,7 @@ var Uptimes = []report.Column[analysis.Uptime]{
 		Value: func(u *analysis.Uptime) report.Value { return share(u.BestShare()) }},
 	{Name: "pruned_before",
 		Value: func(u *analysis.Uptime) report.Value { return report.Time(u.PrunedBefore) }},
+	name(func(u *analysis.Uptime) string { return u.Name }),
 }
 
 func share(f float64, known bool) report.Value { return report.Share(f).If(known) }

@@ -44,16 +44,16 @@ func CSVLines[T any](w io.Writer, columns []Column[T]) func([]T) error {
 // TableLines prints as [Table] does. Columns only ever grow, and the headings
 // are repeated when they move.
 func TableLines[T any](w io.Writer, columns []Column[T], width func() int) func([]T) error {
-	widest := make([]int, len(columns))
+	widest := map[string]int{} // by heading
 	var shown table
 	return func(batch []T) error {
 		if len(batch) == 0 {
 			return nil
 		}
 		t := newTable(columns, batch)
-		for i, c := range t {
-			c.width = max(c.width, widest[i])
-			widest[i] = c.width
+		for _, c := range t {
+			c.width = max(c.width, widest[c.cells[0]])
+			widest[c.cells[0]] = c.width
 		}
 		room, from := width(), 0
 		t = t.fit(room)

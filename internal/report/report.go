@@ -16,7 +16,10 @@ type Column[T any] struct {
 	Name    string // the key in JSON and the header in CSV
 	Heading string // in a table; if empty, tables leave the column out
 	Spare   bool   // a table may leave the column out to fit
-	Value   func(*T) Value
+	// After is the Name of an earlier column. A table shows this one after that, and
+	// only if some row has a value in it.
+	After string
+	Value func(*T) Value
 }
 
 // Rows is a stream of records that ends at its first error.
@@ -40,7 +43,7 @@ const (
 	millis
 	seconds
 	share // n is billionths
-	list  // text is a JSON array
+	list  // text is a JSON array or object
 )
 
 // Text returns s as a Value.
@@ -77,6 +80,12 @@ func Share(f float64) Value { return Value{kind: share, n: int64(f * 1e9)} }
 func List(texts []string) Value {
 	array, _ := json.Marshal(append([]string{}, texts...)) // cannot fail on strings
 	return Value{kind: list, text: string(array)}
+}
+
+// Object returns a JSON object as a Value that is the same in every format. It is null
+// if the text is empty, or not valid.
+func Object[S ~string](text S) Value {
+	return Value{kind: list, text: string(text)}.If(text != "" && json.Valid([]byte(text)))
 }
 
 // If returns v if ok is true, and null otherwise.

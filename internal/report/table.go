@@ -46,8 +46,12 @@ func Table[T any](w io.Writer, columns []Column[T], rows Rows[T], width int) err
 
 func newTable[T any](columns []Column[T], records []T) (t table) {
 	for _, c := range columns {
-		if c.Heading != "" {
+		switch {
+		case c.Heading == "":
+		case c.After == "":
 			t = append(t, render(c, records))
+		case slices.ContainsFunc(records, func(r T) bool { return c.Value(&r).kind != null }):
+			t = slices.Insert(t, 1+slices.IndexFunc(t, func(other *tableColumn) bool { return other.name == c.After }), render(c, records))
 		}
 	}
 	return t
@@ -91,6 +95,7 @@ func (t table) stacked(width int) string {
 type table []*tableColumn
 
 type tableColumn struct {
+	name  string
 	cells []string // the heading first
 	width int
 	spare bool
@@ -98,7 +103,7 @@ type tableColumn struct {
 }
 
 func render[T any](c Column[T], records []T) *tableColumn {
-	col := &tableColumn{cells: []string{c.Heading}, width: displayWidth(c.Heading), spare: c.Spare}
+	col := &tableColumn{name: c.Name, cells: []string{c.Heading}, width: displayWidth(c.Heading), spare: c.Spare}
 	for i := range records {
 		v := c.Value(&records[i])
 		cell := v.String()

@@ -44,6 +44,14 @@ func RunFleet(ctx context.Context, addr string) {
 	running.Wait()
 }
 
+// IDs lists the client ids of the fleet. That of the clone comes twice.
+func IDs() (ids []string) {
+	for _, m := range fleet() {
+		ids = append(ids, m.id)
+	}
+	return ids
+}
+
 func fleet() (all []member) {
 	sites := Sites()
 	for s, site := range sites {

@@ -42,6 +42,14 @@ func Quote(text string) string {
 	return strconv.Quote(text)
 }
 
+// Device quotes a client id, followed by the device's name if it has one.
+func Device(clientID, name string) string {
+	if name == "" {
+		return Quote(clientID)
+	}
+	return Quote(clientID) + " (" + Quote(name) + ")"
+}
+
 // QuoteAll quotes each of texts, and joins them.
 func QuoteAll(texts []string, separator string) string {
 	quoted := make([]string, len(texts))

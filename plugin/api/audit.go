@@ -16,9 +16,9 @@ func (h *Handler) sessions(p *params) answer {
 		ClientID: p.text("client_id"), Group: p.text("group"), Reason: choice(p, "reason", storage.EndReasons()), OpenOnly: p.flag("open"),
 		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
-	return func(ctx context.Context) (any, error) {
+	return h.byName(&q.ClientID, func(ctx context.Context) (any, error) {
 		return collect(h.store.Sessions(ctx, q), columns.Sessions, at.limit, func(s storage.Session) int64 { return s.ID })
-	}
+	})
 }
 
 func (h *Handler) timeouts(p *params) answer {
@@ -27,9 +27,9 @@ func (h *Handler) timeouts(p *params) answer {
 		ClientID: p.text("client_id"), Group: p.text("group"), Kind: choice(p, "kind", storage.TimeoutKinds()),
 		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
-	return func(ctx context.Context) (any, error) {
+	return h.byName(&q.ClientID, func(ctx context.Context) (any, error) {
 		return collect(h.store.Timeouts(ctx, q), columns.Timeouts, at.limit, func(t storage.Timeout) int64 { return t.ID })
-	}
+	})
 }
 
 type bucket struct {

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"encoding/json"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/columns"
@@ -23,8 +24,8 @@ func (h *Handler) freshen(d *storage.Device) (open storage.Session, ok bool) {
 
 func (h *Handler) devices(p *params) answer {
 	q := storage.DeviceQuery{
-		Search: p.text("search"), State: choice(p, "state", storage.States()), Group: p.text("group"),
-		ProblemsOnly: p.flag("problems"), Cursor: p.text("cursor"), Limit: p.limit(),
+		Search: p.text("search"), State: choice(p, "state", storage.States()), Group: p.text("group"), Gateway: p.text("gateway"),
+		ProblemsOnly: p.flag("problems"), UnlistedOnly: p.flag("unlisted"), Cursor: p.text("cursor"), Limit: p.limit(),
 	}
 	return func(ctx context.Context) (any, error) { return h.devicePage(ctx, q) }
 }
@@ -50,10 +51,32 @@ func (h *Handler) devicePage(ctx context.Context, q storage.DeviceQuery) (page, 
 
 func (h *Handler) device(p *params) answer {
 	clientID := p.required("client_id")
-	return func(ctx context.Context) (any, error) {
+	return h.byName(&clientID, func(ctx context.Context) (any, error) {
 		d, err := h.store.Device(ctx, clientID)
 		h.freshen(&d)
 		return object(columns.Devices, d), err
+	})
+}
+
+// byName lets *clientID be a name, which it replaces by the id before next runs.
+func (h *Handler) byName(clientID *string, next answer) answer {
+	return func(ctx context.Context) (_ any, err error) {
+		*clientID, err = h.store.Resolve(ctx, *clientID)
+		if err != nil {
+			return nil, err
+		}
+		return next(ctx)
+	}
+}
+
+func (h *Handler) groups(*params) answer {
+	return func(ctx context.Context) (any, error) {
+		groups, err := h.store.Groups(ctx)
+		items := make([]json.RawMessage, len(groups))
+		for i, g := range groups {
+			items[i] = object(columns.Groups, g)
+		}
+		return whole[json.RawMessage]{items}, err
 	}
 }
 
@@ -82,6 +105,7 @@ func (h *Handler) why(p *params) answer {
 		s, here := h.freshen(&w.Device)
 		w.Lagging = !here
 		if here && len(w.Sessions) > 0 && w.Sessions[0].ID == s.ID {
+			s.Name = w.Device.Name
 			w.Sessions[0] = s
 		}
 		return columns.WhyOf(w, zone), nil

@@ -13,9 +13,9 @@ func (h *Handler) refusals(p *params) answer {
 		ClientID: p.text("client_id"), Username: p.text("username"), Host: p.text("address"), Reason: choice(p, "reason", storage.RefusalReasons()),
 		Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
-	return func(ctx context.Context) (any, error) {
+	return h.byName(&q.ClientID, func(ctx context.Context) (any, error) {
 		return collect(h.store.Refusals(ctx, q), columns.Refusals, at.limit, func(r storage.Refusal) int64 { return r.ID })
-	}
+	})
 }
 
 func (h *Handler) denials(p *params) answer {
@@ -23,7 +23,7 @@ func (h *Handler) denials(p *params) answer {
 	q := storage.DenialQuery{
 		ClientID: p.text("client_id"), Since: w.Since, Until: w.Until, Page: storage.Page{Before: at.cursor, Limit: at.limit + 1},
 	}
-	return func(ctx context.Context) (any, error) {
+	return h.byName(&q.ClientID, func(ctx context.Context) (any, error) {
 		return collect(h.store.Denials(ctx, q), columns.Denials, at.limit, func(d storage.Denial) int64 { return d.ID })
-	}
+	})
 }

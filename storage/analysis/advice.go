@@ -29,6 +29,7 @@ func AdviceKinds() []AdviceKind {
 type Advice struct {
 	Kind      AdviceKind
 	ClientIDs []string // the devices that it is true of, in order; never empty
+	Name      string   // of the device in the inventory, unless the finding is a group's
 	Group     string   // theirs
 	GroupSize int      // all its devices, if the finding is the group's; otherwise 0
 
@@ -71,7 +72,7 @@ func (a Advice) limitTooShort() bool { return a.Keepalive == 0 || a.Limit < a.Ke
 // Subject names the device, or the group and how much of it.
 func (a Advice) Subject() string {
 	if a.GroupSize == 0 {
-		return wording.Quote(a.ClientIDs[0])
+		return wording.Device(a.ClientIDs[0], a.Name)
 	}
 	return fmt.Sprintf("Group %s, %d of %s", wording.Quote(a.Group), len(a.ClientIDs), wording.Count(a.GroupSize, "device"))
 }

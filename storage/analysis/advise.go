@@ -72,7 +72,7 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), len(b.ClientIDs)-len(a.ClientIDs),
 			cmp.Compare(a.Group, b.Group), cmp.Compare(a.ClientIDs[0], b.ClientIDs[0]))
 	})
-	return found, nil
+	return found, addNames(ctx, a, found, (*Advice).device)
 }
 
 // A suspect is a device whose sessions are worth reading.

@@ -58,6 +58,9 @@ type Incident struct {
 	Returned  int      // of those, connected since
 	Forgotten int      // of the rest, forgotten or ignored since
 	Missing   []string // the first 100 of the others, by client id
+
+	// Names are those that the inventory now gives to any of Missing, by client id.
+	Names map[string]string
 }
 
 // Open reports whether the incident has not ended.
@@ -69,7 +72,8 @@ func (inc Incident) MissingCount() int { return inc.Devices - inc.Returned - inc
 // An IncidentDevice is one device of an incident.
 type IncidentDevice struct {
 	ClientID   string
-	SessionID  int64 // the last before it went
+	Name       string // in the inventory now
+	SessionID  int64  // the last before it went
 	LastSeenAt time.Time
 	Fate       Fate
 	FateAt     time.Time // when it returned or was forgotten
@@ -138,7 +142,8 @@ func (a Audit) Incidents(ctx context.Context, q IncidentQuery) (all []Incident, 
 		}
 	}
 	slices.SortFunc(all, q.compare)
-	return limited(all, q.Limit), nil
+	all = limited(all, q.Limit)
+	return all, a.nameMissing(ctx, all)
 }
 
 // An IncidentList is incidents, and whether they can be all.
@@ -203,6 +208,9 @@ func (a Audit) Incident(ctx context.Context, id string) (IncidentReport, error) 
 	r, err := a.findIncident(ctx, id)
 	if err == nil && r.ID == "" {
 		err = fmt.Errorf("%s is %w", wording.Quote(id), ErrUnknownIncident)
+	}
+	if err == nil {
+		err = a.nameStruck(ctx, &r)
 	}
 	return r, err
 }

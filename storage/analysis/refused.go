@@ -31,7 +31,7 @@ const (
 // before until unless that is zero.
 func (a Audit) addBrokersPart(ctx context.Context, w *Why, until time.Time) (err error) {
 	id, s := w.Device.ClientID, w.session()
-	if s.ID == 0 && w.Then == nil && !w.OnlyRefused() { // pruned
+	if s.ID == 0 && w.Then == nil && !w.OnlyRefused() && w.Device.State != storage.NeverSeen { // pruned
 		s = storage.Session{ConnectedAt: w.Device.Since, LastSeenAt: w.Device.LastSeenAt}
 	}
 	w.Refusals, err = a.refusalsSince(ctx, id, s, until)

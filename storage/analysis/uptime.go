@@ -13,6 +13,7 @@ import (
 // Unobserved add up to its length.
 type Uptime struct {
 	ClientID       string
+	Name           string // in the inventory now
 	Group          string // the last that it was in during the window
 	storage.Window        // as it was resolved
 	// PrunedBefore is zero unless the window reaches into pruned time, which ends here.
@@ -69,10 +70,15 @@ type FleetUptime struct {
 	Worst []Uptime // lowest share first, then most outages
 }
 
-// Uptime returns how a client spent a window, by default the last 7 days. An
-// unknown one gives an [*storage.UnknownDeviceError].
-func (a Audit) Uptime(ctx context.Context, clientID string, w storage.Window) (_ Uptime, err error) {
+// Uptime returns how a client spent a window, by default the last 7 days. It is given
+// by its id or its name, as in [storage.Store.Resolve]. An unknown one gives an
+// [*storage.UnknownDeviceError]. Time before its first session is unobserved.
+func (a Audit) Uptime(ctx context.Context, idOrName string, w storage.Window) (_ Uptime, err error) {
 	defer a.source().Explain(&err, "uptime")
+	clientID, err := a.store.Resolve(ctx, idOrName)
+	if err != nil {
+		return Uptime{}, err
+	}
 	h, err := a.newHistory(ctx, w, 7*day)
 	if err != nil {
 		return Uptime{}, err
@@ -88,7 +94,9 @@ func (a Audit) Uptime(ctx context.Context, clientID string, w storage.Window) (_
 	if err != nil {
 		return Uptime{}, err
 	}
-	return t.uptime(), nil
+	found := []Uptime{t.uptime()}
+	err = addNames(ctx, a, found, (*Uptime).device)
+	return found[0], err
 }
 
 // FleetUptime returns the uptime of the devices that were in the fleet during a
@@ -119,7 +127,7 @@ func (a Audit) FleetUptime(ctx context.Context, q FleetQuery) (_ FleetUptime, er
 	}
 	f.Devices, f.Outages = f.Total.Devices, f.Total.Outages
 	f.Share, _ = f.Total.Share()
-	return f, nil
+	return f, addNames(ctx, a, f.Worst, (*Uptime).device)
 }
 
 // worst returns the uptimes of the n worst of tallies, or of all if n is 0.

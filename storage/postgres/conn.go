@@ -14,6 +14,7 @@ import (
 	"github.com/jackc/pgx/v5/stdlib"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // A conn takes any bytes for text, as SQLite does, and applies its pool's timeout
@@ -104,6 +105,10 @@ func (c *conn) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsu
 
 func (c *conn) CheckNamedValue(arg *driver.NamedValue) (err error) {
 	if _, isList := arg.Value.([]string); isList {
+		return nil
+	}
+	if text, ok := arg.Value.(stmt.LongText); ok {
+		arg.Value = string(text)
 		return nil
 	}
 	arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)

@@ -12,7 +12,7 @@ import (
 )
 
 var postgresDialect = stmt.Dialect{
-	Like:          "ILIKE",
+	Match:         stmt.Regexp,
 	ForUpdate:     " FOR UPDATE",
 	SkipLocked:    " SKIP LOCKED",
 	TakeTurn:      `SELECT pg_advisory_xact_lock(CAST(CAST('broker_runs' AS regclass) AS bigint))`,

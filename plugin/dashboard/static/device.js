@@ -29,11 +29,12 @@ function story({ device, sentences, sessions }, uptime, strip) {
     card("Why", null,
       paragraphs(sentences),
       facts({
+        Name: visible(device.name ?? ""),
         "Last heard": lastHeard(device),
-        ...(lastStatus()?.shared && { Broker: visible(device.node) }),
-        Address: visible(device.remote_addr),
+        ...(lastStatus()?.shared && { Broker: visible(device.node ?? "") }),
+        Address: visible(device.remote_addr ?? ""),
         Group: visible(device.group_name ?? ""),
-        "User name": visible(device.username),
+        "User name": visible(device.username ?? ""),
       })),
     card("Last 24 hours", legend(),
       el("div", { class: "card-body day" }, strip,
@@ -46,7 +47,7 @@ function story({ device, sentences, sessions }, uptime, strip) {
         "Broker downtime": uptime.broker_down_ms && duration(uptime.broker_down_ms),
       })),
     card("Recent sessions", null,
-      sessions.length ? table(sessionColumns(), sessions) : empty("No sessions", "They are older than the audit keeps.")),
+      sessions.length ? table(sessionColumns(), sessions) : empty("No sessions", device.last_seen_at ? "They are older than the audit keeps." : "It has never connected.")),
   ];
 }
 

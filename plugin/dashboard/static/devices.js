@@ -10,7 +10,7 @@ import { legend, timelines } from "./strip.js";
 const limit = 25;
 
 const columns = (strip) => [
-  { title: "Device", cell: (d) => deviceLink(d.client_id) },
+  { title: "Device", cell: (d) => [deviceLink(d.client_id), d.name && el("div", { class: "quiet" }, visible(d.name))] },
   { title: "State", class: "short", cell: (d) => badge(d.state) },
   { title: "Why", class: "wide", cell: (d) => [flags(d), why(d)] },
   { title: "For", class: "short roomy", cell: (d) => ago(d.since_at, "") },
@@ -20,7 +20,7 @@ const columns = (strip) => [
   { title: "Last 24 hours", class: "long", cell: (d) => strip(d.client_id) },
 ];
 
-const why = (d) => ({ stale: "No data", sleeping: "On schedule", overdue: "Did not wake" })[d.state] ?? (d.reason && words(d.reason));
+const why = (d) => ({ stale: "No data", sleeping: "On schedule", overdue: "Did not wake", never_seen: "Only in the inventory" })[d.state] ?? (d.reason && words(d.reason));
 
 const narrowedTo = () => JSON.stringify(filter(), ["search", "state", "group", "problems"]);
 

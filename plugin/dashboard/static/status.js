@@ -15,10 +15,11 @@ export const lastStatus = () => latest;
 
 // brokerColumn is for a table of devices or sessions, and only if brokers can be several.
 export const brokerColumn = (size) =>
-  latest?.shared ? [{ title: "Broker", class: `broker ${size}`, cell: (row) => el("span", { title: visible(row.node) }, visible(row.node)) }] : [];
+  latest?.shared ? [{ title: "Broker", class: `broker ${size}`, cell: (row) => el("span", { title: visible(row.node ?? "") }, visible(row.node ?? "")) }] : [];
 
 // lastHeard is only a bound for a device on another broker, whose pings stay there.
 export function lastHeard(device) {
+  if (!device.last_seen_at) return "Never";
   const elsewhere = latest?.shared && device.node !== latest.node && ["online", "stale"].includes(device.state);
   return [elsewhere && el("span", { title: "Or more recently: only its own broker knows" }, "≤ "), ago(device.last_seen_at)];
 }

@@ -10,6 +10,7 @@ const meanings = {
   sleeping: "away, and due back",
   overdue: "did not wake",
   offline: "not connected",
+  never_seen: "only in the inventory",
 };
 
 export function tiles(signal) {

@@ -66,10 +66,11 @@ func (d delivery) message(name string, withNode bool) packets.Packet {
 // A report is the JSON form of a status.
 type report struct {
 	ClientID  string            `json:"client_id"`
+	Name      string            `json:"name,omitempty"`
 	State     storage.State     `json:"state"`
 	Reason    storage.EndReason `json:"reason"`
 	Since     string            `json:"since"`
-	LastSeen  string            `json:"last_seen"`
+	LastSeen  *string           `json:"last_seen"` // null if it was never seen
 	Seq       int64             `json:"seq"`
 	Node      string            `json:"node,omitempty"`
 	Group     string            `json:"group,omitempty"`
@@ -84,7 +85,10 @@ func payload(st *presence.Status, withNode bool) []byte {
 		return nil
 	}
 	c := st.Condition()
-	r := report{ClientID: st.ID, State: c.State, Reason: c.Reason, Since: date(st.Since), LastSeen: date(st.LastSeen), Seq: st.Seq, Group: c.Group}
+	r := report{ClientID: st.ID, Name: st.Name, State: c.State, Reason: c.Reason, Since: date(st.Since), Seq: st.Seq, Group: c.Group}
+	if c.State != storage.NeverSeen {
+		r.LastSeen = new(date(st.LastSeen))
+	}
 	if withNode {
 		r.Node = c.Node
 	}

@@ -8,7 +8,7 @@ import (
 // A Dialect is what the two engines spell differently. All other SQL outside
 // package postgres runs on both.
 type Dialect struct {
-	Like string // ignores the case of ASCII letters
+	Match Match
 	// Steered is true of a planner that must be told which index to use; see Filter.
 	Steered bool
 

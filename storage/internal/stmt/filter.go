@@ -43,9 +43,10 @@ func (f *Filter) Check(cond string, args ...any) {
 	f.Add(cond, args...)
 }
 
-// Contains adds a search for a part of a column, in either case of ASCII letters.
-func (f *Filter) Contains(column, part string) {
-	f.Add(column+" "+f.Like+` %s ESCAPE '\'`, "%"+likeEscaper.Replace(part)+"%")
+// Contains adds a search for a part of either of two columns, in any case.
+func (f *Filter) Contains(column, other, part string) {
+	pattern, matches := f.Match.Part(part), " "+f.Match.Operator+" %s"
+	f.Add("("+column+matches+" OR "+other+matches+")", pattern, pattern)
 }
 
 // Equal adds a condition on one value of an index, whose rows are in ID order.
