@@ -54,6 +54,9 @@ func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, er
 	}
 	if _, l := connOf(cl); l != nil {
 		l.Published(pk.TopicName)
+		if erases := pk.FixedHeader.Retain && len(pk.Payload) == 0; !erases { // as a gateway does for a child that has left
+			l.Relayed(pk.TopicName)
+		}
 	}
 	return pk, nil
 }

@@ -46,7 +46,7 @@ type sample []storage.Session
 // diagnose returns the advice for a device, or nil if there is none. An open
 // session is known to have lasted until now.
 func diagnose(clientID, group string, s sample, now time.Time) *Advice {
-	if len(s) == 0 || s[0].NonDevice || slices.ContainsFunc(s, func(x storage.Session) bool { return x.Sleep > 0 }) {
+	if len(s) == 0 || s[0].NonDevice || s[0].Protocol == storage.Child || slices.ContainsFunc(s, func(x storage.Session) bool { return x.Sleep > 0 }) {
 		return nil
 	}
 	// Advice ends as soon as it is followed.

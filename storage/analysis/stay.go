@@ -29,13 +29,14 @@ type stay struct {
 const (
 	endedByTakeover = 1 // of a device that was not silent
 	endedByBroker   = 2
+	endedByGateway  = 3 // of a child, about which nothing is known until the gateway is back
 )
 
 // These are SQL about a row of session_leases, or of last_pruned_sessions. An open
 // session needs no care after a crash, since the broker's downtime covers it.
 const (
 	stayEnding = `CASE end_reason WHEN 'taken_over' THEN CAST(NOT ` + silentTakeover + ` AS INTEGER)
-		WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 WHEN 'restore' THEN 2 ELSE 0 END`
+		WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 WHEN 'restore' THEN 2 WHEN 'gateway' THEN 3 ELSE 0 END`
 	stayHeard = `CASE WHEN sleep_ms > 0 OR end_reason = 'timeout' OR ` + silentTakeover + ` THEN last_seen_at END`
 
 	stayColumns = `id, ` + stayEnding + `, sleep_ms, tool, connected_at, ended_at, ` + stayHeard + `, client_id, group_name`

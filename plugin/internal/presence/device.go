@@ -25,6 +25,7 @@ type Condition struct {
 	State    storage.State
 	Reason   storage.EndReason
 	Group    string
+	Gateway  string // that it is a child of
 	Node     string // of its latest session
 	Flapping bool
 	Rivals   [2]string // the addresses that fight over the id
@@ -47,7 +48,7 @@ var blank = unique.Make(Condition{})
 func blankStatus(id string) *Status { return &Status{ID: id, condition: blank} }
 
 func statusOf(d storage.Device) *Status {
-	c := Condition{State: d.State, Reason: d.Reason, Group: d.Group, Node: d.Node, Flapping: d.Flapping}
+	c := Condition{State: d.State, Reason: d.Reason, Group: d.Group, Gateway: d.Gateway, Node: d.Node, Flapping: d.Flapping}
 	if d.RivalAddr != "" {
 		c.Rivals = [2]string{d.RivalAddr, d.RemoteAddr}
 	}
@@ -61,6 +62,7 @@ type device struct {
 	index   int32 // in Table.statuses
 	owner   owner
 	session *Session // nil unless it is connected here
+	child   *child   // nil unless it is a gateway's
 
 	// These are of its latest session.
 	sessionID      int64
@@ -162,15 +164,16 @@ func (t *Table) changed(d *device) event.Event { return event.PresenceChanged{De
 func (t *Table) describe(d *device) storage.Device {
 	st, c := t.status(d), t.condition(d)
 	out := storage.Device{
-		ClientID: st.ID, Name: st.Name, Group: c.Group, State: c.State, Reason: c.Reason, Seq: st.Seq,
+		ClientID: st.ID, Name: st.Name, Group: c.Group, Gateway: c.Gateway, State: c.State, Reason: c.Reason, Seq: st.Seq,
 		Since: time.UnixMilli(st.Since).UTC(), LastSeenAt: time.UnixMilli(st.LastSeen).UTC(),
 		Flapping: c.Flapping, SessionID: d.sessionID, Node: c.Node, Username: d.username, RemoteAddr: d.addr,
 	}
 	if c.State == storage.NeverSeen {
 		out.LastSeenAt = time.Time{}
 	}
+	out.NoDataFor, out.DataTopic = d.dataMissing()
 	if d.details != nil {
-		out.Excused, out.NoDataFor = d.details.sleep.excused, d.details.data.missingFor
+		out.Excused = d.details.sleep.excused
 		if c.InConflict() {
 			out.RivalAddr = d.details.conflict.rivalAddr
 		}
@@ -183,6 +186,9 @@ func (t *Table) describeNow(d *device) storage.Device {
 	out := t.describe(d)
 	if d.session != nil {
 		out.LastSeenAt = d.session.Lease.DescribeLocked().LastSeenAt
+	}
+	if d.child != nil {
+		out.LastSeenAt = t.childLastSeen(d.child)
 	}
 	return out
 }

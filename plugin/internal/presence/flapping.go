@@ -67,7 +67,7 @@ func (t *Table) awaitCalm(d *device, n *tally, clearFlag func(*Condition)) {
 // isDrop reports whether a session that ends for a reason counts towards flapping.
 func isDrop(reason storage.EndReason) bool {
 	switch reason {
-	case storage.EndDisconnect, storage.EndKicked, storage.EndShutdown, storage.EndBrokerCrash, storage.EndRestore:
+	case storage.EndDisconnect, storage.EndKicked, storage.EndShutdown, storage.EndBrokerCrash, storage.EndRestore, storage.EndGateway:
 		return false
 	}
 	return true

@@ -101,6 +101,9 @@ func (t *Table) applyPeerChange(known storage.KnownDevice) {
 	if d.owner == adopted {
 		t.applyRules(d)
 	}
+	if known.Reason == storage.EndGateway {
+		t.resumeChild(d) // whose gateway may have come here
+	}
 }
 
 // restore gives d, which has its status, the rest of what another run knew of it.
@@ -108,9 +111,8 @@ func (t *Table) restore(d *device, known storage.KnownDevice) {
 	t.seq = max(t.seq, known.Seq)
 	d.owner, d.sessionID, d.username, d.addr = elsewhere, known.SessionID, known.Username, known.RemoteAddr
 	d.stopSleep()
-	if known.NoDataFor > 0 || known.RivalAddr != "" || d.details != nil {
-		// It stays stale only if that is past its limit when it next connects.
-		d.detail().data = dataState{last: time.Now().Add(-known.NoDataFor), missingFor: known.NoDataFor, stale: true}
+	t.restoreData(d, known.Device)
+	if known.RivalAddr != "" || d.details != nil {
 		d.detail().conflict.rivalAddr = known.RivalAddr
 	}
 	if known.Ours && known.State == storage.Sleeping {
@@ -122,6 +124,7 @@ func (t *Table) restore(d *device, known storage.KnownDevice) {
 // republish repeats the status of one of this broker's own devices. A peer that took
 // the broker for dead has said otherwise, or the database has lost it.
 func (t *Table) republish(d *device) {
+	t.renewChild(d)
 	st := *t.status(d)
 	st.Seq = t.nextSeq()
 	t.replace(d, &st)
@@ -136,6 +139,7 @@ func (t *Table) handOver(d *device) {
 		d.session.Lease.EvictLocked(storage.EndTakenOver)
 		t.countTakeover(d, new(Condition))
 	}
+	t.endChild(d.child, storage.EndGateway)
 	t.pending.cancel(d)
 }
 

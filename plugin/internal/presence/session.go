@@ -27,8 +27,9 @@ type Lease interface {
 type Session struct {
 	Lease Lease
 
-	device *device                   // nil if it has ended, or is left out of presence
-	data   atomic.Pointer[dataWatch] // nil unless a rule expects data
+	device  *device                   // nil if it has ended, or is left out of presence
+	data    atomic.Pointer[dataWatch] // nil unless a rule expects data
+	gateway atomic.Pointer[gateway]   // nil unless a rule gives it children
 
 	overdue atomic.Bool // its device is, although the session is open
 }
@@ -37,6 +38,7 @@ type Session struct {
 // begins, and again when its policy may have changed.
 func (t *Table) AttachLocked(s *Session) {
 	r, policy := s.Lease.DescribeLocked(), s.Lease.PolicyLocked()
+	defer t.attachChildren(s, r, policy)
 	d := t.devices[r.ClientID]
 	t.pending.release(d)
 	t.stopDataWatch(s)
@@ -45,7 +47,7 @@ func (t *Table) AttachLocked(s *Session) {
 	}
 	if policy.Ignore {
 		s.unlink()
-		if d != nil {
+		if d != nil && d.child == nil {
 			t.ignore(d, r.ID)
 		}
 		return
@@ -53,6 +55,7 @@ func (t *Table) AttachLocked(s *Session) {
 	if d == nil {
 		d = t.add(blankStatus(r.ClientID))
 	}
+	t.disown(d, storage.EndTakenOver)
 
 	isNew, c := d.sessionID != r.ID, t.condition(d)
 	was := inGroup(c.Group)
@@ -63,8 +66,8 @@ func (t *Table) AttachLocked(s *Session) {
 	d.owner, d.sessionID, d.username, d.addr = here, r.ID, r.Username, r.RemoteAddr
 	d.stopSleep()
 
-	c.State, c.Reason, c.Group, c.Node = storage.Online, "", policy.Group, r.Node
-	stale := t.startDataWatch(s, policy.Data)
+	c.State, c.Reason, c.Group, c.Node, c.Gateway = storage.Online, "", policy.Group, r.Node, ""
+	stale := t.startDataWatch(s, policy.Publishes)
 	if stale {
 		c.State, c.Reason = storage.Stale, storage.EndTimeout
 	}
@@ -105,6 +108,7 @@ func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
 	if d == nil {
 		return
 	}
+	t.detachChildren(s, r, hasSuccessor && r.EndReason == storage.EndTakenOver)
 	t.stopDataWatch(s)
 	s.unlink()
 	c := t.condition(d)

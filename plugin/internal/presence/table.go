@@ -14,6 +14,7 @@ import (
 	"context"
 	"errors"
 	"slices"
+	"sync/atomic"
 	"time"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
@@ -35,6 +36,8 @@ type Config struct {
 	Audit  *storage.Run // nil without a store
 	Shared bool         // other brokers use the store too
 
+	MaxDevices int // past which no gateway gets a new child; 0 is no limit
+
 	FlapDrops   int           // the default is 5
 	FlapWindow  time.Duration // the default is 5 minutes
 	ObserveOnly bool          // no rule ends a session
@@ -50,6 +53,9 @@ type Table struct {
 	statuses []*Status // the current ones, so that a snapshot is one copy
 	counts   map[storage.State]int
 	seq      int64
+
+	gateways  map[string]*gateway
+	unwatched atomic.Int64 // see UnwatchedMessages
 
 	pending   pendingOffline
 	observers []func(*Status)
@@ -149,6 +155,7 @@ func (t *Table) Forget(id string) error {
 		return ErrConnected
 	}
 	t.endHalfOpen(d)
+	t.forgetChildren(id)
 	was := inGroup(t.condition(d).Group)
 	t.line.Events.Emit(t.remove(d))
 	t.recordMove(id, d, was, outside)
@@ -198,6 +205,11 @@ func (t *Table) applyRules(d *device) {
 }
 
 func (t *Table) policy(d *device) rules.Policy {
+	if d.child != nil {
+		p := t.childPolicy(d.child)
+		return rules.Policy{Group: p.Group, Ignore: p.Ignore}
+	}
+
 	return t.config.Rules.Lookup(rules.Client{ID: t.status(d).ID, Username: d.username, RemoteAddr: d.addr})
 }
 
@@ -227,6 +239,8 @@ func (t *Table) add(st *Status) *device {
 func (t *Table) remove(d *device) event.Forgotten {
 	old, last := t.status(d), t.statuses[len(t.statuses)-1]
 	d.stopAlarms()
+	t.disown(d, storage.EndKicked)
+	t.reconsider(old.ID)
 	t.statuses[d.index], t.devices[last.ID].index = last, d.index
 	t.statuses = slices.Delete(t.statuses, len(t.statuses)-1, len(t.statuses))
 	delete(t.devices, old.ID)

@@ -1,0 +1,244 @@
+package presence
+
+import (
+	"maps"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
+	"github.com/keepwatch/keepwatch/storage"
+)
+
+// This file has the children follow their gateway as it comes and goes.
+
+// childCheckpointEvery is how often the last-seen times of children are written to the audit.
+const childCheckpointEvery = time.Minute
+
+// A gateway is a device that has children, or is connected and may get some. Every
+// broker knows the children of every gateway.
+type gateway struct {
+	table   *Table
+	id      string
+	session *Session    // nil unless it is connected here
+	book    *rules.Book // that the session's children were last brought up to date with
+
+	checkpoint timeline.Alarm
+	doubt      doubt
+
+	// A publish takes only this mutex. The next three change with both it and the
+	// timeline's held, so either is enough to read them.
+	mu       sync.Mutex
+	filters  []string
+	children map[string]*child    // by name
+	skipped  map[string]skipCause // names that are no children; see [Table.Relayed]
+	warned   skipCause            // those that this session's log has had; guarded by mu
+}
+
+func (t *Table) gatewayOf(id string) *gateway {
+	if t.gateways == nil {
+		t.gateways = map[string]*gateway{}
+	}
+	if t.gateways[id] == nil {
+		t.gateways[id] = &gateway{table: t, id: id, children: map[string]*child{}}
+	}
+	return t.gateways[id]
+}
+
+func (t *Table) dropIfUnused(g *gateway) {
+	if g.session == nil && len(g.children) == 0 {
+		delete(t.gateways, g.id)
+	}
+}
+
+// attachChildren follows [Table.AttachLocked] for the session r.
+func (t *Table) attachChildren(s *Session, r storage.Session, policy rules.Policy) {
+	if policy.Ignore || policy.Children.IsEmpty() {
+		t.detachChildren(s, r, true)
+		t.abandonChildren(t.gateways[r.ClientID])
+		return
+	}
+	g := t.gatewayOf(r.ClientID)
+	if g.session == s && g.book == t.config.Rules {
+		return
+	}
+	g.session, g.book = s, t.config.Rules
+	g.mu.Lock()
+	g.filters, g.skipped, g.warned = nil, nil, 0
+	for children := range policy.Children.All() {
+		g.filters = append(g.filters, children.Filter)
+	}
+	g.mu.Unlock()
+	s.gateway.Store(g)
+
+	for _, c := range g.all() {
+		if c.hasSession() {
+			t.applyChildRules(c)
+		} else {
+			t.resumeChild(c.device)
+		}
+	}
+	if t.config.Audit != nil && !t.config.Shared && !g.checkpoint.IsSet() { // as for leases
+		t.awaitCheckpoint(g)
+	}
+}
+
+// all returns the children, so that the caller may remove some.
+func (g *gateway) all() []*child { return slices.Collect(maps.Values(g.children)) }
+
+// resumeChild gives d a session if it is a child whose gateway is connected here, and it
+// was alive when that was last heard of. One that had timed out stays offline.
+func (t *Table) resumeChild(d *device) {
+	c := d.child
+	if c == nil || c.gateway.session == nil {
+		return
+	}
+	was := t.condition(d)
+	if was.Reason == storage.EndTimeout {
+		return
+	}
+	t.pending.cancel(d)
+	if t.childPolicy(c).Ignore {
+		t.dismiss(c)
+		return
+	}
+	if was.State.Connected() && d.owner == elsewhere && c.missingFor() != 0 { // not heard in its session there
+		c.missing.Add(int64(max(t.now().Sub(cluster.SessionTime(d.sessionID)), 0)))
+	}
+	c.missing.Store(int64(max(c.missingFor(), time.Millisecond)))
+	t.beginChild(c)
+}
+
+// applyChildRules brings a child that has a session up to date with the rules.
+func (t *Table) applyChildRules(c *child) {
+	d, policy := c.device, t.childPolicy(c)
+	now := t.condition(d)
+	if policy.Ignore {
+		t.dismiss(c)
+		return
+	}
+	c.entry.Load().SetTimeout(c.wait(policy.Limit))
+	was := inGroup(now.Group)
+	now.Group = policy.Group
+	t.change(d, now, t.childLastSeen(c))
+	t.recordMove(t.status(d).ID, d, was, inGroup(now.Group))
+	t.checkpointChild(c)
+}
+
+// dismiss takes a child that a rule ignores out of presence.
+func (t *Table) dismiss(c *child) {
+	t.endChild(c, storage.EndKicked)
+	now := t.condition(c.device)
+	now.State, now.Reason = storage.Offline, storage.EndKicked
+	t.change(c.device, now, time.Time{})
+	t.applyRules(c.device)
+}
+
+// detachChildren ends the sessions of the children of s, which r describes. If they are
+// about to be resumed, their state stays as it is.
+func (t *Table) detachChildren(s *Session, r storage.Session, resuming bool) {
+	g := s.gateway.Swap(nil)
+	if g == nil {
+		return
+	}
+	g.session = nil
+	g.checkpoint.Stop()
+	g.doubt.clear()
+
+	until := t.now()
+	if r.EndReason == storage.EndTimeout {
+		until = r.LastSeenAt // from then on, its children's silence tells nothing
+	}
+	for _, c := range g.children {
+		if !c.hasSession() {
+			continue
+		}
+		entry := c.entry.Load()
+		entry.Stop()
+		seen, silence := t.childLastSeen(c), until.Sub(t.clock().Date(entry.LastSeen()))
+		t.endChild(c, storage.EndGateway)
+		c.missing.Add(int64(min(max(silence, 0), t.childPolicy(c).Limit)))
+		t.noteSeen(c.device, seen)
+		if !resuming {
+			t.pending.add(c.device, func() { t.strand(c.device) })
+		}
+	}
+	t.dropIfUnused(g)
+}
+
+// noteSeen keeps the time of a child's last message for its next change.
+func (t *Table) noteSeen(d *device, seen time.Time) {
+	st := *t.status(d)
+	st.LastSeen = seen.UnixMilli()
+	t.statuses[d.index] = &st
+}
+
+// strand makes a child offline because of its gateway.
+func (t *Table) strand(d *device) {
+	now := t.condition(d)
+	now.State, now.Reason = storage.Offline, storage.EndGateway
+	t.change(d, now, time.Time{})
+}
+
+// abandonChildren deals with those that were to be resumed, if the session that has the
+// id of their gateway turns out to be none. g may be nil.
+func (t *Table) abandonChildren(g *gateway) {
+	if g == nil || g.session != nil {
+		return
+	}
+	for _, c := range g.all() {
+		d := c.device
+		t.pending.release(d)
+		if d.owner == here && t.condition(d).State.Connected() {
+			t.strand(d)
+			t.applyRules(d)
+		}
+	}
+}
+
+// forgetChildren takes the children of a gateway that is being forgotten along, unless
+// the inventory lists them.
+func (t *Table) forgetChildren(gatewayID string) {
+	g := t.gateways[gatewayID]
+	if g == nil {
+		return
+	}
+	for _, c := range g.all() {
+		d := c.device
+		t.pending.release(d)
+		if id, was := t.status(d).ID, t.condition(d); !was.State.Connected() && !t.config.Rules.Inventory().Has(id) {
+			t.line.Events.Emit(t.remove(d))
+			t.recordMove(id, d, inGroup(was.Group), outside)
+		}
+	}
+}
+
+// renewChild gives a new session to d if it is a child that has one, since a peer that
+// took this broker for dead has ended that in the audit.
+func (t *Table) renewChild(d *device) {
+	if c := d.child; c != nil && c.hasSession() {
+		t.noteSeen(d, t.childLastSeen(c))
+		t.endChild(c, storage.EndGateway)
+		t.resumeChild(d)
+	}
+}
+
+func (t *Table) awaitCheckpoint(g *gateway) {
+	last := time.Now()
+	g.checkpoint.Set(t.line, childCheckpointEvery, func() {
+		for _, c := range g.children {
+			if c.hasSession() && !c.entry.Load().LastSeen().Before(last) {
+				t.checkpointChild(c)
+			}
+		}
+		t.awaitCheckpoint(g)
+	})
+}
+
+func (t *Table) checkpointChild(c *child) {
+	if t.config.Audit != nil {
+		t.config.Audit.Renewed(t.describeChild(c, t.childPolicy(c).Limit))
+	}
+}
