@@ -47,6 +47,6 @@ func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
 		actions := rows(t, s.Store.Actions(t.Context(), storage.ActionQuery{Actor: "ana"}))
 		require.Len(t, actions, 1)
 		assert.Equal(t, "a-old", actions[0].Target)
-		assert.Equal(t, `one of those matching "a-*", not heard for 1h`, actions[0].Detail)
+		assert.Equal(t, `one of those matching "a-*", not heard for 60 min`, actions[0].Detail)
 	})
 }

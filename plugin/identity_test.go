@@ -98,6 +98,19 @@ func TestDataCountsOnAnyConnectionOfADevice(t *testing.T) {
 	})
 }
 
+func TestSleeperWakesUnderANewClientID(t *testing.T) {
+	inBubble(t, withPresence(Rule{Username: "door", Identity: ByUsername, WakeEvery: time.Minute}), func(t *testing.T, b *broker) {
+		w := b.watchAll()
+		for _, id := range []string{"a", "b", "c", "d"} {
+			b.connect(hello{ID: id, Username: "door", Keepalive: 600}) // and cuts its power
+			time.Sleep(time.Minute)
+		}
+		disconnect(t, b.connect(hello{ID: "e", Username: "door"}))
+		w.expect("door online", "door sleeping disconnect")
+		w.expect("door overdue timeout")
+	})
+}
+
 func TestTheEndOfOneConnectionIsNoOutage(t *testing.T) {
 	onFakeClock(t, func(t *testing.T) {
 		s := withPresence(Rule{Username: "*", Identity: ByUsername, Group: "site"})

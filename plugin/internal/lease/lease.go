@@ -47,6 +47,7 @@ type Lease struct {
 
 	step      step
 	overLimit bool   // its device is one too many
+	replaced  bool   // its device has woken on another connection
 	pinned    bool   // an operator has set its timeout
 	asked     uint16 // the keepalive in CONNECT, in seconds
 	ahead     *Lease // the connection before it in the queue, until it has begun

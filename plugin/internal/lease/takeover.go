@@ -85,6 +85,7 @@ func (l *Lease) Begin(turn Turn) {
 func (l *Lease) begin() {
 	t := l.table
 	l.evictAhead()
+	l.replaceSleeper()
 	l.step, l.id, l.began = begun, t.nextID(), t.line.Clock.Now()
 	l.startWatching()
 	l.applyRules() // they may have changed while it waited

@@ -51,7 +51,7 @@ func (l *Lease) isSpare() bool {
 	if m := l.member.Load(); m != nil {
 		return m.spare != nil
 	}
-	return l.table.users[l.client.deviceID()] != nil
+	return l.replaced || l.table.users[l.client.deviceID()] != nil
 }
 
 // join adds a session that begins to its user, if it has one. A client whose id is
@@ -130,10 +130,29 @@ func (u *user) takeLead(l *Lease) {
 	u.lead.Store(l)
 }
 
+// giveUpLead makes the lead a spare. A sleeper's never leads again, since it has most
+// likely been left open by a device that cut its power.
 func (u *user) giveUpLead(l *Lease) {
 	l.table.config.Devices.ReleaseLocked(&l.device)
-	l.member.Load().spare = u.spares.PushBack(l)
 	u.lead.Store(nil)
+	if l.sleeps() {
+		l.replaced = true
+		l.member.Store(nil)
+		return
+	}
+	l.member.Load().spare = u.spares.PushBack(l)
+}
+
+func (l *Lease) sleeps() bool { return l.policy.Value().WakeLimit != 0 }
+
+// replaceSleeper makes way for a session that is about to begin, if that is the next
+// wake-up of its device.
+func (l *Lease) replaceSleeper() {
+	if u := l.table.users[l.client.deviceID()]; u != nil && l.mayJoin() {
+		if lead := u.lead.Load(); lead != nil && lead.sleeps() {
+			lead.restart(u.giveUpLead)
+		}
+	}
 }
 
 // restart ends the session as taken over, changes its role, and begins another on the
@@ -161,7 +180,10 @@ func (t *Table) followPeer(d storage.Device) {
 		lead.restart(u.giveUpLead)
 	}
 	u.leadID = d.SessionID
-	if !d.State.Connected() {
+	switch {
+	case u.spares.Len() == 0:
+		delete(t.users, d.ClientID)
+	case !d.State.Connected():
 		u.promote()
 	}
 }
