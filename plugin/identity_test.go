@@ -107,6 +107,7 @@ func TestSleeperWakesUnderANewClientID(t *testing.T) {
 		}
 		disconnect(t, b.connect(hello{ID: "e", Username: "door"}))
 		w.expect("door online", "door sleeping disconnect")
+		time.Sleep(90 * time.Second)
 		w.expect("door overdue timeout")
 	})
 }
