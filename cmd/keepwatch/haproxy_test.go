@@ -33,6 +33,7 @@ func (s site) startHAProxy(routes ...route) *haproxy {
 	config.WriteString(`
 global
   maxconn 100
+  max-spread-checks 1ms
 defaults
   mode tcp
   option log-health-checks

@@ -11,7 +11,6 @@ import (
 	"strings"
 	"syscall"
 	"testing"
-	"time"
 
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
@@ -260,14 +259,8 @@ func TestMosquittoPageSideBySide(t *testing.T) {
 		}
 	}
 
-	go func() { // a live message ends mosquitto_sub's wait
-		for range time.Tick(100 * time.Millisecond) {
-			if sides[0].Send(mqtttest.Message("tick", "x", 0)) != nil {
-				return
-			}
-		}
-	}()
 	sums := strings.Split(old.shell(pageBlock(t, "Compare",
+		"-W 30", fmt.Sprint("-W 30 -C ", len(messages)), // which spares the wait
 		"mosquitto.example.com -p 1883", old.host+" -p "+old.port,
 		"keepwatch.example.com -p 1883", strings.Replace(s.mqttAddr, ":", " -p ", 1))), "\n")
 	assert.Regexp(t, `^\d+ \d{6}$`, sums[0], "a checksum, and a size that has the large message in it")

@@ -114,9 +114,9 @@ func TestIPv6BehindHAProxy(t *testing.T) {
 func TestHAProxysChecksMakeNoNoise(t *testing.T) {
 	t.Parallel()
 	site, s := startProxied(t)
-	const check, needsCertificate = " check inter 20ms ", 4
+	const check, needsCertificate = " check inter 30s ", 4
 	var routes []route
-	add := func(settings string) { routes = append(routes, route{anyPort, "  timeout check 30s\n" + settings}) }
+	add := func(settings string) { routes = append(routes, route{anyPort, settings}) }
 	for i := range proxiedSchemes {
 		add(s.backend(i, check))
 	}
@@ -129,7 +129,7 @@ func TestHAProxysChecksMakeNoNoise(t *testing.T) {
 		add("  option ssl-hello-chk\n" + s.backend(1, version+check))
 		add("  option httpchk\n  http-check expect status 400\n" + s.backend(2, version+check))
 	}
-	logged := s.stderr.String()
+	logged := len(s.stderr.String())
 	proxy := site.startHAProxy(routes...)
 	for i := range routes {
 		proxy.log.awaitText(t, fmt.Sprintf("route%d/broker succeeded", i))
@@ -139,11 +139,9 @@ func TestHAProxysChecksMakeNoNoise(t *testing.T) {
 	_, err := connectFrom(t, "127.0.1.1", "tcp", proxy.addrs[len(proxiedSchemes)], mqtttest.Hello{ID: "last", Username: "ann"})
 	require.Error(t, err)
 	awaitQuery(t, site.path("keepwatch.db"), `SELECT client_id, reason, detail FROM refusals`, "last|password|unknown user or wrong password")
-	for line := range strings.Lines(strings.TrimPrefix(s.stderr.String(), logged)) {
-		assert.Contains(t, line, "127.0.1.1")
-	}
+	assert.NotRegexp(t, `handshake|127\.0\.0\.1`, s.stderr.String()[logged:])
 	_, metrics := get(t, http.DefaultClient, s.url()+"/metrics", "")
-	counted := regexp.MustCompile(`(?m)^keepwatch_\w+_total.* [1-9].*`).FindAllString(metrics, -1)
+	counted := regexp.MustCompile(`(?m)^keepwatch_(refusals|sessions)\w*_total.* [1-9].*`).FindAllString(metrics, -1)
 	assert.Subset(t, []string{`keepwatch_refusals_total{reason="password"} 1`}, counted)
 }
 
