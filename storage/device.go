@@ -72,11 +72,15 @@ func (s State) Connected() bool { return s == Online || s == Stale }
 // DeviceChanged records the present state of d. Only the latest state of a
 // device waits to be written, so these records are never lost to a full queue.
 func (r *Run) DeviceChanged(d Device) {
-	r.queue.device(d.ClientID, d.Seq, deviceRow{d.SessionID, stmt.NewRow().
+	r.queue.device(d.ClientID, d.Seq, deviceRow{session: d.SessionID, row: d.row()})
+}
+
+func (d *Device) row() stmt.Row {
+	return stmt.NewRow().
 		Text(d.ClientID).Optional(d.Group).Text(string(d.State)).Optional(string(d.Reason)).Time(d.Since).Int(d.Seq).
 		Bool(d.Flapping).Optional(d.RivalAddr).
 		Int(d.SessionID).Text(d.Node).Text(d.Username).Text(d.RemoteAddr).Time(d.LastSeenAt).
-		Millis(d.Excused).Millis(d.NoDataFor).Optional(d.DataTopic).Optional(d.Gateway).Done()})
+		Millis(d.Excused).Millis(d.NoDataFor).Optional(d.DataTopic).Optional(d.Gateway).Done()
 }
 
 // DeviceForgotten records that a device is no longer known, as change seq, unless
@@ -90,11 +94,17 @@ func (r *Run) DeviceForgotten(clientID string, sessionID, seq int64) {
 type deviceRow struct {
 	session int64
 	row     stmt.Row
+	ignored bool // the row is for ignored_devices
 }
 
+var insertDevices = upsertDevices("device_states")
+
+// upsertDevices writes to a table with the columns of device_states.
+//
 // The state that comes with the latest session stands, so nothing that a broker
 // says late about a device that has left it can replace what the next has said.
-var insertDevices = stmt.NewInsert("device_states", deviceColumns+", dry_topic, gateway, run_id, batch", `
+func upsertDevices(table string) stmt.Insert {
+	return stmt.NewInsert(table, deviceColumns+", dry_topic, gateway, run_id, batch", `
 	ON CONFLICT (client_id) DO UPDATE SET
 		group_name = excluded.group_name, state = excluded.state, reason = excluded.reason,
 		since_at = excluded.since_at, flapping = excluded.flapping, rival_addr = excluded.rival_addr,
@@ -102,8 +112,9 @@ var insertDevices = stmt.NewInsert("device_states", deviceColumns+", dry_topic, 
 		remote_addr = excluded.remote_addr, last_seen_at = excluded.last_seen_at, excused_ms = excluded.excused_ms,
 		dry_ms = excluded.dry_ms, dry_topic = excluded.dry_topic, gateway = excluded.gateway,
 		run_id = excluded.run_id, batch = excluded.batch,
-		seq = CASE WHEN excluded.seq >= device_states.seq THEN excluded.seq ELSE device_states.seq + 1 END
-	WHERE excluded.session_id >= device_states.session_id`)
+		seq = CASE WHEN excluded.seq >= `+table+`.seq THEN excluded.seq ELSE `+table+`.seq + 1 END
+	WHERE excluded.session_id >= `+table+`.session_id`)
+}
 
 // writeDevices writes those of devices that ids name. The ids must be sorted, as at
 // every broker, so that none of them deadlock.
@@ -111,7 +122,7 @@ func writeDevices(tx *sql.Tx, ids []string, devices map[string]deviceRow, run, b
 	rows := make([]stmt.Row, 0, len(ids))
 	for _, id := range ids {
 		d := devices[id]
-		if d.row != nil {
+		if d.row != nil && !d.ignored {
 			rows = append(rows, d.row)
 			continue
 		}
@@ -119,11 +130,24 @@ func writeDevices(tx *sql.Tx, ids []string, devices map[string]deviceRow, run, b
 			return err
 		}
 		rows = rows[:0]
-		if _, err := tx.Exec(`DELETE FROM device_states WHERE client_id = $1 AND session_id <= $2`, id, d.session); err != nil {
+		if err := removeDevice(tx, id, d, run, batch); err != nil {
 			return err
 		}
 	}
 	return insertDevices.Exec(tx, rows, run, batch)
+}
+
+// removeDevice writes a device that has been forgotten or is ignored.
+func removeDevice(tx *sql.Tx, id string, d deviceRow, run, batch int64) error {
+	const unlessLater = ` WHERE client_id = $1 AND session_id <= $2`
+	if _, err := tx.Exec(`DELETE FROM device_states`+unlessLater, id, d.session); err != nil {
+		return err
+	}
+	if d.ignored {
+		return insertIgnoredDevices.Exec(tx, []stmt.Row{d.row}, run, batch)
+	}
+	_, err := tx.Exec(`DELETE FROM ignored_devices`+unlessLater, id, d.session)
+	return err
 }
 
 // A KnownDevice is a device as a run reads it from the audit.

@@ -39,6 +39,7 @@ type NoticeKind string
 const (
 	NoticeKick   NoticeKind = "kick"
 	NoticeForget NoticeKind = "forget"
+	NoticeIgnore NoticeKind = "ignore"
 )
 
 // Kick asks the broker that has an open session to end it.

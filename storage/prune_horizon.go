@@ -55,7 +55,8 @@ func (s *Store) keepLastSessions(ctx context.Context, before time.Time) error {
 	ids, err := stmt.Collect(stmt.Select(ctx, s.db.Reader(), stmt.ScanOne[int64], `
 		SELECT id FROM (
 			SELECT client_id || '' AS client_id, max(id) AS id FROM session_leases AS s
-			WHERE ended_at < $1 AND (NOT tool OR EXISTS (SELECT 1 FROM membership_changes WHERE client_id = s.client_id AND session_id = s.id))
+			WHERE ended_at < $1 AND (NOT tool OR EXISTS (SELECT 1 FROM membership_changes WHERE client_id = s.client_id AND session_id = s.id)
+				OR EXISTS (SELECT 1 FROM ignored_devices WHERE client_id = s.client_id AND session_id = s.id))
 			GROUP BY client_id || '') AS last
 		WHERE `+matters("last")+` ORDER BY client_id`, column.FormatTime(before)))
 	if err != nil {
@@ -94,6 +95,7 @@ const lastSessionColumns = `client_id, id, run_id, keepalive_s, connected_at, la
 func matters(table string) string {
 	ofClient := " AS m WHERE m.client_id = " + table + ".client_id"
 	return `(EXISTS (SELECT 1 FROM device_states` + ofClient + `)
+		OR EXISTS (SELECT 1 FROM ignored_devices` + ofClient + `)
 		OR EXISTS (SELECT 1 FROM membership_changes` + ofClient + ` AND m.changed_at >= $1)
 		OR EXISTS (SELECT 1 FROM session_leases` + ofClient + ` AND (m.ended_at < $1) IS NOT TRUE))`
 }
@@ -107,6 +109,10 @@ var (
 )
 
 const (
+	// expiredTimeout spares the missed wake-up that a session which stays has not made up for.
+	expiredTimeout = `timed_out_at < $1 AND (kind <> 'wake' OR NOT EXISTS (SELECT 1 FROM session_leases AS s
+		WHERE s.id = timeouts.session_id AND s.last_seen_at < timeouts.timed_out_at AND (s.ended_at < $1) IS NOT TRUE))`
+
 	// runOfNothingKept spares the restarts that can explain a device's absence.
 	runOfNothingKept = `id < (SELECT min(run_id) FROM (
 		SELECT max(id) AS run_id FROM broker_runs

@@ -19,7 +19,7 @@ const (
 
 // A Silence is a device that fell silent or lost its connection.
 type Silence struct {
-	Session  int64 // that it ended or followed; a session has at most one
+	Session  int64 // that it ended, followed or interrupted
 	ClientID string
 	Place    Place
 

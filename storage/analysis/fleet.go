@@ -28,6 +28,10 @@ func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error
 	if err != nil {
 		return nil, err
 	}
+	late, err := h.readLateWakes(ctx, stmt.Filter{})
+	if err != nil {
+		return nil, err
+	}
 	present, err := stmt.Collect(stmt.Select(ctx, h.audit.source(), stmt.ScanOne[string], `SELECT client_id FROM device_states`))
 	if err != nil {
 		return nil, err
@@ -35,7 +39,7 @@ func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error
 	all, byID := make([]*tally, 0, len(present)), make(map[string]*tally, len(present))
 	enrol := func(clientID string, absent bool) *tally {
 		t := h.newTally(clientID, only)
-		t.changes, t.absent = changes[clientID], absent
+		t.changes, t.late, t.absent = changes[clientID], late[clientID], absent
 		byID[clientID], all = t, append(all, t)
 		return t
 	}

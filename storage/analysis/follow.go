@@ -40,7 +40,11 @@ func (h *history) followDevice(ctx context.Context, t *track) (outsider bool, er
 	if err != nil {
 		return false, err
 	}
-	t.changes = changes[t.clientID]
+	late, err := h.readLateWakes(ctx, f)
+	if err != nil {
+		return false, err
+	}
+	t.changes, t.late = changes[t.clientID], late[t.clientID]
 	err = h.audit.source().QueryRowContext(ctx, `
 		SELECT EXISTS (SELECT 1 FROM device_states) AND NOT EXISTS (SELECT 1 FROM device_states WHERE client_id = $1)`, t.clientID).Scan(&t.absent)
 	if err != nil {

@@ -132,7 +132,7 @@ func (h *history) due(ctx context.Context, s stay, next int64) (int64, error) {
 		}
 		due = max(due, r.to+s.sleep)
 	}
-	if due == plain {
+	if due == plain && s.ended <= plain { // or else it was missed while the session was open
 		return due, nil
 	}
 	missed := `SELECT timed_out_at FROM timeouts WHERE client_id = $1 AND (session_id = $2 AND kind = 'wake' AND timed_out_at > $3) IS TRUE`

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
@@ -62,11 +63,14 @@ func (a Audit) findIncident(ctx context.Context, id string) (_ IncidentReport, e
 	if err != nil {
 		return IncidentReport{}, err
 	}
-	session, _ := strconv.ParseInt(id, 10, 64)
-	if id != sessionText(session) {
+	var key silences.Key
+	session, missed, _ := strings.Cut(id, "-")
+	key.Session, _ = strconv.ParseInt(session, 10, 64)
+	key.Missed, _ = strconv.ParseInt(missed, 10, 64)
+	if id != keyText(key) {
 		return v.findDowntime(ctx, id)
 	}
-	found, its, err := v.outageWith(ctx, session, outage.MinDevices)
+	found, its, err := v.outageWith(ctx, key, outage.MinDevices)
 	if its == nil {
 		return IncidentReport{}, err
 	}
@@ -77,14 +81,26 @@ func (a Audit) findIncident(ctx context.Context, id string) (_ IncidentReport, e
 	return reports[0], nil
 }
 
-func sessionText(id int64) string { return strconv.FormatInt(id, 10) }
+// keyText is the id of an incident that begins with a silence.
+func keyText(key silences.Key) string {
+	text := strconv.FormatInt(key.Session, 10)
+	if key.Missed != 0 {
+		text += "-" + strconv.FormatInt(key.Missed, 10)
+	}
+	return text
+}
 
-// outageWith returns the outage that a session's silence is in, if any, and its records.
-func (v *incidentView) outageWith(ctx context.Context, session int64, atLeast int) (found silences.Set, its []outage.Silence, err error) {
-	known, err := v.Of(ctx, session)
-	if err != nil || known[session].Noticed >= v.until {
+// outageWith returns the outage that a silence is in, if any, and its records. A key that
+// has only a session stands for the latest silence of that.
+func (v *incidentView) outageWith(ctx context.Context, key silences.Key, atLeast int) (found silences.Set, its []outage.Silence, err error) {
+	known, err := v.Of(ctx, key.Session)
+	maps.DeleteFunc(known, func(k silences.Key, x silences.Record) bool {
+		return x.Noticed >= v.until || key.Missed != 0 && k != key
+	})
+	if err != nil || len(known) == 0 {
 		return nil, nil, err
 	}
+	latest := slices.MaxFunc(slices.Collect(maps.Values(known)), func(a, b silences.Record) int { return cmp.Compare(a.Noticed, b.Noticed) })
 	for range 2 { // the second round looks around the others too
 		found, err = v.Around(ctx, known, v.until)
 		if err != nil {
@@ -92,14 +108,14 @@ func (v *incidentView) outageWith(ctx context.Context, session int64, atLeast in
 		}
 		outages := found.Outages(atLeast)
 		i := slices.IndexFunc(outages, func(o []outage.Silence) bool {
-			return slices.ContainsFunc(o, func(x outage.Silence) bool { return x.Session == session })
+			return slices.ContainsFunc(o, func(x outage.Silence) bool { return silences.KeyOf(x) == silences.KeyOf(latest.Silence) })
 		})
 		if i < 0 {
 			return nil, nil, nil
 		}
 		its = outages[i]
 		for _, x := range its {
-			known[x.Session] = found[x.Session]
+			known[silences.KeyOf(x)] = found[silences.KeyOf(x)]
 		}
 	}
 	return found, its, nil
@@ -112,7 +128,7 @@ func (a Audit) outageOf(ctx context.Context, session int64, asOf time.Time) (*Co
 	if err != nil {
 		return nil, err
 	}
-	_, its, err := v.outageWith(ctx, session, 2)
+	_, its, err := v.outageWith(ctx, silences.Key{Session: session}, 2)
 	if its == nil {
 		return nil, err
 	}
@@ -127,7 +143,7 @@ func (a Audit) outageOf(ctx context.Context, session int64, asOf time.Time) (*Co
 func incidentOf(o []outage.Silence) Incident {
 	first, last := outage.Onset(o)
 	inc := Incident{
-		ID: sessionText(o[0].Session), Kind: IncidentGroup, Place: o[0].Place.Group,
+		ID: keyText(silences.KeyOf(o[0])), Kind: IncidentGroup, Place: o[0].Place.Group,
 		At: column.Instant(first), Spread: interval{first, last}.length(),
 	}
 	if inc.Place == "" {
@@ -140,7 +156,7 @@ func incidentOf(o []outage.Silence) Incident {
 func (v *incidentView) ofOutages(ctx context.Context, found silences.Set, outages [][]outage.Silence) ([]IncidentReport, error) {
 	var records []silences.Record
 	for _, x := range slices.Concat(outages...) {
-		records = append(records, found[x.Session])
+		records = append(records, found[silences.KeyOf(x)])
 	}
 	if err := v.Follow(ctx, records); err != nil {
 		return nil, err
@@ -151,7 +167,7 @@ func (v *incidentView) ofOutages(ctx context.Context, found silences.Set, outage
 		r.Incident = incidentOf(o)
 		v.end(r, v.tally(r, records[:len(o)]), "")
 		for _, x := range o {
-			v.applyClosure(r, sessionText(x.Session))
+			v.applyClosure(r, keyText(silences.KeyOf(x)))
 		}
 		records = records[len(o):]
 	}
@@ -163,7 +179,7 @@ func (v *incidentView) ofOutages(ctx context.Context, found silences.Set, outage
 func (v *incidentView) tally(r *IncidentReport, records []silences.Record) (resolved int64) {
 	latest := make(map[string]silences.Record, len(records))
 	for _, x := range records {
-		if x.Session >= latest[x.ClientID].Session {
+		if last := latest[x.ClientID]; x.Session > last.Session || x.Session == last.Session && x.Noticed > last.Noticed {
 			latest[x.ClientID] = x
 		}
 	}

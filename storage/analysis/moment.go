@@ -134,6 +134,10 @@ func (t *explainer) moment() {
 		t.say("It had connected at %s from %s, and that session lasted until %s.", t.clock(s.ConnectedAt), host, t.clock(s.EndedAt))
 	case m.Phase == PhaseBrokerDown && (s.EndedAt.IsZero() || s.EndedAt.After(m.At)):
 		t.say("The broker had stalled, and the session that began at %s outlasted that.", t.clock(s.ConnectedAt))
+	case s.LastSeenAt.After(m.At):
+		t.say("It was silent, but the session that began at %s stayed open, and it was heard on that again.", t.clock(s.ConnectedAt))
+		t.outage()
+		return
 	default:
 		t.say("It had last been heard at %s from %s.", t.clock(s.LastSeenAt), host)
 		if s.Sleep == 0 {

@@ -15,8 +15,9 @@ import (
 type track struct {
 	*history
 	clientID string
-	changes  []change // of its membership, in order
-	absent   bool     // from presence, which is in use
+	changes  []change   // of its membership, in order
+	late     []lateWake // latest first, of the sessions that it has yet to take
+	absent   bool       // from presence, which is in use
 	out      sink
 	member   bool // some phase has been in the fleet
 
@@ -52,20 +53,21 @@ func (t *track) add(ctx context.Context, s stay) error {
 	if s.sleep > 0 {
 		due, err = t.due(ctx, s, t.next)
 	}
+	late := t.takeLateWakes(s)
 	// Each membership takes its own part of the same phases.
 	in := storage.Membership{InFleet: true, Group: s.group}
 	for _, c := range slices.Backward(changes) {
-		t.replay(s, due, c.new, max(c.at, s.from))
+		t.replay(s, due, late, c.new, max(c.at, s.from))
 		in = c.old
 	}
-	t.replay(s, due, in, s.from)
+	t.replay(s, due, late, in, s.from)
 	t.out.take(PhaseUp, interval{t.at, t.at}, "")
 	t.next, t.lastID = s.from, s.id
 	return err
 }
 
 // replay emits what followed from s, back to a time from which the device had one membership.
-func (t *track) replay(s stay, due int64, in storage.Membership, since int64) {
+func (t *track) replay(s stay, due int64, late []lateWake, in storage.Membership, since int64) {
 	since = max(since, t.from)
 	if !in.InFleet {
 		t.rewind(PhaseUnobserved, since, "")
@@ -87,6 +89,11 @@ func (t *track) replay(s stay, due int64, in storage.Membership, since int64) {
 	default:
 		back(PhaseDown, max(s.ended, s.to))
 		back(PhaseUncertain, s.to)
+	}
+	for _, w := range late {
+		back(PhaseUp, w.back)
+		back(PhaseDown, w.due)
+		back(PhaseSleeping, w.heard)
 	}
 	back(PhaseUp, since)
 }

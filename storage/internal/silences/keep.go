@@ -14,7 +14,7 @@ import (
 
 var insertKept = stmt.NewInsert("kept_silences",
 	"session_id, run_id, client_id, remote_addr, group_name, kind, last_seen_at, noticed_at, back_at, left_at",
-	" ON CONFLICT (session_id) DO UPDATE SET back_at = excluded.back_at, left_at = excluded.left_at")
+	" ON CONFLICT (session_id, noticed_at) DO UPDATE SET back_at = excluded.back_at, left_at = excluded.left_at")
 
 // Keep saves the silences before a time that later incidents depend on, so that all
 // else before it can be pruned. It drops those saved earlier that no longer matter.
@@ -24,7 +24,7 @@ func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Recor
 		return err
 	}
 	waiting := needed.RunsCutOff()
-	maps.DeleteFunc(needed, func(_ int64, x Record) bool { return x.Kind == CutOff })
+	maps.DeleteFunc(needed, func(_ Key, x Record) bool { return x.Kind == CutOff })
 	for i, restart := range brokerrun.Restarts(runs) {
 		run := runs[i]
 		if run.Running || restart < before || run.To()-stopping >= before || restart == brokerrun.Forever && !run.Alone && !waiting[run.ID] {
@@ -41,14 +41,18 @@ func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Recor
 		return err
 	}
 	saved, err := stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64],
-		`SELECT session_id FROM kept_silences WHERE noticed_at < $1`, column.FormatMilli(before)))
+		`SELECT DISTINCT session_id FROM kept_silences WHERE noticed_at < $1`, column.FormatMilli(before)))
 	if err != nil {
 		return err
 	}
 	if err := save(ctx, writer, records); err != nil {
 		return err
 	}
-	stale := slices.DeleteFunc(saved, func(id int64) bool { return needed[id].Session != 0 })
+	sessions := map[int64]bool{}
+	for key := range needed {
+		sessions[key.Session] = true
+	}
+	stale := slices.DeleteFunc(saved, func(id int64) bool { return sessions[id] })
 	for some := range slices.Chunk(stale, keepBatch) {
 		if _, err := writer.ExecContext(ctx, `DELETE FROM kept_silences WHERE session_id IN (`+numbers(some)+`)`); err != nil {
 			return err
@@ -61,7 +65,9 @@ func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Recor
 const keepBatch = 1000
 
 func save(ctx context.Context, writer *sql.DB, records []Record) error {
-	slices.SortFunc(records, func(a, b Record) int { return cmp.Compare(a.Session, b.Session) }) // or two brokers could deadlock
+	slices.SortFunc(records, func(a, b Record) int { // or two brokers could deadlock
+		return cmp.Or(cmp.Compare(a.Session, b.Session), cmp.Compare(a.Noticed, b.Noticed))
+	})
 	optional := func(at int64) sql.NullString { return sql.NullString{String: column.FormatMilli(at), Valid: at != 0} }
 	for some := range slices.Chunk(records, keepBatch) {
 		err := stmt.Update(ctx, writer, func(tx *sql.Tx) error {

@@ -22,17 +22,23 @@ func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
 	if err != nil {
 		return nil, err
 	}
-	maps.DeleteFunc(found, func(_ int64, x Record) bool { return x.Noticed >= at })
 	// Only a device's departure is in doubt, since each session was its last.
+	left := map[int64]int64{}
 	if r.migrated {
-		for id, err := range stmt.Select(ctx, r.db, stmt.ScanOne[int64],
-			`SELECT session_id FROM membership_changes WHERE changed_at < $1 AND NOT in_fleet`, column.FormatMilli(at)) {
+		type departure struct{ session, at int64 }
+		scan := func(rows *sql.Rows) (d departure, err error) {
+			err = rows.Scan(&d.session, column.UnixMilli(&d.at))
+			return d, err
+		}
+		for d, err := range stmt.Select(ctx, r.db, scan, `SELECT session_id, max(changed_at) FROM membership_changes
+			WHERE changed_at < $1 AND NOT in_fleet GROUP BY session_id`, column.FormatMilli(at)) {
 			if err != nil {
 				return nil, err
 			}
-			delete(found, id)
+			left[d.session] = d.at
 		}
 	}
+	maps.DeleteFunc(found, func(_ Key, x Record) bool { return x.Noticed >= at || left[x.Session] >= x.Noticed })
 	return found, nil
 }
 
@@ -41,12 +47,13 @@ func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
 func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 	// Presence has the answer for a device that has not changed since. Each of the others
 	// costs a search, so those that one pass over the latest sessions finds connected go first.
-	changed, pruned := `SELECT client_id FROM device_states WHERE since_at >= $1`, "NULL"
+	changed, pruned, late := `SELECT client_id FROM device_states WHERE since_at >= $1`, "NULL", ""
 	if !r.presence {
 		changed = `SELECT DISTINCT client_id FROM session_leases WHERE (connected_at < $1) IS TRUE`
 	}
 	if r.migrated {
 		changed += ` UNION ALL SELECT client_id FROM membership_changes WHERE changed_at >= $1`
+		late = `SELECT session_id FROM late_wakes WHERE back_at >= $1 AND timed_out_at < $1 UNION ALL`
 		pruned = `(SELECT id FROM last_pruned_sessions AS p WHERE p.client_id = absent.client_id)`
 	}
 	var count, newest int64
@@ -60,7 +67,7 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 	if err := r.db.QueryRowContext(ctx, bounds, at).Scan(new(int64), &newest); err != nil {
 		return nil, err
 	}
-	return stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], `
+	return stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], late+`
 		SELECT session_id FROM device_states WHERE since_at < $1 AND state IN ('offline', 'overdue')
 		UNION ALL SELECT coalesce((
 			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1) IS TRUE
@@ -75,17 +82,24 @@ func (r Reader) Follow(ctx context.Context, all []Record) error {
 	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session ORDER BY id LIMIT 1)`
 	fate := next + `, NULL`
 	if r.migrated {
-		fate = `coalesce((
-				SELECT coalesce(back_at, (SELECT noticed_at FROM session_leases AS s WHERE id = session AND s.last_seen_at > noticed_at))
-				FROM kept_silences WHERE session_id = session), ` + next + `),
-			coalesce((SELECT left_at FROM kept_silences WHERE session_id = session),
-				(SELECT min(changed_at) FROM membership_changes WHERE client_id = client AND session_id >= session AND NOT in_fleet))`
+		const kept = ` FROM kept_silences WHERE session_id = session AND noticed_at = noticed)`
+		// A departure before the silence does not count, since the device was taken back.
+		fate = `coalesce((SELECT back_at FROM late_wakes WHERE session_id = session AND timed_out_at = noticed),
+				(SELECT coalesce(back_at, (SELECT noticed_at FROM session_leases AS s WHERE id = session AND s.last_seen_at > noticed_at))` + kept + `,
+				` + next + `),
+			coalesce((SELECT left_at` + kept + `, (SELECT min(changed_at) FROM membership_changes
+				WHERE client_id = client AND session_id >= session AND NOT in_fleet AND changed_at >= noticed))`
+	}
+	instant := "timestamptz"
+	if r.db.Dialect.Steered {
+		instant = "TEXT"
 	}
 	for some := range slices.Chunk(all, stmt.RowsPerInsert) {
 		var args stmt.Args
 		wanted := make([]string, len(some))
 		for i, x := range some {
-			wanted[i] = args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT))", i, x.ClientID, x.Session)
+			wanted[i] = args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT), CAST(%s AS "+instant+"))",
+				i, x.ClientID, x.Session, column.FormatMilli(x.Noticed))
 		}
 		scan := func(rows *sql.Rows) (i int, err error) {
 			var back, left int64
@@ -97,7 +111,7 @@ func (r Reader) Follow(ctx context.Context, all []Record) error {
 			some[i].Back, some[i].Left = back, left
 			return i, err
 		}
-		_, err := stmt.Collect(stmt.Select(ctx, r.db, scan, `WITH wanted (n, client, session) AS (VALUES `+strings.Join(wanted, ", ")+`)
+		_, err := stmt.Collect(stmt.Select(ctx, r.db, scan, `WITH wanted (n, client, session, noticed) AS (VALUES `+strings.Join(wanted, ", ")+`)
 			SELECT n, `+fate+`, EXISTS (SELECT 1 FROM device_states WHERE client_id = client) FROM wanted`, args...))
 		if err != nil {
 			return err

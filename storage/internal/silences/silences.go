@@ -26,7 +26,7 @@ type Record struct {
 	Addr string
 
 	// These are 0 if it has not happened, and until [Reader.Follow] has looked.
-	Back int64 // when the device next connected
+	Back int64 // when the device next connected, or woke late
 	Left int64 // when it was forgotten, or a rule began to ignore it
 }
 
@@ -52,8 +52,23 @@ func (x Record) Resolved() int64 {
 	return at
 }
 
-// A Set holds records by their session.
-type Set map[int64]Record
+// A Key identifies a silence. A session ends in at most one, but a sleeper can miss
+// many wake-ups on one connection.
+type Key struct {
+	Session int64
+	Missed  int64 // when a missed wake-up was noticed; 0 for the other kinds
+}
+
+// KeyOf returns the key of x.
+func KeyOf(x outage.Silence) Key {
+	if x.Place.Sleepers {
+		return Key{x.Session, x.Noticed}
+	}
+	return Key{Session: x.Session}
+}
+
+// A Set holds records by their keys.
+type Set map[Key]Record
 
 // Outages returns those of at least atLeast devices, as [outage.Find] does.
 func (s Set) Outages(atLeast int) [][]outage.Silence {
@@ -143,10 +158,13 @@ var (
 )
 
 // wakeUps is the source of missed wake-ups. The session before one may have been pruned.
-// If it was still open, and the device was heard on it again, the device was only late.
+// If the device was heard on it again, and that ended no outage, its peers had only taken
+// its broker for dead.
 func (r Reader) wakeUps() source {
 	run, group, tool, pruned := "s.run_id", "s.group_name", "s.tool", ""
+	wokeLate := "FALSE"
 	if r.migrated {
+		wokeLate = `EXISTS (SELECT 1 FROM late_wakes AS w WHERE w.session_id = x.session_id AND w.timed_out_at = x.timed_out_at)`
 		// While a session is open, its row follows the rules. The changes tell how it was.
 		const changes = ` FROM membership_changes AS m WHERE m.client_id = x.client_id AND m.session_id = x.session_id`
 		run, tool = "s.run_id, p.run_id", "s.tool AND NOT EXISTS (SELECT 1"+changes+")"
@@ -158,7 +176,7 @@ func (r Reader) wakeUps() source {
 	return source{`
 		SELECT x.session_id, coalesce(` + run + `, 0), x.client_id, x.remote_addr, ` + group + `, x.last_seen_at, x.timed_out_at, 'asleep'
 		FROM timeouts AS x LEFT JOIN session_leases AS s ON s.id = x.session_id` + pruned + `
-		WHERE x.kind = 'wake' AND (` + tool + ` OR s.last_seen_at > x.timed_out_at) IS NOT TRUE`, "x.session_id", "x.timed_out_at"}
+		WHERE x.kind = 'wake' AND (` + tool + ` OR s.last_seen_at > x.timed_out_at AND NOT ` + wokeLate + `) IS NOT TRUE`, "x.session_id", "x.timed_out_at"}
 }
 
 // read adds to into the records of a source that meet cond, and that want accepts
@@ -172,7 +190,7 @@ func (r Reader) read(ctx context.Context, into Set, from source, want func(Recor
 			return err
 		}
 		if want == nil || want(x) {
-			into[x.Session] = x
+			into[KeyOf(x.Silence)] = x
 		}
 	}
 	return nil

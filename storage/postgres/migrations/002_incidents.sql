@@ -6,7 +6,7 @@ CREATE INDEX timeouts_wake_session_id   ON timeouts (kind, session_id)   WHERE k
 CREATE INDEX timeouts_wake_timed_out_at ON timeouts (kind, timed_out_at) WHERE kind = 'wake';
 
 CREATE TABLE kept_silences (
-  session_id   bigint PRIMARY KEY,
+  session_id   bigint NOT NULL,
   run_id       bigint NOT NULL,
   client_id    text COLLATE "C" NOT NULL,
   remote_addr  text COLLATE "C" NOT NULL,
@@ -15,7 +15,8 @@ CREATE TABLE kept_silences (
   kind         text NOT NULL,
   noticed_at   timestamptz(3) NOT NULL,
   back_at      timestamptz(3),
-  left_at      timestamptz(3)
+  left_at      timestamptz(3),
+  PRIMARY KEY (session_id, noticed_at)
 );
 CREATE INDEX kept_silences_noticed_at ON kept_silences (noticed_at);
 COMMENT ON TABLE kept_silences IS 'What pruning has saved of old sessions and timeouts, because an incident that had not ended by then may depend on it.';

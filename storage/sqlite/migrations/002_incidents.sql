@@ -8,7 +8,7 @@ CREATE INDEX timeouts_wake_timed_out_at ON timeouts (kind, timed_out_at) WHERE k
 CREATE TABLE kept_silences (
   -- What pruning has saved of old sessions and timeouts, because an incident that
   -- had not ended by then may depend on it. One row per silence.
-  session_id   INTEGER PRIMARY KEY, -- this and the next five are as in session_leases
+  session_id   INTEGER NOT NULL,    -- this and the next five are as in session_leases
   run_id       INTEGER NOT NULL,
   client_id    TEXT    NOT NULL,
   remote_addr  TEXT    NOT NULL,
@@ -17,7 +17,8 @@ CREATE TABLE kept_silences (
   kind         TEXT    NOT NULL,    -- quiet, lost, asleep (a missed wake-up) or cut_off (by its broker's end)
   noticed_at   TEXT    NOT NULL,
   back_at      TEXT,                -- when the device next connected, if it had by the last pruning
-  left_at      TEXT                 -- likewise, when it was forgotten or ignored
+  left_at      TEXT,                -- likewise, when it was forgotten or ignored
+  PRIMARY KEY (session_id, noticed_at)
 );
 CREATE INDEX kept_silences_noticed_at ON kept_silences (noticed_at);
 

@@ -8,4 +8,5 @@ CREATE TABLE late_wakes (
   back_at      TEXT    NOT NULL, -- when it was heard again, or its rule was removed
   PRIMARY KEY (session_id, timed_out_at)
 ) WITHOUT ROWID;
-CREATE INDEX late_wakes_back_at ON late_wakes (back_at);
+CREATE INDEX late_wakes_back_at   ON late_wakes (back_at);
+CREATE INDEX late_wakes_client_id ON late_wakes (client_id, back_at);
