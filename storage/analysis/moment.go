@@ -53,7 +53,7 @@ func (a Audit) WhyAt(ctx context.Context, clientID string, at time.Time) (w Why,
 		return Why{}, err
 	}
 	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{
-		ClientID: clientID, Until: instant.Until, Page: storage.Page{Before: idAbove, Limit: recentSessions},
+		ClientID: clientID, NoSpares: true, Until: instant.Until, Page: storage.Page{Before: idAbove, Limit: recentSessions},
 	}))
 	if err != nil {
 		return Why{}, err
@@ -75,7 +75,7 @@ func (a Audit) connectedAfter(ctx context.Context, clientID string, sessionID in
 		return t, err
 	}
 	for at, err = range stmt.Select(ctx, a.source(), scan,
-		`SELECT connected_at FROM session_leases WHERE client_id = $1 AND id > $2 ORDER BY id LIMIT 1`, clientID, sessionID) {
+		`SELECT connected_at FROM session_leases WHERE client_id = $1 AND id > $2 AND NOT (tool AND client_id = username) ORDER BY id LIMIT 1`, clientID, sessionID) {
 		break
 	}
 	return at, err

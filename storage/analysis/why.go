@@ -61,7 +61,7 @@ func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
 	if err != nil {
 		return Why{}, err
 	}
-	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, Page: storage.Page{Limit: recentSessions}}))
+	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, NoSpares: true, Page: storage.Page{Limit: recentSessions}}))
 	if err != nil {
 		return Why{}, err
 	}

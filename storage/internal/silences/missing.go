@@ -70,7 +70,7 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 	return stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], late+`
 		SELECT session_id FROM device_states WHERE since_at < $1 AND state IN ('offline', 'overdue')
 		UNION ALL SELECT coalesce((
-			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1) IS TRUE
+			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1 AND `+notSpare+`) IS TRUE
 			ORDER BY id DESC LIMIT 1), `+pruned+`, 0)
 		FROM (`+changed+` EXCEPT
 			SELECT client_id FROM (SELECT client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id <= $2 ORDER BY id DESC LIMIT $3) AS latest
@@ -79,7 +79,7 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 
 // Follow finds out what became of the devices of some records.
 func (r Reader) Follow(ctx context.Context, all []Record) error {
-	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session ORDER BY id LIMIT 1)`
+	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session AND ` + notSpare + ` ORDER BY id LIMIT 1)`
 	fate := next + `, NULL`
 	if r.migrated {
 		const kept = ` FROM kept_silences WHERE session_id = session AND noticed_at = noticed)`

@@ -120,8 +120,15 @@ const (
 	placeKey   = `coalesce(group_name, rtrim(remote_addr, '0123456789'))`
 	mayBeQuiet = `(end_reason IN ('timeout', 'connection_lost', 'taken_over') AND sleep_ms = 0 AND NOT tool) IS TRUE`
 
+	// A device that is known by its user name can have several connections. The one that
+	// stands for it is followed by the next, and the others are spares.
+	notSpare        = `NOT (tool AND client_id = username)`
+	leftAnotherOpen = `(client_id = username AND (
+		SELECT connected_at < x.ended_at AND run_id = x.run_id FROM session_leases
+		WHERE client_id = x.client_id AND id > x.id AND NOT tool ORDER BY id LIMIT 1) IS TRUE)`
+
 	// A device that was dropped for publishing no data was not silent.
-	endedSilent = mayBeQuiet + ` AND CASE end_reason
+	endedSilent = mayBeQuiet + ` AND NOT ` + leftAnotherOpen + ` AND CASE end_reason
 		WHEN 'taken_over' THEN ` + SilentTakeover + `
 		WHEN 'timeout' THEN CASE WHEN expires_at <= ended_at THEN TRUE ELSE EXISTS (SELECT 1 FROM timeouts AS t
 			WHERE t.client_id = x.client_id AND (t.session_id = x.id AND t.kind = 'keepalive' AND t.enforced) IS TRUE) END
