@@ -25,6 +25,8 @@ var catalog = []table{
 	{"broker_runs", 1, "id", expiredRun},
 	{"lock_history", 1, "token", "ended_at < $1 AND token < (SELECT max(token) FROM lock_history)"},
 	{"device_states", 1, "", ""},
+	{"inventory", 2, "", ""},
+	{"inventory_load", 2, "", ""},
 	{"restored_runs", 2, "", ""},
 	{"kept_silences", 2, "", ""},
 	{"incident_closures", 2, "", ""},

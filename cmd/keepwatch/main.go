@@ -37,7 +37,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	root.AddCommand(
 		serveCommand(), checkCommand(), demoCommand(),
-		devicesCommand(), whyCommand(), uptimeCommand(), incidentsCommand(), adviseCommand(),
+		devicesCommand(), groupsCommand(), whyCommand(), uptimeCommand(), incidentsCommand(), adviseCommand(),
 		timeoutsCommand(), sessionsCommand(),
 		refusalsCommand(), denialsCommand(), actionsCommand(),
 		kickCommand(), forgetCommand(), lockCommand(),

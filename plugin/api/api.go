@@ -96,6 +96,7 @@ func (h *Handler) routes() []route {
 		{get, "status", readers, h.status},
 		{get, "devices", readers, h.query(h.devices)},
 		{get, "device", readers, h.query(h.device)},
+		{get, "groups", readers, h.query(h.groups)},
 		{get, "why", readers, h.query(h.why)},
 		{get, "sessions", readers, h.query(h.sessions)},
 		{get, "timeouts", readers, h.query(h.timeouts)},

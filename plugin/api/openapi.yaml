@@ -26,9 +26,11 @@ paths:
       summary: Devices, problems first and then by client id
       x-role: read-only
       parameters:
-        - {name: search, in: query, schema: {type: string}, description: "A part of the client id, in either case"}
+        - {name: search, in: query, schema: {type: string}, description: "A part of the client id or of the name, in any case"}
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}, description: "Only this state"}
         - {name: problems, in: query, schema: {type: boolean}, description: "Only problems"}
+        - {name: unlisted, in: query, schema: {type: boolean}, description: "Only those that are not in the inventory"}
+        - {name: gateway, in: query, schema: {type: string}, description: "Only the children of this gateway"}
         - {$ref: "#/components/parameters/group"}
         - {$ref: "#/components/parameters/cursor"}
         - {$ref: "#/components/parameters/limit"}
@@ -44,6 +46,14 @@ paths:
         - {$ref: "#/components/parameters/client"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Device"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /groups:
+    get:
+      operationId: listGroups
+      summary: Each group's devices by state, most problems first
+      x-role: read-only
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Groups"}}}}
         default: {$ref: "#/components/responses/Error"}
   /why:
     get:
@@ -389,9 +399,9 @@ components:
   parameters:
     month: {name: month, in: query, schema: {type: string}, description: "In place of since and until: a month such as 2027-01, or last, or this"}
     tz: {name: tz, in: query, schema: {type: string}, description: "The time zone of month, such as Europe/Berlin; UTC by default"}
-    client: {name: client_id, in: query, required: true, schema: {type: string}, description: "The client"}
+    client: {name: client_id, in: query, required: true, schema: {type: string}, description: "A client id, or a name in the inventory"}
     lockName: {name: name, in: path, required: true, schema: {type: string}, description: "Up to 256 bytes, without + or #. A slash is %2F."}
-    onlyClient: {name: client_id, in: query, schema: {type: string}, description: "Only this client"}
+    onlyClient: {name: client_id, in: query, schema: {type: string}, description: "Only this client id or, except in events, this name"}
     group: {name: group, in: query, schema: {type: string}, description: "Only this group"}
     since: {name: since, in: query, schema: {type: string}, description: "How long ago (90m, 7d), a date, or RFC 3339"}
     until: {name: until, in: query, schema: {type: string}, description: "Like since, and exclusive"}
@@ -402,7 +412,7 @@ components:
     Error: {description: Refused or failed, content: {application/json: {schema: {$ref: "#/components/schemas/Error"}}}}
 
   schemas:
-    State: {type: string, enum: [online, stale, sleeping, overdue, offline]}
+    State: {type: string, enum: [online, stale, sleeping, overdue, offline, never_seen]}
     EndReason:
       type: [string, "null"]
       enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, null]
@@ -411,7 +421,7 @@ components:
     ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
     Refusal:
       type: object
-      required: [id, client_id, username, remote_addr, listener, reason, detail, first_at, last_at, count, mixed, node]
+      required: [id, client_id, username, remote_addr, listener, reason, detail, first_at, last_at, count, mixed, node, name]
       properties:
         id: {type: [integer, "null"], description: "Null in an event"}
         client_id: {type: string, description: "Empty if it is not known"}
@@ -425,9 +435,10 @@ components:
         count: {type: integer}
         mixed: {type: boolean, description: "It counts those for which a storm left no rows"}
         node: {type: string}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     Denial:
       type: object
-      required: [id, client_id, username, remote_addr, topic, first_at, last_at, count, mixed, node]
+      required: [id, client_id, username, remote_addr, topic, first_at, last_at, count, mixed, node, name]
       properties:
         id: {type: [integer, "null"], description: "Null in an event"}
         client_id: {type: string}
@@ -439,6 +450,7 @@ components:
         count: {type: integer}
         mixed: {type: boolean}
         node: {type: string}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     Action:
       type: object
       required: [id, acted_at, actor, remote_addr, action, target_kind, target, detail, node]
@@ -473,7 +485,7 @@ components:
     Advice:
       type: object
       required: [kind, group_name, client_id, devices, keepalive_s, suggested_keepalive_s, timeout_ms, idle_ms,
-        longest_gap_ms, sessions, sessions_examined, client_ids, evidence, remedy]
+        longest_gap_ms, sessions, sessions_examined, client_ids, evidence, remedy, name]
       properties:
         kind: {type: string, enum: [idle_cut, idle_drop, late_ping, unseen_death]}
         group_name: {type: [string, "null"]}
@@ -489,6 +501,7 @@ components:
         client_ids: {type: array, items: {type: string}, description: "At most 100"}
         evidence: {type: string}
         remedy: {type: string}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     AdvicePage:
       type: object
       required: [items, next]
@@ -497,13 +510,14 @@ components:
         next: {type: [string, "null"]}
     IncidentDevice:
       type: object
-      required: [client_id, fate, last_seen_at, fate_at, session_id]
+      required: [client_id, fate, last_seen_at, fate_at, session_id, name]
       properties:
         client_id: {type: string}
         fate: {type: string, enum: [missing, forgotten, returned]}
         last_seen_at: {type: string, format: date-time}
         fate_at: {type: [string, "null"], format: date-time}
         session_id: {type: integer}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     IncidentDevicePage:
       type: object
       required: [items, next]
@@ -525,10 +539,10 @@ components:
       required: [code, message]
       properties:
         code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
-          method_not_allowed, not_connected, still_connected, other_broker, too_large, internal, no_audit, busy, too_slow,
+          method_not_allowed, not_connected, still_connected, in_inventory, other_broker, too_large, internal, no_audit, busy, too_slow,
           no_locks, held, not_holder, lost, not_held, limit, unavailable, unknown_group, unknown_incident, incident_ended]}
         message: {type: string}
-        near: {type: array, items: {type: string}, description: "Known ids or groups that resemble an unknown one"}
+        near: {type: array, items: {type: string}, description: "Known ids or groups that resemble an unknown one, or the ids that share a name"}
         node: {type: string, description: "The other broker, which has the client"}
         holder: {$ref: "#/components/schemas/Grant"}
     Target:
@@ -556,13 +570,32 @@ components:
         caller: {$ref: "#/components/schemas/Caller"}
     Counts:
       type: object
-      required: [online, stale, sleeping, overdue, offline]
+      required: [online, stale, sleeping, overdue, offline, never_seen]
       properties:
         online: {type: integer}
         stale: {type: integer}
         sleeping: {type: integer}
         overdue: {type: integer}
         offline: {type: integer}
+        never_seen: {type: integer}
+    Groups:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Group"}}
+    Group:
+      type: object
+      required: [group_name, devices, problems, online, stale, sleeping, overdue, offline, never_seen]
+      properties:
+        group_name: {type: [string, "null"], description: "Null for the devices that are in none"}
+        devices: {type: integer}
+        problems: {type: integer}
+        online: {type: integer}
+        stale: {type: integer}
+        sleeping: {type: integer}
+        overdue: {type: integer}
+        offline: {type: integer}
+        never_seen: {type: integer}
     Audit:
       type: object
       required: [queued, lag_ms, lost_records, error]
@@ -584,27 +617,31 @@ components:
         role: {type: string}
     Device:
       type: object
+      description: A device that was never seen has null for all that comes from a session.
       required: [client_id, state, reason, since_at, last_seen_at, group_name, problem, flapping, rival_addr,
-        remote_addr, username, session_id, seq, node]
+        remote_addr, username, session_id, seq, node, name, gateway, labels]
       properties:
         client_id: {type: string}
         state: {$ref: "#/components/schemas/State"}
         reason: {$ref: "#/components/schemas/EndReason"}
         since_at: {type: string, format: date-time}
-        last_seen_at: {type: string, format: date-time, description: "Or later, while it is connected to another broker"}
+        last_seen_at: {type: [string, "null"], format: date-time, description: "Or later, while it is connected to another broker"}
         group_name: {type: [string, "null"]}
         problem: {type: boolean}
         flapping: {type: boolean}
         rival_addr: {type: [string, "null"], description: "The other peer, while two fight over the id"}
-        remote_addr: {type: string}
-        username: {type: string}
-        session_id: {type: integer}
+        remote_addr: {type: [string, "null"]}
+        username: {type: [string, "null"]}
+        session_id: {type: [integer, "null"]}
         seq: {type: integer, description: "Rises with every change"}
-        node: {type: string, description: "The broker of its latest session"}
+        node: {type: [string, "null"], description: "The broker of its latest session"}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
+        gateway: {type: [string, "null"], description: "The device that it is a child of"}
+        labels: {type: [object, "null"], additionalProperties: {type: string}, description: "From the inventory; null in an event"}
     Session:
       type: object
       required: [id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms, connected_at,
-        last_seen_at, expires_at, ended_at, duration_ms, end_reason, node]
+        last_seen_at, expires_at, ended_at, duration_ms, end_reason, node, name]
       properties:
         id: {type: integer}
         client_id: {type: string}
@@ -621,10 +658,11 @@ components:
         duration_ms: {type: [integer, "null"]}
         end_reason: {$ref: "#/components/schemas/EndReason"}
         node: {type: string, description: "The broker that it was on"}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     Timeout:
       type: object
       required: [id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms,
-        remote_addr, enforced, node]
+        remote_addr, enforced, node, name]
       properties:
         id: {type: [integer, "null"], description: "Null in an event"}
         session_id: {type: integer}
@@ -638,6 +676,7 @@ components:
         remote_addr: {type: string}
         enforced: {type: boolean}
         node: {type: string, description: "The broker that found it"}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     Why:
       type: object
       required: [sentences, device, then, sessions, timeout, advice, refusals, denied_publishes]
@@ -692,7 +731,7 @@ components:
     Uptime:
       type: object
       required: [client_id, group_name, share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
-        broker_down_ms, unobserved_ms, since_at, until_at, uncertain_ms, best_share, pruned_before]
+        broker_down_ms, unobserved_ms, since_at, until_at, uncertain_ms, best_share, pruned_before, name]
       properties:
         client_id: {type: string}
         group_name: {type: [string, "null"]}
@@ -709,6 +748,7 @@ components:
         uncertain_ms: {type: integer, description: "The downtime from when a device was last heard until that was noticed"}
         best_share: {type: [number, "null"], description: "The share if all of the uncertain time was up"}
         pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
+        name: {type: [string, "null"], description: "What the inventory calls the device now"}
     GroupUptime:
       type: object
       required: [scope, group_name, devices, share, best_share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
@@ -755,7 +795,7 @@ components:
     Incident:
       type: object
       required: [started_at, kind, place, devices, returned, spread_ms, ended_at, missing, summary,
-        id, missing_count, forgotten, closed_by]
+        id, missing_count, forgotten, closed_by, names]
       properties:
         started_at: {type: string, format: date-time}
         kind: {type: string, enum: [group, address, stall, restart, stop, crash, restore]}
@@ -770,6 +810,7 @@ components:
         missing_count: {type: integer}
         forgotten: {type: integer}
         closed_by: {type: [string, "null"]}
+        names: {type: [object, "null"], additionalProperties: {type: string}, description: "Those that the inventory gives to any of missing, by client id"}
     DevicePage:
       type: object
       required: [items, next]
