@@ -51,11 +51,11 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 		return nil, err
 	}
 	found := make([]Advice, len(suspects))
-	readers, ctx := errgroup.WithContext(ctx)
+	readers, reading := errgroup.WithContext(ctx)
 	readers.SetLimit(sampleReaders)
 	for i, d := range suspects {
 		readers.Go(func() error {
-			s, err := a.sample(ctx, d.clientID, q.Window, idAbove)
+			s, err := a.sample(reading, d.clientID, q.Window, idAbove)
 			if advice := diagnose(d.clientID, d.group, s, now); advice != nil {
 				found[i] = *advice
 			}
