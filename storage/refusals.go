@@ -40,6 +40,7 @@ func RefusalReasons() []RefusalReason {
 type Tally struct {
 	ID              int64  // of the row; 0 in an event
 	ClientID        string // "" if the client did not get as far as giving one
+	Name            string // that the inventory now gives to ClientID; set when read from the audit
 	Username        string
 	RemoteAddr      string // of the latest
 	FirstAt, LastAt time.Time
@@ -120,7 +121,11 @@ func (s *Store) Refusals(ctx context.Context, q RefusalQuery) iter.Seq2[Refusal,
 		narrowTallies(ctx, f, "refusals", q.Since, q.Until)
 		equalIfSet(f, "username", peertext.Clip(q.Username))
 		equalIfSet(f, "reason", string(q.Reason))
-		return f.Query(ctx, "SELECT id, "+tallyColumns+", reason, detail, listener FROM refusals")
+		name, err := s.nameIn(ctx, "refusals")
+		if err != nil {
+			return nil, err
+		}
+		return f.Query(ctx, "SELECT id, "+name+", "+tallyColumns+", reason, detail, listener FROM refusals")
 	})
 }
 
@@ -142,14 +147,19 @@ func (s *Store) Denials(ctx context.Context, q DenialQuery) iter.Seq2[Denial, er
 		f := s.filter("denied_publishes", q.Page)
 		equalIfSet(f, "client_id", peertext.Clip(q.ClientID))
 		narrowTallies(ctx, f, "denied_publishes", q.Since, q.Until)
-		return f.Query(ctx, "SELECT id, "+tallyColumns+", topic FROM denied_publishes")
+		name, err := s.nameIn(ctx, "denied_publishes")
+		if err != nil {
+			return nil, err
+		}
+		return f.Query(ctx, "SELECT id, "+name+", "+tallyColumns+", topic FROM denied_publishes")
 	})
 }
 
-// scanners returns where the id and tallyColumns go, and then the rest.
+// scanners returns where the id, the name and tallyColumns go, and then the rest.
 func (t *Tally) scanners(rest ...any) []any {
 	return append([]any{
-		&t.ID, &t.ClientID, &t.Username, &t.RemoteAddr, column.Time(&t.FirstAt), column.Time(&t.LastAt), &t.Count, &t.Mixed, &t.Node,
+		&t.ID, column.Text(&t.Name), &t.ClientID, &t.Username, &t.RemoteAddr,
+		column.Time(&t.FirstAt), column.Time(&t.LastAt), &t.Count, &t.Mixed, &t.Node,
 	}, rest...)
 }
 
