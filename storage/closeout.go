@@ -77,11 +77,15 @@ func (r *Run) closeOut(ctx context.Context, tx *sql.Tx, run brokerrun.Record, ba
 	return err
 }
 
+// cutOffChild is SQL for the end reason of a child's session that its run left open, and
+// NULL for any other session.
+const cutOffChild = `CASE protocol WHEN 'child' THEN 'gateway' END`
+
 // endOpenSessions ends a run's open sessions at the last moment when it was known
 // to be alive, and returns how many there were.
 func endOpenSessions(ctx context.Context, tx *sql.Tx, run int64, reason EndReason) (int64, error) {
 	return stmt.RowsAffected(tx.ExecContext(ctx, `
-		UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = $1
+		UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = coalesce(`+cutOffChild+`, $1)
 		FROM unended_sessions WHERE id = session_id AND run_id = $2 AND ended_at IS NULL`, reason, run))
 }
 
@@ -145,7 +149,7 @@ func orphanedDevices(cond string) deviceView {
 	return deviceView{
 		orphaned: cond,
 		state:    ifCutOff(`coalesce((SELECT 'sleeping'`+ofSleeper+`, 'offline')`, "state"),
-		reason:   ifCutOff(`coalesce((SELECT end_reason FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
+		reason:   ifCutOff(`coalesce((SELECT coalesce(end_reason, `+cutOffChild+`) FROM session_leases WHERE id = d.session_id), 'broker_crash')`, "reason"),
 		since: ifCutOff(`coalesce(
 			(SELECT last_seen_at`+ofSleeper+`,
 			(SELECT ended_at FROM session_leases WHERE id = d.session_id),

@@ -22,6 +22,8 @@ func (w Why) Sentences(loc *time.Location) []string {
 	case w.OnlyRefused():
 		t.say("%s was refused, and has no session on record.", wording.Quote(w.Device.ClientID))
 		t.refusals()
+	case w.Device.State == storage.NeverSeen:
+		t.neverSeen()
 	default:
 		t.present()
 	}
@@ -33,7 +35,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 
 func (t *explainer) present() {
 	d := t.Device
-	t.say("%s has been %s since %s.", wording.Quote(d.ClientID), d.State, t.clock(d.Since))
+	t.say("%s has been %s since %s.", wording.Device(d.ClientID, d.Name), d.State, t.clock(d.Since))
 	t.heard()
 	if t.Shared && d.State.Connected() {
 		t.say("It is on broker %s.", wording.Quote(d.Node))

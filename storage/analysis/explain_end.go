@@ -27,13 +27,16 @@ func (t *explainer) cause() {
 	d, s, out := t.Device, t.session(), t.Timeout
 	is := func(kind storage.TimeoutKind) bool { return out != nil && out.Kind == kind }
 	switch {
+	case t.gateway() != "":
+		t.childCause()
 	case t.unheard():
 		t.say("It passed its limit of %s at %s, but timeouts are only observed, so it kept its connection.",
 			wording.Duration(out.Limit), t.clock(out.TimedOutAt))
 	case d.State == storage.Stale && is(storage.KindData):
-		t.say("It is connected, but has published no data since %s; its limit is %s.", t.clock(out.LastSeenAt), wording.Duration(out.Limit))
+		t.say("It is connected, but has published no data%s since %s; its limit is %s.",
+			onTopic(out.Topic), t.clock(out.LastSeenAt), wording.Duration(out.Limit))
 	case d.State == storage.Stale:
-		t.say("It is connected, but its data has stopped.")
+		t.say("It is connected, but its data%s has stopped.", onTopic(d.DataTopic))
 	case d.State == storage.Online && s.Timeout > 0:
 		t.say("Its limit is %s.", limitOf(s))
 	case d.State == storage.Online && s.ID != 0:
@@ -72,7 +75,7 @@ func (t *explainer) end(s storage.Session) {
 	text := fmt.Sprintf(endSentences[s.EndReason], at)
 	switch {
 	case s.EndReason == storage.EndTimeout && out != nil && out.Kind == storage.KindData && out.Enforced:
-		t.say("It was dropped at %s, after %s without publishing data.", at, wording.Duration(out.Limit))
+		t.say("It was dropped at %s, after %s without publishing data%s.", at, wording.Duration(out.Limit), onTopic(out.Topic))
 	case s.EndReason == storage.EndTimeout && s.Timeout > 0:
 		t.say("It was dropped at %s, silent for its limit of %s.", at, limitOf(s))
 	case s.EndReason == storage.EndKicked && t.Kick != nil:

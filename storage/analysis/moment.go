@@ -28,12 +28,13 @@ func (m Moment) Online() (online, known bool) {
 }
 
 // WhyAt is [Audit.Why] for a time in the past: it answers "was it online then?".
-func (a Audit) WhyAt(ctx context.Context, clientID string, at time.Time) (w Why, err error) {
+func (a Audit) WhyAt(ctx context.Context, idOrName string, at time.Time) (w Why, err error) {
 	defer a.source().Explain(&err, "a device's story")
-	w, err = a.newWhy(ctx, clientID)
+	w, err = a.newWhy(ctx, idOrName)
 	if err != nil {
 		return Why{}, err
 	}
+	clientID := w.Device.ClientID
 	if at.After(w.At) {
 		return Why{}, fmt.Errorf("%w: %s is in the future", storage.ErrBadQuery, at.UTC().Format(time.DateTime+" MST"))
 	}
@@ -116,11 +117,14 @@ var phaseSentences = map[Phase]string{
 
 func (t *explainer) moment() {
 	m, s := t.Then, t.session()
-	t.say(phaseSentences[m.Phase], wording.Quote(t.Device.ClientID), t.clock(m.At))
+	t.say(phaseSentences[m.Phase], wording.Device(t.Device.ClientID, t.Device.Name), t.clock(m.At))
 	host := wording.Quote(peertext.Host(s.RemoteAddr))
 	switch {
 	case m.Phase == PhaseUnobserved && !m.PrunedBefore.IsZero():
 		t.say("The audit was pruned of what came before %s.", t.clock(m.PrunedBefore))
+		return
+	case t.gateway() != "" && m.Phase != PhaseUp && !s.EndedAt.IsZero():
+		t.childMoment()
 		return
 	case s.ID == 0 && m.Phase == PhaseUnobserved:
 		t.say("It had no session on record by then.")

@@ -80,6 +80,8 @@ func (t *track) replay(s stay, due int64, late []lateWake, in storage.Membership
 		back(PhaseDown, due)
 		back(PhaseSleeping, s.to)
 	case s.ending == endedByTakeover && t.next <= s.to+jitter:
+	case s.ending == endedByGateway:
+		back(PhaseUnobserved, s.to)
 	case s.ending == endedByBroker:
 		restarted := t.restartedAfter(s.to)
 		if t.next > restarted+comeback {

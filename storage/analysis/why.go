@@ -23,7 +23,7 @@ type Why struct {
 	Then *Moment
 
 	Sessions         []storage.Session // the latest ten, newest first; none if all were pruned
-	Timeout          *storage.Timeout  // the newest of the latest session, if it has any
+	Timeout          *storage.Timeout  // of the latest session, if one explains the state
 	CorrelatedOutage *CorrelatedOutage // set if others went silent with it
 	Advice           *Advice           // set if its keepalive is set wrongly
 
@@ -53,24 +53,23 @@ type CorrelatedOutage struct {
 
 const recentSessions = 10
 
-// Why explains the state of a client that is in presence, has sessions, or was
-// refused. Any other gives an [*storage.UnknownDeviceError].
-func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
+// Why explains the state of a client that is in presence or the inventory, has sessions,
+// or was refused. Any other gives an [*storage.UnknownDeviceError]. The client is given
+// by its id or its name, as in [storage.Store.Resolve].
+func (a Audit) Why(ctx context.Context, idOrName string) (w Why, err error) {
 	defer a.source().Explain(&err, "a device's story")
-	w, err = a.newWhy(ctx, clientID)
+	w, err = a.newWhy(ctx, idOrName)
 	if err != nil {
 		return Why{}, err
 	}
+	clientID := w.Device.ClientID
 	w.Sessions, err = stmt.Collect(a.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, NoSpares: true, Page: storage.Page{Limit: recentSessions}}))
 	if err != nil {
 		return Why{}, err
 	}
-	latest, err := first(a.store.Timeouts(ctx, storage.TimeoutQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}))
+	w.Timeout, err = a.timeoutBehind(ctx, w.Device)
 	if err != nil {
 		return Why{}, err
-	}
-	if latest != nil && latest.SessionID == w.Device.SessionID {
-		w.Timeout = latest
 	}
 	w.Advice = diagnose(clientID, w.Device.Group, w.Sessions, w.Broker.AliveAt)
 	if state := w.Device.State; state == storage.Offline || state == storage.Overdue {
@@ -83,7 +82,11 @@ func (a Audit) Why(ctx context.Context, clientID string) (w Why, err error) {
 }
 
 // newWhy finds the client, and the state of the broker.
-func (a Audit) newWhy(ctx context.Context, clientID string) (w Why, err error) {
+func (a Audit) newWhy(ctx context.Context, idOrName string) (w Why, err error) {
+	clientID, err := a.store.Resolve(ctx, idOrName)
+	if err != nil {
+		return Why{}, err
+	}
 	w.At, w.Shared = time.Now().UTC(), a.store.Shared()
 	w.Device, w.InPresence, err = a.identify(ctx, clientID)
 	if errors.Is(err, storage.ErrUnknownDevice) && clientID != "" {

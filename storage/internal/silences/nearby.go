@@ -36,7 +36,9 @@ func (r Reader) Relevant(ctx context.Context, since, until int64) (Set, error) {
 		return nil, err
 	}
 	recent := func(x Record) bool { return x.Kind != CutOff && x.Noticed >= since-reach(x.Place) }
-	for from, first := range map[source]int64{sessions: since - reachAwake, r.wakeUps(): since - reachAsleep, kept: since - reachAsleep} {
+	for from, first := range map[source]int64{
+		sessions: since - reachAwake, stranded: since - reachAwake, r.wakeUps(): since - reachAsleep, kept: since - reachAsleep,
+	} {
 		if err := r.readSpan(ctx, found, from, recent, span{first, until}); err != nil {
 			return nil, err
 		}
@@ -64,7 +66,7 @@ func (r Reader) Around(ctx context.Context, some Set, until int64) (Set, error) 
 	}
 	found := maps.Clone(some)
 	want := func(x Record) bool { return x.Kind != CutOff && byPlace[x.Place].contain(x.Noticed) }
-	searches := map[source]spans{r.wakeUps(): asleep, sessions: awake}
+	searches := map[source]spans{r.wakeUps(): asleep, sessions: awake, stranded: awake}
 	if r.migrated {
 		delete(searches, sessions)
 		for key, all := range byKey {

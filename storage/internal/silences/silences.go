@@ -97,6 +97,7 @@ type Reader struct {
 	db       stmt.Source
 	migrated bool // the schema has the tables and indexes of version 2
 	presence bool // it knows some devices, so one that it does not know was forgotten
+	children bool // some gateway has gone with its children
 }
 
 // NewReader returns a reader of db.
@@ -104,7 +105,8 @@ func NewReader(ctx context.Context, db stmt.Source) (r Reader, err error) {
 	r.db = db
 	r.migrated, err = db.Has(ctx, 2)
 	if err == nil {
-		err = db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM device_states)`).Scan(&r.presence)
+		err = db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM device_states),
+			EXISTS (SELECT 1 FROM session_leases WHERE end_reason = 'gateway')`).Scan(&r.presence, &r.children)
 	}
 	return r, err
 }
@@ -134,7 +136,7 @@ const (
 			WHERE t.client_id = x.client_id AND (t.session_id = x.id AND t.kind = 'keepalive' AND t.enforced) IS TRUE) END
 		ELSE TRUE END`
 
-	endedByBroker = `(NOT tool AND sleep_ms = 0 AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash', 'restore')) IS TRUE`
+	endedByBroker = `(NOT tool AND sleep_ms = 0 AND protocol <> 'child' AND coalesce(end_reason, 'broker_crash') IN ('shutdown', 'broker_crash', 'restore')) IS TRUE`
 )
 
 // placeKeyOf is placeKey in Go.
@@ -189,7 +191,7 @@ func (r Reader) wakeUps() source {
 // read adds to into the records of a source that meet cond, and that want accepts
 // unless it is nil.
 func (r Reader) read(ctx context.Context, into Set, from source, want func(Record) bool, cond string, args ...any) error {
-	if from == kept && !r.migrated {
+	if from == kept && !r.migrated || from == stranded && !r.children {
 		return nil
 	}
 	for x, err := range stmt.Select(ctx, r.db, newScanner(), from.query+" AND "+cond, args...) {
@@ -226,7 +228,7 @@ func (r Reader) Of(ctx context.Context, ids ...int64) (Set, error) {
 		return found, nil
 	}
 	list := numbers(ids)
-	for _, from := range []source{cutOffs, sessions, r.wakeUps(), kept} {
+	for _, from := range []source{cutOffs, sessions, stranded, r.wakeUps(), kept} {
 		if err := r.read(ctx, found, from, nil, from.session+" IN ("+list+")"); err != nil {
 			return nil, err
 		}
