@@ -58,6 +58,14 @@ func (a Alert) Event() AlertEvent {
 	return AlertFiring
 }
 
+// EventAt returns the time of that event.
+func (a Alert) EventAt() time.Time {
+	if a.Resolved() {
+		return a.ResolvedAt
+	}
+	return a.FiredAt
+}
+
 // Message returns the text of that event.
 func (a Alert) Message() string {
 	if a.Resolved() {

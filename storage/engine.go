@@ -96,6 +96,9 @@ type Mode interface {
 	// Tidy does the upkeep that the database does not do by itself.
 	Tidy(context.Context) error
 
+	// Gone reports whether another run has stopped or been closed out. It does no I/O.
+	Gone(run int64) bool
+
 	Now() time.Time
 	SessionIDAfter(last int64) int64
 	Locks(context.Context) (lock.Store, error)

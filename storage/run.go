@@ -49,6 +49,7 @@ type Run struct {
 	queue     *queue
 	mode      Mode
 	closeOuts chan closeOutRequest
+	revived   chan struct{} // see Revived
 
 	started  time.Time
 	handover Handover

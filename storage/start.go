@@ -41,6 +41,7 @@ func (s *Store) StartRun(ctx context.Context, opts RunOptions) (*Run, error) {
 		store: s, node: opts.Node, release: release,
 		log: cmp.Or(opts.Logger, slog.Default()).With("db", s.Name()),
 	}
+	r.revived = make(chan struct{}, 1)
 	r.closeOuts, r.mode = make(chan closeOutRequest, 1), s.engine.NewMode(Host{r})
 	r.queue = newQueue(cmp.Or(opts.QueueSize, defaultQueueSize), s.traits)
 	if err := r.mode.Register(ctx); err != nil {

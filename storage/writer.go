@@ -156,6 +156,10 @@ func (w *writer) write(tx *sql.Tx, b *batch, timeout time.Duration) error {
 		if err := w.revive(ctx, tx); err != nil {
 			return err
 		}
+		select {
+		case w.revived <- struct{}{}:
+		default:
+		}
 	}
 	if b.over != nil {
 		if err := w.closeOut(ctx, tx, *b.over, w.batches); err != nil {

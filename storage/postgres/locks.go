@@ -62,7 +62,7 @@ func (s *sharedLocks) scan(rows *sql.Rows) (l lock.Lock, err error) {
 	if err == nil {
 		err = json.Unmarshal(waiters, &l.Waiters)
 	}
-	l.Waiters = slices.DeleteFunc(l.Waiters, func(w lock.Waiter) bool { return s.peers.gone(w.Via) })
+	l.Waiters = slices.DeleteFunc(l.Waiters, func(w lock.Waiter) bool { return s.peers.Gone(w.Via) })
 	return l, err
 }
 

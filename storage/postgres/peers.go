@@ -201,8 +201,8 @@ func (p *peers) findOver(runs []brokerrun.Record) (over []brokerrun.Record) {
 	return over
 }
 
-// gone reports whether a peer has stopped or been closed out.
-func (p *peers) gone(id int64) bool {
+// Gone reports whether a peer has stopped or been closed out.
+func (p *peers) Gone(id int64) bool {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	known := p.known[id]
