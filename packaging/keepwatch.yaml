@@ -88,6 +88,9 @@ rules:
   #- client_id: "door-*"
   #  wake_every: 1h
 
+# A CSV file of the devices that there should be; see docs/inventory.md. SIGHUP reloads it.
+#inventory: devices.csv
+
 # Locks over HTTP and on $keepwatch/locks/; see docs/locks.md.
 locks:
   enabled: true

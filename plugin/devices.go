@@ -15,6 +15,7 @@ const PresenceTopic = feed.Topic
 var (
 	ErrUnknownDevice = storage.ErrUnknownDevice
 	ErrConnected     = presence.ErrConnected
+	ErrListed        = presence.ErrListed // it is in the inventory
 )
 
 // Devices returns the known devices, in order of client id. The last-seen time of
@@ -36,7 +37,8 @@ func (h *Hook) Device(clientID string) (storage.Device, error) {
 }
 
 // Forget takes a device out of presence until it next connects. Its sessions and
-// timeouts stay in the audit. A connected device gives [ErrConnected].
+// timeouts stay in the audit. A connected device gives [ErrConnected], and
+// one in the inventory [ErrListed].
 func (h *Hook) Forget(clientID string) error { return h.As(program).Forget(clientID) }
 
 func (h *Hook) isDevice(clientID string) bool {
@@ -57,16 +59,7 @@ func (h *Hook) SetRules(list []Rule) error {
 	if err != nil {
 		return err
 	}
-	book := rules.NewBook(list)
-	h.settingRules.Lock()
-	defer h.settingRules.Unlock()
-	if h.devices == nil {
-		h.leases.SetRules(book)
-		return nil
-	}
-	h.devices.SetRules(book)
-	h.leases.SetRules(book)
-	h.devices.ApplyRules() // last, to catch those that have left meanwhile
-	h.feeds.OfferAgain()
+	h.roster.SetRules(list)
+	h.offerPresenceAgain()
 	return nil
 }

@@ -86,14 +86,16 @@ func (o Operator) ForgetAll(ctx context.Context, s Selection) (result ForgetResu
 		case st == nil || !picks(st): // it has changed meanwhile
 		case st.Condition().State.Connected():
 			result.Connected++
-		case h.leases.Rules().Inventory().Has(id):
+		case h.Inventory().Has(id):
 			result.Listed++
 		case s.DryRun:
 			result.Forgotten = append(result.Forgotten, id)
 		default:
-			refused := o.recordOnClient(storage.ActionForget, id, detail, h.devices.Forget(id)) // if it has just come back
-			if refused == nil {
+			err := o.recordOnClient(storage.ActionForget, id, detail, h.devices.Forget(id))
+			if err == nil {
 				result.Forgotten = append(result.Forgotten, id)
+			} else if errors.Is(err, ErrConnected) { // it has just come back
+				result.Connected++
 			}
 		}
 	}

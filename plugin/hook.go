@@ -15,7 +15,7 @@ import (
 	"github.com/keepwatch/keepwatch/plugin/internal/lease"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/refusal"
-	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/internal/roster"
 	"github.com/keepwatch/keepwatch/plugin/internal/stock"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
@@ -36,6 +36,7 @@ type Hook struct {
 
 	line     *timeline.Timeline
 	leases   *lease.Table
+	roster   *roster.Roster
 	refusals *refusal.Counter
 	audit    *storage.Run    // nil without a store
 	devices  *presence.Table // nil without presence
@@ -47,9 +48,8 @@ type Hook struct {
 	installStock sync.Once
 	sawStock     atomic.Bool // such a client has sent CONNECT, and may yet be refused
 
-	settingRules sync.Mutex // taken before the timeline's
-	stopping     atomic.Bool
-	stop         func() error
+	stopping atomic.Bool
+	stop     func() error
 }
 
 // ID names the hook in mochi's log.
@@ -100,7 +100,13 @@ func (h *Hook) Init(config any) error {
 
 // start builds the hook's parts. Its goroutines run until ctx is done.
 func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
-	opts, book := &h.opts, rules.NewBook(h.opts.Rules)
+	opts := &h.opts
+	inForce, err := roster.New(ctx, roster.Config{Rules: opts.Rules, Inventory: opts.Inventory, Audit: h.audit, Shared: opts.shared(), Log: h.Log})
+	if err != nil {
+		return err
+	}
+	book := inForce.Book()
+	h.roster, opts.Inventory = inForce, nil // so that its memory is freed once it is replaced
 	if opts.OnEvent != nil {
 		h.Subscribe(opts.OnEvent)
 	}
@@ -118,7 +124,11 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 	h.leases = lease.NewTable(h.line, lease.Config{
 		Terms: opts.terms(), Rules: book, Devices: h.devices, MaxDevices: opts.maxDevices(), Audit: h.audit, Shared: opts.shared(),
 	})
+	if err := h.roster.Attach(ctx, h.leases, h.devices); err != nil {
+		return err
+	}
 	if h.audit != nil {
+		background.Go(func() { h.roster.Sync(ctx) })
 		background.Go(func() { h.leases.WriteCheckpoints(ctx) })
 	}
 	if opts.shared() {
@@ -139,6 +149,7 @@ func (h *Hook) startLocks() error {
 }
 
 func (h *Hook) applyPeerChanges(changes storage.PeerChanges) {
+	h.roster.ApplyPeerChanges(changes)
 	h.leases.ApplyPeerChanges(changes)
 	if h.devices != nil {
 		h.devices.ApplyPeerChanges(changes)

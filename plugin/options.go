@@ -11,6 +11,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/plugin/internal/lease"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -75,6 +76,9 @@ type Options struct {
 	// Rules say what is expected of which devices. All but MaxSilence need
 	// Presence.
 	Rules []Rule
+	// Inventory lists the devices that there should be, with their names and groups.
+	// It needs Presence. See [Hook.SetInventory].
+	Inventory *inventory.Inventory
 
 	// Locks starts a lock manager that keeps its grants in Store; see [Hook.Locks].
 	Locks bool
@@ -147,6 +151,8 @@ func (o Options) Validate() error {
 		return fmt.Errorf("the minimum keepalive, %v, is above the maximum, %v", o.MinKeepalive, o.MaxKeepalive)
 	case o.WriteTimeout < 0:
 		return errors.New("the write timeout is negative")
+	case o.Inventory != nil && o.Presence == nil:
+		return errInventoryNeedsPresence
 	case o.Retention < 0:
 		return errors.New("the retention is negative")
 	case o.Presence != nil && (o.Presence.FlapDrops < 0 || o.Presence.FlapWindow < 0):

@@ -71,15 +71,19 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 
 // selectTimeouts returns SQL for what scanTimeout takes.
 func (s *Store) selectTimeouts(ctx context.Context) (string, error) {
+	name, err := s.nameIn(ctx, "timeouts")
+	if err != nil {
+		return "", err
+	}
 	topic, err := s.Source().Since(ctx, 2, "topic")
 	return `
-		SELECT id, session_id, client_id, remote_addr, kind, timeout_ms, silent_ms,
+		SELECT id, session_id, client_id, ` + name + `, remote_addr, kind, timeout_ms, silent_ms,
 			last_packet, last_seen_at, timed_out_at, enforced, node, ` + topic + `
 		FROM timeouts`, err
 }
 
 func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
-	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, &t.RemoteAddr, (*string)(&t.Kind),
+	err = rows.Scan(&t.ID, &t.SessionID, &t.ClientID, column.Text(&t.Name), &t.RemoteAddr, (*string)(&t.Kind),
 		column.Millis(&t.Limit), column.Millis(&t.Silence),
 		&t.LastPacket, column.Time(&t.LastSeenAt), column.Time(&t.TimedOutAt), &t.Enforced, &t.Node, column.Text(&t.Topic))
 	return t, err
@@ -151,11 +155,15 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 	if err != nil {
 		return nil, err
 	}
+	name, err := s.nameIn(ctx, "session_leases")
+	if err != nil {
+		return nil, err
+	}
 	if q.NoSpares {
 		f.Check("NOT tool OR " + mqttID + " IS NULL")
 	}
 	return f.Query(ctx, `
-		SELECT id, client_id, `+mqttID+`, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
+		SELECT id, client_id, `+name+`, `+mqttID+`, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
 			(SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
@@ -164,7 +172,8 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 }
 
 func scanSession(rows *sql.Rows) (s Session, err error) {
-	err = rows.Scan(&s.ID, &s.ClientID, column.Text(&s.MQTTClientID), &s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
+	err = rows.Scan(&s.ID, &s.ClientID, column.Text(&s.Name), column.Text(&s.MQTTClientID),
+		&s.Username, &s.RemoteAddr, &s.Listener, protocolColumn{&s.Protocol},
 		column.Text(&s.Group), &s.NonDevice, column.Seconds(&s.Keepalive), column.Millis(&s.Timeout),
 		column.Time(&s.ConnectedAt), column.Time(&s.LastSeenAt), column.Time(&s.EndedAt),
 		column.Millis(&s.Duration), column.Text((*string)(&s.EndReason)),

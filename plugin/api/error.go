@@ -19,7 +19,7 @@ type Error struct {
 	Code    string `json:"code"`    // for programs, such as "not_connected"
 	Message string `json:"message"` // for people
 
-	Near   []string        `json:"near,omitempty"`   // known ids or groups that resemble an unknown one
+	Near   []string        `json:"near,omitempty"`   // known ids or groups that resemble an unknown one, or the ids that share a name
 	Node   string          `json:"node,omitempty"`   // the "other_broker" that has the client
 	Holder *lockwire.Grant `json:"holder,omitempty"` // of a lock that was refused as "held"
 }
@@ -56,6 +56,7 @@ var causes = []struct {
 	{storage.ErrBadQuery, http.StatusBadRequest, "bad_request"},
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
 	{plugin.ErrConnected, http.StatusConflict, "still_connected"},
+	{plugin.ErrListed, http.StatusConflict, "in_inventory"},
 	{context.DeadlineExceeded, http.StatusServiceUnavailable, "too_slow"},
 }
 
@@ -86,6 +87,9 @@ func asError(err error) *Error {
 	}
 	if unknown, ok := errors.AsType[*storage.UnknownGroupError](err); ok {
 		e.Near = unknown.Near
+	}
+	if ambiguous, ok := errors.AsType[*storage.AmbiguousNameError](err); ok {
+		e.Near = ambiguous.ClientIDs
 	}
 	return e
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 )
 
 const (
@@ -38,7 +39,7 @@ func (h *Handler) events(w http.ResponseWriter, r *http.Request) error {
 		return busy("event streams")
 	}
 	defer h.streams.release()
-	defer h.hook.Subscribe(s.put)()
+	defer h.hook.Subscribe(func(e plugin.Event) { s.put(e, h.hook.Inventory()) })()
 
 	setHeaders(w, "text/event-stream")
 	w.Header().Set("X-Accel-Buffering", "no") // or nginx holds events back
@@ -85,13 +86,20 @@ type stream struct {
 	missed  int // events that came after the backlog was full
 }
 
-func (s *stream) put(e plugin.Event) {
+func (s *stream) put(e plugin.Event, listed *inventory.Inventory) {
+	nameOf := func(clientID string) string {
+		d, _ := listed.Lookup(clientID)
+		return d.Name
+	}
 	switch e := e.(type) {
 	case plugin.Connected:
+		e.Name = nameOf(e.ClientID)
 		put(s, "connected", e.ClientID, columns.Sessions, e.Session)
 	case plugin.TimedOut:
+		e.Name = nameOf(e.ClientID)
 		put(s, "timed_out", e.ClientID, columns.Timeouts, e.Timeout)
 	case plugin.Ended:
+		e.Name = nameOf(e.ClientID)
 		put(s, "ended", e.ClientID, columns.Sessions, e.Session)
 	case plugin.Stalled: // concerns every client
 		put(s, "stalled", s.clientID, columns.Stalls, e.Stall)

@@ -10,9 +10,6 @@ import (
 // This file brings open sessions up to date with new rules and terms, in such a way
 // that none is dropped for a silence that it was allowed.
 
-// Rules returns the rules in force.
-func (t *Table) Rules() *rules.Book { return t.rules.Load() }
-
 // SetRules applies new rules to the open sessions and to those that follow.
 func (t *Table) SetRules(book *rules.Book) {
 	t.rules.Store(book)

@@ -99,7 +99,7 @@ func (b *Broker) listen() error {
 // run adds the hooks, keepwatch's first and storage last, and serves.
 func (b *Broker) run(loaded *reloadable) error {
 	opts := b.config.Hook(&b.auth)
-	opts.Server, opts.Store, opts.OnEvent = b.server, b.store, b.log.Event
+	opts.Server, opts.Store, opts.OnEvent, opts.Inventory = b.server, b.store, b.log.Event, loaded.inventory
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
 	}

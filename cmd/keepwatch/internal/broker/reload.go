@@ -15,11 +15,14 @@ import (
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/auth"
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 )
 
 // A reloadable is all that a reload replaces. Whatever can fail happens in
 // loadReloadable, which Check runs too, so apply changes everything or is not called.
 type reloadable struct {
+	inventory *inventory.Inventory // nil if none is set
+
 	auth *auth.Rules
 	tls  map[string]*tls.Config // by listener name
 
@@ -41,6 +44,10 @@ func loadReloadable(cfg *config.Config, log logging.Loggers) (s *reloadable, err
 		if err != nil {
 			return nil, cfg.Blame(fmt.Sprintf("listeners[%d].tls", i), err)
 		}
+	}
+	s.inventory, err = cfg.LoadInventory()
+	if err != nil {
+		return nil, err
 	}
 	s.tokens, err = cfg.Tokens()
 	if err != nil {
@@ -87,7 +94,7 @@ func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 	}
 	_ = b.hook.SetKeepalive(cfg.Keepalive.Hook()) // package config has validated it
 	// Last, since it also offers subscribers the presence that the old ACL kept from them.
-	_ = b.hook.SetRules(cfg.Rules.Hook()) // package config has validated them
+	_ = b.hook.Reload(cfg.Rules.Hook(), s.inventory) // package config has validated them
 	return kicked
 }
 

@@ -44,6 +44,7 @@ type Config struct {
 	Keepalive   Keepalive   `key:"keepalive" reload:"live"`
 	Presence    Presence    `key:"presence"`
 	Rules       Rules       `key:"rules" reload:"live"`
+	Inventory   Path        `key:"inventory" reload:"live"`
 	Locks       Locks       `key:"locks"`
 	Limits      Limits      `key:"limits"`
 	HTTP        HTTP        `key:"http"`
@@ -75,6 +76,8 @@ func (c *Config) validate() (string, error) {
 		return "persistence", errors.New("want a file other than the audit")
 	case c.DB.Shared() && c.Limits.MaxClientIDLength > cluster.MaxText:
 		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", cluster.MaxText)
+	case !c.Presence.Enabled && c.Inventory != "":
+		return "inventory", errors.New("want none while presence.enabled is false")
 	case !c.Presence.Enabled:
 		return c.Rules.checkWithoutPresence()
 	}
