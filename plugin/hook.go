@@ -48,8 +48,9 @@ type Hook struct {
 	installStock sync.Once
 	sawStock     atomic.Bool // such a client has sent CONNECT, and may yet be refused
 
-	stopping atomic.Bool
-	stop     func() error
+	settingTerms sync.Mutex // taken before the timeline's
+	stopping     atomic.Bool
+	stop         func() error
 }
 
 // ID names the hook in mochi's log.

@@ -61,12 +61,12 @@ func (h *Hook) SetKeepalive(k Keepalive) error {
 	if err := opts.Validate(); err != nil {
 		return err
 	}
-	h.roster.Exclusive(func() {
-		if h.devices != nil {
-			h.devices.SetObserveOnly(k.ObserveOnly)
-		}
-		h.leases.SetTerms(opts.terms())
-	})
+	h.settingTerms.Lock()
+	defer h.settingTerms.Unlock()
+	if h.devices != nil {
+		h.devices.SetObserveOnly(k.ObserveOnly)
+	}
+	h.leases.SetTerms(opts.terms())
 	return nil
 }
 
