@@ -114,7 +114,7 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 	if p := opts.Presence; p != nil {
 		devices, err := presence.Load(ctx, h.line, presence.Config{
 			Rules: book, Audit: h.audit, Shared: opts.shared(),
-			FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow, ObserveOnly: opts.ObserveOnly,
+			MaxDevices: opts.maxDevices(), FlapDrops: p.FlapDrops, FlapWindow: p.FlapWindow, ObserveOnly: opts.ObserveOnly,
 		})
 		if err != nil {
 			return err

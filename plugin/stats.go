@@ -36,6 +36,9 @@ type Stats struct {
 	DroppedMessages int64                 // for subscribers whose queues were full
 	MissedEvents    int64                 // by subscribers that fell too far behind
 	Wheel           keepalive.Stats
+
+	// UnwatchedChildMessages were about children that are past a limit, or whose name cannot be used.
+	UnwatchedChildMessages int64
 }
 
 // Stats returns the hook's running figures.
@@ -48,7 +51,7 @@ func (h *Hook) Stats() Stats {
 		Wheel:           h.line.Wheel.Stats(),
 	}
 	if h.devices != nil {
-		stats.Devices = h.devices.Counts()
+		stats.Devices, stats.UnwatchedChildMessages = h.devices.Counts(), h.devices.UnwatchedMessages()
 	}
 	h.line.Lock()
 	defer h.line.Unlock()

@@ -89,11 +89,11 @@ func TestSlowStreamIsToldWhatItMissed(t *testing.T) {
 	const sent = 50_000
 	s := &stream{types: eventTypes, ready: make(chan struct{}, 1)}
 	for range sent {
-		s.put(plugin.Forgotten{ClientID: "gw-07"})
+		s.put(plugin.Forgotten{ClientID: "gw-07"}, nil)
 	}
 	out := string(s.take())
 	assert.Less(t, len(out), maxBacklog+200)
 	assert.True(t, strings.HasSuffix(out, fmt.Sprintf("event: missed\ndata: {\"count\":%d}\n\n", sent-strings.Count(out, "forgotten"))))
-	s.put(plugin.Forgotten{ClientID: "gw-08", Seq: 1})
+	s.put(plugin.Forgotten{ClientID: "gw-08", Seq: 1}, nil)
 	assert.Equal(t, "event: forgotten\ndata: {\"client_id\":\"gw-08\",\"seq\":1}\n\n", string(s.take()))
 }

@@ -126,6 +126,7 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	}
 	report(counter, "sessions_over_device_limit_total", float64(stats.OverLimit), "Sessions left out of presence because too many devices are known.")
 	report(counter, "dropped_messages_total", float64(stats.DroppedMessages), "Messages dropped because a subscriber's queue was full.")
+	report(counter, "unwatched_child_messages_total", float64(stats.UnwatchedChildMessages), "Messages about a child of a gateway that is past a limit, or whose name cannot be used.")
 	report(counter, "missed_events_total", float64(stats.MissedEvents), "Events that a callback, or this collector, fell too far behind to get.")
 	report(gauge, "audit_queued_records", float64(health.Queued), "Records that wait to be written.")
 	report(gauge, "audit_lag_seconds", health.Lag.Seconds(), "How long the oldest queued record has waited.")

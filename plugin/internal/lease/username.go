@@ -98,7 +98,7 @@ func (l *Lease) quit() (stays bool) {
 	case m.spare != nil:
 		m.spares.Remove(m.spare)
 	case stays:
-		l.table.config.Devices.ReleaseLocked(&l.device)
+		l.table.config.Devices.ReleaseLocked(&l.device, true)
 		m.promote()
 	default:
 		m.lead.Store(nil)
@@ -133,7 +133,7 @@ func (u *user) takeLead(l *Lease) {
 // giveUpLead makes the lead a spare. A sleeper's never leads again, since it has most
 // likely been left open by a device that cut its power.
 func (u *user) giveUpLead(l *Lease) {
-	l.table.config.Devices.ReleaseLocked(&l.device)
+	l.table.config.Devices.ReleaseLocked(&l.device, !l.table.config.Shared)
 	u.lead.Store(nil)
 	if l.sleeps() {
 		l.replaced = true

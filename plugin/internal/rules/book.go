@@ -13,7 +13,6 @@ import (
 type Policy struct {
 	Group      string
 	Ignore     bool          // it is no device: a rule says so, or its id is made up
-	Data       Data          // the first of Publishes
 	Publishes  DataList      // what it must publish
 	Children   DataList      // the filters that name its children, and their limits
 	WakeEvery  time.Duration // 0 unless the device sleeps

@@ -1,7 +1,6 @@
 package rules
 
 import (
-	"cmp"
 	"iter"
 	"time"
 	"unique"
@@ -51,8 +50,7 @@ func (p *Policy) expect(r *Rule) {
 	case r.Children != "":
 		p.Children = p.Children.with(Data{Every: r.PublishEvery, Limit: r.dataLimit(), Filter: r.Children})
 	case r.PublishEvery != 0:
-		data := Data{r.PublishEvery, r.dataLimit(), r.Topic, r.Disconnect}
-		p.Data, p.Publishes = cmp.Or(p.Data, data), p.Publishes.with(data)
+		p.Publishes = p.Publishes.with(Data{r.PublishEvery, r.dataLimit(), r.Topic, r.Disconnect})
 	}
 }
 
