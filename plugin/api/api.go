@@ -116,6 +116,7 @@ func (h *Handler) routes() []route {
 		{get, "openapi.yaml", readers, serveSpec},
 		{post, "kick", admins, h.kick},
 		{post, "forget", admins, h.forget},
+		{post, "forget-all", admins, h.forgetAll},
 		{post, "close-incident", admins, h.closeIncident},
 		{post, "set-timeout", admins, h.setTimeout},
 		{get, "locks", []Role{ReadOnly, Locks}, h.locking(h.listLocks)},

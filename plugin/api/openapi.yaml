@@ -318,6 +318,15 @@ paths:
       responses:
         "204": {description: Done}
         default: {$ref: "#/components/responses/Error"}
+  /forget-all:
+    post:
+      operationId: forgetAll
+      summary: Take the devices that meet a selection out of presence, but for connected and listed ones
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/Selection"}}}}
+      responses:
+        "200": {description: What became of them, content: {application/json: {schema: {$ref: "#/components/schemas/ForgetResult"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /close-incident:
     post:
       operationId: closeIncident
@@ -550,6 +559,22 @@ components:
       required: [client_id]
       properties:
         client_id: {type: string}
+    Selection:
+      type: object
+      description: Needs one of the first three, and picks the devices that meet all that it has
+      properties:
+        pattern: {type: string, description: "For their ids; * is any run of characters"}
+        group: {type: string}
+        older_than_ms: {type: integer, description: "How long they have not been heard"}
+        dry_run: {type: boolean, description: "Only say what would happen"}
+    ForgetResult:
+      type: object
+      required: [forgotten, client_ids, connected, listed]
+      properties:
+        forgotten: {type: integer}
+        client_ids: {type: array, items: {type: string}, description: "The first of those, up to 1000"}
+        connected: {type: integer, description: "Kept, since they are connected"}
+        listed: {type: integer, description: "Kept, since the inventory lists them"}
     TimeoutChange:
       type: object
       required: [client_id, timeout_ms]
@@ -641,7 +666,7 @@ components:
     Session:
       type: object
       required: [id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms, connected_at,
-        last_seen_at, expires_at, ended_at, duration_ms, end_reason, node, name]
+        last_seen_at, expires_at, ended_at, duration_ms, end_reason, node, name, mqtt_client_id]
       properties:
         id: {type: integer}
         client_id: {type: string}
@@ -659,6 +684,7 @@ components:
         end_reason: {$ref: "#/components/schemas/EndReason"}
         node: {type: string, description: "The broker that it was on"}
         name: {type: [string, "null"], description: "What the inventory calls the device now"}
+        mqtt_client_id: {type: [string, "null"], description: "The id in CONNECT, if the device is known by its user name"}
     Timeout:
       type: object
       required: [id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms,
