@@ -45,6 +45,7 @@ func tally[T any](of func(*T) *storage.Tally, own []report.Column[T]) []report.C
 			Value: func(r *T) report.Value { return report.Bool(of(r).Mixed) }},
 		{Name: "node", Heading: "NODE",
 			Value: func(r *T) report.Value { return report.Text(of(r).Node) }},
+		name(func(r *T) string { return of(r).Name }),
 	}...)
 }
 

@@ -137,7 +137,7 @@ func sessionsOf(client string, args *stmt.Args, until time.Time, idAbove int64) 
 // sample reads what diagnose needs of a device's latest sessions in a window.
 func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, idAbove int64) (sample, error) {
 	args := stmt.Args{clientID}
-	query := `SELECT protocol = '5', tool, keepalive_s, timeout_ms, connected_at, last_seen_at, ended_at, end_reason, longest_gap_ms, sleep_ms
+	query := `SELECT protocol = '5', tool OR protocol = 'child', keepalive_s, timeout_ms, connected_at, last_seen_at, ended_at, end_reason, longest_gap_ms, sleep_ms
 		FROM session_leases WHERE ` + sessionsOf("$1", &args, w.Until, idAbove) + ` ORDER BY id DESC` + stmt.Limit(recentSessions)
 	all, err := stmt.Collect(stmt.Select(ctx, a.source(), scanSample, query, args...))
 	return sample(all).until(func(x storage.Session) bool { return !x.EndedAt.IsZero() && x.EndedAt.Before(w.Since) }), err

@@ -74,6 +74,7 @@ type report struct {
 	Seq       int64             `json:"seq"`
 	Node      string            `json:"node,omitempty"`
 	Group     string            `json:"group,omitempty"`
+	Gateway   string            `json:"gateway,omitempty"`
 	Flags     []string          `json:"flags,omitempty"`
 	Addresses []string          `json:"addresses,omitempty"`
 }
@@ -85,7 +86,7 @@ func payload(st *presence.Status, withNode bool) []byte {
 		return nil
 	}
 	c := st.Condition()
-	r := report{ClientID: st.ID, Name: st.Name, State: c.State, Reason: c.Reason, Since: date(st.Since), Seq: st.Seq, Group: c.Group}
+	r := report{ClientID: st.ID, Name: st.Name, State: c.State, Reason: c.Reason, Since: date(st.Since), Seq: st.Seq, Group: c.Group, Gateway: c.Gateway}
 	if c.State != storage.NeverSeen {
 		r.LastSeen = new(date(st.LastSeen))
 	}
