@@ -3,16 +3,19 @@ package outbox
 import (
 	"errors"
 	"time"
+
+	"github.com/cenkalti/backoff/v5"
 )
 
 const (
 	firstRetry = 500 * time.Millisecond
 
-	// Retries are under 10 s apart while the failure is young, and
+	// With their jitter, retries are under 10 s apart while the failure is young, and
 	// then under a minute.
 	youngFor   = 10 * time.Minute
 	youngRetry = 8 * time.Second
 	oldRetry   = 50 * time.Second
+	jitter     = 0.15
 
 	// maxRetryAfter is the longest that a receiver can ask to be left alone.
 	maxRetryAfter = 5 * time.Minute
@@ -20,20 +23,19 @@ const (
 
 // A retry spaces the rounds of one spell of failures. Its zero value is before the first.
 type retry struct {
-	since time.Time
-	pause time.Duration
+	since   time.Time
+	backoff backoff.ExponentialBackOff
 }
 
 func (r *retry) next() time.Duration {
 	if r.since.IsZero() {
 		r.since = time.Now()
+		r.backoff = backoff.ExponentialBackOff{InitialInterval: firstRetry, RandomizationFactor: jitter, Multiplier: 2, MaxInterval: youngRetry}
 	}
-	longest := youngRetry
 	if time.Since(r.since) > youngFor {
-		longest = oldRetry
+		r.backoff.MaxInterval = oldRetry
 	}
-	r.pause = min(max(2*r.pause, firstRetry), longest)
-	return r.pause
+	return r.backoff.NextBackOff()
 }
 
 // retryAfter returns how long the receiver has asked to be left alone, if it has.
