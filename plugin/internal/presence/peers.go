@@ -23,7 +23,7 @@ const (
 // ApplyPeerChanges takes in one round of changes. It holds the mutex for one at a time.
 func (t *Table) ApplyPeerChanges(changes storage.PeerChanges) {
 	for _, n := range changes.Notices {
-		if n.Kind == storage.NoticeForget {
+		if n.Kind == storage.NoticeForget || n.Kind == storage.NoticeIgnore {
 			t.whileRunning(func() { t.applyForget(n) })
 		}
 	}
@@ -53,13 +53,21 @@ func (t *Table) whileRunning(f func()) {
 	}
 }
 
+// applyForget takes out a device that a peer has forgotten, or begun to ignore.
 func (t *Table) applyForget(n storage.Notice) {
+	if n.Kind == storage.NoticeForget && t.ignored[n.ClientID].SessionID <= n.SessionID {
+		delete(t.ignored, n.ClientID)
+	}
 	d := t.devices[n.ClientID]
 	if d == nil || d.sessionID > n.SessionID || t.condition(d).State == storage.NeverSeen {
 		return
 	}
 	t.pending.release(d)
 	switch {
+	case n.Kind == storage.NoticeIgnore && d.session != nil:
+		t.republish(d) // until this broker has the rule too
+	case n.Kind == storage.NoticeIgnore && (d.owner == elsewhere || !t.condition(d).State.Connected()):
+		t.setAside(d)
 	case d.owner == elsewhere:
 		t.line.Events.Notify(t.remove(d))
 	case t.condition(d).State.Connected():
@@ -81,6 +89,8 @@ func (t *Table) applyPeerChange(known storage.KnownDevice) {
 	case known.SessionID == d.sessionID && d.owner == here && (d.session != nil || known.State != storage.Overdue):
 		t.republish(d)
 		return
+	case known.SessionID == d.sessionID && d.owner == adopted && known.State == storage.Sleeping && known.Seq < t.status(d).Seq:
+		return // two brokers have taken it back at once, and the later waits for it
 	case d.owner == here:
 		t.handOver(d)
 	case t.condition(d).State.Connected() && known.State == storage.Offline && isDrop(known.Reason):

@@ -32,6 +32,7 @@ type Session struct {
 	gateway atomic.Pointer[gateway]   // nil unless a rule gives it children
 
 	overdue atomic.Bool // its device is, although the session is open
+	ignored bool        // a rule leaves it out
 }
 
 // AttachLocked makes the device of a session present. Call it when the session
@@ -50,6 +51,8 @@ func (t *Table) AttachLocked(s *Session) {
 		if d != nil && d.child == nil {
 			t.ignore(d, r.ID)
 		}
+		s.ignored = true
+		t.followIgnored(r)
 		return
 	}
 	if d == nil {
@@ -83,7 +86,11 @@ func (t *Table) AttachLocked(s *Session) {
 	if isNew && !changed {
 		t.save(d)
 	}
-	if !isNew {
+	switch {
+	case s.ignored:
+		s.ignored = false
+		t.recordMove(r.ClientID, d, outside, inGroup(c.Group))
+	case !isNew:
 		t.recordMove(r.ClientID, d, was, inGroup(c.Group))
 	}
 }
@@ -104,6 +111,9 @@ func (t *Table) ignore(d *device, sessionID int64) {
 // DetachLocked takes in the end of a session, which r describes. hasSuccessor says
 // that the next session with its id is about to begin.
 func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
+	if s.ignored {
+		t.followIgnored(r)
+	}
 	d := s.device
 	if d == nil {
 		return

@@ -54,6 +54,8 @@ type Table struct {
 	counts   map[storage.State]int
 	seq      int64
 
+	ignored map[string]storage.Device // that rules have taken out of devices
+
 	gateways  map[string]*gateway
 	unwatched atomic.Int64 // see UnwatchedMessages
 
@@ -68,6 +70,7 @@ func Load(ctx context.Context, line *timeline.Timeline, config Config) (*Table, 
 	t := &Table{
 		config: config, line: line, started: time.Now(), seq: time.Now().UnixMicro(),
 		devices: map[string]*device{},
+		ignored: map[string]storage.Device{},
 		counts:  map[storage.State]int{},
 		pending: pendingOffline{line: line, enabled: config.Shared},
 	}
@@ -88,7 +91,7 @@ func Load(ctx context.Context, line *timeline.Timeline, config Config) (*Table, 
 			t.applyRules(d)
 		}
 	}
-	return t, nil
+	return t, t.loadIgnored(ctx)
 }
 
 // Observe has f called with each new status. It runs with the timeline's mutex held.
@@ -177,6 +180,7 @@ func (t *Table) ApplyRules() {
 			t.applyRules(d)
 		}
 	})
+	t.takeAllBack()
 }
 
 // applyRules brings a device that is not connected up to date with the rules.
@@ -187,8 +191,7 @@ func (t *Table) applyRules(d *device) {
 	case c.State == storage.NeverSeen:
 		return
 	case policy.Ignore && !t.config.Rules.Inventory().Has(id):
-		t.line.Events.Emit(t.remove(d))
-		t.recordMove(id, d, was, outside)
+		t.leaveOut(d)
 		return
 	case c.State == storage.Sleeping && d.owner == elsewhere:
 		return
@@ -229,6 +232,7 @@ func (t *Table) each(f func(*device)) {
 
 func (t *Table) add(st *Status) *device {
 	st.Name = t.nameOf(st.ID)
+	delete(t.ignored, st.ID)
 	d := &device{index: int32(len(t.statuses))}
 	t.devices[st.ID], t.statuses = d, append(t.statuses, st)
 	t.counts[st.Condition().State]++
