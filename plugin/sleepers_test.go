@@ -7,6 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/outage"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -73,8 +74,9 @@ func TestEachOutageOnOneConnectionStays(t *testing.T) {
 		clients := []*client{b.connect(hello{ID: "a"}), b.connect(hello{ID: "b"}), b.connect(hello{ID: "c"})}
 		var during storage.Window
 		var then analysis.FleetUptime
-		for range 2 {
+		for _, lasts := range []time.Duration{outage.Jitter * time.Millisecond, 0} { // or they would be one incident
 			b.await(storage.Overdue, ids...)
+			time.Sleep(lasts)
 			during = untilNow(start)
 			then, _ = b.answers(during)
 			for _, c := range clients {
@@ -110,8 +112,9 @@ func TestAHalfOpenSleeperIsOverdueAtEveryBroker(t *testing.T) {
 		a, b := twoPeers(t, Rule{ClientID: "*", WakeEvery: time.Second})
 		c := a.connect(hello{ID: "d"})
 		b.await(storage.Overdue, "d")
-		require.NoError(t, c.Ping())
+		stop := keepSending(t, c, 100*time.Millisecond, ping)
 		b.await(storage.Online, "d")
+		stop()
 		b.await(storage.Overdue, "d")
 		require.NoError(t, b.Forget("d"))
 		a.await("", "d")
@@ -120,60 +123,62 @@ func TestAHalfOpenSleeperIsOverdueAtEveryBroker(t *testing.T) {
 }
 
 func TestThePastSurvivesChangesToTheFleet(t *testing.T) {
-	t.Parallel()
-	store, site, ignore := openStore(t), Rule{ClientID: "*", Group: "site"}, Rule{ClientID: "*", Ignore: true}
-	b, start := onStore(t, store, site), time.Now()
-	b.connect(hello{ID: "stays"})
-	for _, id := range []string{"a", "b", "c"} {
-		b.connect(hello{ID: id}).Reset()
-	}
-	b.await(storage.Offline, "a", "b", "c")
-	past := untilNow(start)
-	uptime, incidents := b.answers(past)
-	require.Equal(t, 3, uptime.Outages)
-	require.Len(t, incidents, 1)
-	unchangedBy := func(what string, err error) {
-		require.NoError(t, err)
-		u, i := b.answers(past)
-		require.Equal(t, uptime, u, what)
-		require.Equal(t, incidents, i, what)
-	}
+	onBothInParallel(t, func(t *testing.T) {
+		store, site, ignore := openStore(t), Rule{ClientID: "*", Group: "site"}, Rule{ClientID: "*", Ignore: true}
+		b, start := onStore(t, store, site), time.Now()
+		b.connect(hello{ID: "stays"})
+		for _, id := range []string{"a", "b", "c"} {
+			b.connect(hello{ID: id}).Reset()
+		}
+		b.await(storage.Offline, "a", "b", "c")
+		past := untilNow(start)
+		uptime, incidents := b.answers(past)
+		require.Equal(t, 3, uptime.Outages)
+		require.Len(t, incidents, 1)
+		unchangedBy := func(what string, err error) {
+			require.NoError(t, err)
+			u, i := b.answers(past)
+			require.Equal(t, uptime, u, what)
+			require.Equal(t, incidents, i, what)
+		}
 
-	unchangedBy("forgetting", b.Forget("a"))
-	unchangedBy("regrouping", b.SetRules([]Rule{{ClientID: "*", Group: "other"}}))
-	unchangedBy("ignoring", b.SetRules([]Rule{ignore}))
-	require.Empty(t, b.Devices())
-	unchangedBy("taking back", b.SetRules([]Rule{site}))
-	require.Len(t, b.Devices(), 3)
-	unchangedBy("ignoring again", b.SetRules([]Rule{ignore}))
-	b.stop()
+		unchangedBy("forgetting", b.Forget("a"))
+		unchangedBy("regrouping", b.SetRules([]Rule{{ClientID: "*", Group: "other"}}))
+		unchangedBy("ignoring", b.SetRules([]Rule{ignore}))
+		require.Empty(t, b.Devices())
+		unchangedBy("taking back", b.SetRules([]Rule{site}))
+		require.Len(t, b.Devices(), 3)
+		unchangedBy("ignoring again", b.SetRules([]Rule{ignore}))
+		b.stop()
 
-	b = onStore(t, store, site)
-	unchangedBy("taking back at a start", nil)
-	b.await(storage.Offline, "b", "c", "stays")
-	require.Len(t, b.Devices(), 3)
-	since, _ := b.answers(untilNow(time.Now()))
-	assert.Equal(t, 3, since.Devices)
+		b = onStore(t, store, site)
+		unchangedBy("taking back at a start", nil)
+		b.await(storage.Offline, "b", "c", "stays")
+		require.Len(t, b.Devices(), 3)
+		since, _ := b.answers(untilNow(time.Now()))
+		assert.Equal(t, 3, since.Devices)
+	})
 }
 
 func TestIgnoredDevicesComeBackAtEveryBroker(t *testing.T) {
-	t.Parallel()
-	a, b := twoPeers(t)
-	a.connect(hello{ID: "stays"})
-	leaves := a.connect(hello{ID: "leaves"})
-	a.connect(hello{ID: "gone"}).Reset()
-	b.await(storage.Offline, "gone")
-	for _, p := range []peer{b, a} {
-		require.NoError(t, p.SetRules([]Rule{{ClientID: "*", Ignore: true}}))
-	}
-	b.await("", "stays", "leaves", "gone")
-	leaves.Reset()
-	a.ended("leaves")
-	eventually(t, "the audit is written", func() bool { return a.audit.Health().Queued == 0 })
+	onBothInParallel(t, func(t *testing.T) {
+		a, b := twoPeers(t)
+		a.connect(hello{ID: "stays"})
+		leaves := a.connect(hello{ID: "leaves"})
+		a.connect(hello{ID: "gone"}).Reset()
+		b.await(storage.Offline, "gone")
+		for _, p := range []peer{b, a} {
+			require.NoError(t, p.SetRules([]Rule{{ClientID: "*", Ignore: true}}))
+		}
+		b.await("", "stays", "leaves", "gone")
+		leaves.Reset()
+		a.ended("leaves")
+		eventually(t, "the audit is written", func() bool { return a.audit.Health().Queued == 0 })
 
-	require.NoError(t, b.SetRules(nil))
-	a.await(storage.Offline, "leaves", "gone")
-	b.await("", "stays") // and not offline
-	require.NoError(t, a.SetRules(nil))
-	b.await(storage.Online, "stays")
+		require.NoError(t, b.SetRules(nil))
+		a.await(storage.Offline, "leaves", "gone")
+		b.await("", "stays") // and not offline
+		require.NoError(t, a.SetRules(nil))
+		b.await(storage.Online, "stays")
+	})
 }
