@@ -189,7 +189,7 @@ func (t *Table) adoptChild(g *gateway, d *device, filter string) *child {
 	d.child = &child{device: d, gateway: g, filter: unique.Make(filter)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	g.children[t.childName(d.child)] = d.child
+	g.children[keyOf(t.childName(d.child))] = d.child
 	return d.child
 }
 
@@ -204,7 +204,7 @@ func (t *Table) disown(d *device, reason storage.EndReason) {
 	d.child = nil
 	g := c.gateway
 	g.mu.Lock()
-	delete(g.children, t.childName(c))
+	delete(g.children, keyOf(t.childName(c)))
 	g.mu.Unlock()
 	t.dropIfUnused(g)
 }

@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"hash/maphash"
 	"maps"
 	"slices"
 	"sync"
@@ -32,17 +33,25 @@ type gateway struct {
 	// timeline's held, so either is enough to read them.
 	mu       sync.Mutex
 	filters  []string
-	children map[string]*child    // by name
-	skipped  map[string]skipCause // names that are no children; see [Table.Relayed]
-	warned   skipCause            // those that this session's log has had; guarded by mu
+	children map[nameKey]*child
+	skipped  map[nameKey]skipCause // names that are no children; see [Table.Relayed]
+	warned   skipCause             // those that this session's log has had; guarded by mu
 }
+
+// A nameKey stands for the name of a child, in half the space. Its seed is secret, so two
+// names share one only by chance: in the largest gateway, less than once in 10^11.
+type nameKey uint64
+
+var nameSeed = maphash.MakeSeed()
+
+func keyOf(name string) nameKey { return nameKey(maphash.String(nameSeed, name)) }
 
 func (t *Table) gatewayOf(id string) *gateway {
 	if t.gateways == nil {
 		t.gateways = map[string]*gateway{}
 	}
 	if t.gateways[id] == nil {
-		t.gateways[id] = &gateway{table: t, id: id, children: map[string]*child{}}
+		t.gateways[id] = &gateway{table: t, id: id, children: map[nameKey]*child{}}
 	}
 	return t.gateways[id]
 }

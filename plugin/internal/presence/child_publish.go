@@ -71,11 +71,11 @@ func (g *gateway) find(topic string) (name, filter string, c *child, skip skipCa
 		if !ok {
 			continue
 		}
-		c = g.children[name]
+		c = g.children[keyOf(name)]
 		if c == nil && !g.isValid(name) {
 			return name, filter, nil, skipBadName
 		}
-		return name, filter, c, g.skipped[name]
+		return name, filter, c, g.skipped[keyOf(name)]
 	}
 	return "", "", nil, 0
 }
@@ -86,12 +86,12 @@ func (g *gateway) isValid(name string) bool {
 }
 
 func (t *Table) relayed(g *gateway, name, filter string) skipCause {
-	c := g.children[name]
+	c := g.children[keyOf(name)]
 	if c == nil {
 		id := g.id + "/" + name
 		skip := t.refuseChild(g, id, filter)
 		if skip != 0 {
-			g.skip(id[len(g.id)+1:], skip) // not name, which would keep the whole packet
+			g.skip(name, skip)
 			return skip
 		}
 		d := t.devices[id]
@@ -124,9 +124,9 @@ func (g *gateway) skip(name string, cause skipCause) {
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	if g.skipped == nil || len(g.skipped) >= MaxChildren {
-		g.skipped = map[string]skipCause{}
+		g.skipped = map[nameKey]skipCause{}
 	}
-	g.skipped[name] = cause
+	g.skipped[keyOf(name)] = cause
 }
 
 // reconsider follows the removal of a device, which makes room for a child and frees its id.
