@@ -24,6 +24,7 @@ db: keepwatch.db
 listeners:
   - type: tcp
     address: 127.0.0.1:1883
+    #proxy_protocol: [10.0.0.5/32] # load balancers that pass on the addresses of devices
 
   #- type: tls
   #  address: 0.0.0.0:8883
