@@ -96,8 +96,8 @@ func TestRulesThatCannotMeanWhatTheySay(t *testing.T) {
 		"its wildcards are + and #":           {{ClientID: "*", PublishEvery: time.Hour, Topic: "kwh/*"}},
 		"only an ACL replaces":                {{ClientID: "*", PublishEvery: time.Hour, Topic: "kwh/%c"}},
 		"shared subscription":                 {{ClientID: "*", PublishEvery: time.Hour, Topic: "$share/g/kwh"}},
-		"rule 2: it never applies, since rule 1 comes first": {{ClientID: "a*", Group: "a"}, {ClientID: "ab*", Username: "u", Group: "b"}},
-		"rule 1: it never applies, since rule 2 ignores":     {{Address: cidr("10.1.0.0/16"), Group: "a"}, {Address: cidr("10.0.0.0/8"), Ignore: true}},
+		`the earlier rule for client id "a*"`: {{ClientID: "a*", Group: "a"}, {ClientID: "ab*", Username: "u", Group: "b"}},
+		"the rule for 10.0.0.0/8 ignores":     {{Address: cidr("10.1.0.0/16"), Group: "a"}, {Address: cidr("10.0.0.0/8"), Ignore: true}},
 	} {
 		assert.ErrorContains(t, Validate(list, true), want)
 	}

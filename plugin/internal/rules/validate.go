@@ -124,7 +124,7 @@ func (x *index) checkReached(i int) error {
 		other, overruled := &x.rules[j], false
 		switch {
 		case other.Ignore && rest.describesDevice() && rest.Identity != ByUsername:
-			return fmt.Errorf("it never applies, since rule %d ignores every client that it matches", j+1)
+			return fmt.Errorf("it never applies, since the rule for %s ignores every client that it matches", other.subject())
 		case j < i:
 			overruled = rest.yieldTo(other)
 		}
@@ -135,7 +135,22 @@ func (x *index) checkReached(i int) error {
 	if overruledBy < 0 || rest.needsPresence() || rest.MaxSilence != 0 {
 		return nil
 	}
-	return fmt.Errorf("it never applies, since rule %d comes first and matches every client that it does: put the narrower rule first", overruledBy+1)
+	return fmt.Errorf("it never applies, since the earlier rule for %s matches every client that it does: put the narrower rule first", x.rules[overruledBy].subject())
+}
+
+// subject says what the rule matches on.
+func (r *Rule) subject() string {
+	var parts []string
+	if r.ClientID != "" {
+		parts = append(parts, fmt.Sprintf("client id %q", r.ClientID))
+	}
+	if r.Username != "" {
+		parts = append(parts, fmt.Sprintf("user name %q", r.Username))
+	}
+	if r.Address.IsValid() {
+		parts = append(parts, r.Address.String())
+	}
+	return strings.Join(parts, " and ")
 }
 
 // yieldTo clears the settings that an earlier rule has too, and reports whether any differed.
