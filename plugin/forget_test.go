@@ -18,15 +18,15 @@ func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
 		disconnect(t, b.connect(hello{ID: "a-old"}))
 		disconnect(t, b.connect(hello{ID: "b#old"}))
 		b.connect(hello{ID: "a-connected"})
-		time.Sleep(time.Hour)
-		disconnect(t, b.connect(hello{ID: "a-new"}))
 		time.Sleep(time.Minute)
+		disconnect(t, b.connect(hello{ID: "a-new"}))
+		time.Sleep(time.Second)
 
 		for selection, want := range map[Selection]ForgetResult{
 			{Pattern: "*old"}:                  {Forgotten: []string{"a-old", "b#old"}},
 			{Pattern: `b\#*`}:                  {Forgotten: []string{"b#old"}},
 			{Group: "a"}:                       {Forgotten: []string{"a-new", "a-old"}, Connected: 1},
-			{Group: "a", OlderThan: time.Hour}: {Forgotten: []string{"a-old"}},
+			{Group: "a", OlderThan: time.Minute}: {Forgotten: []string{"a-old"}},
 			{Group: "none"}:                    {},
 		} {
 			selection.DryRun = true
@@ -40,13 +40,13 @@ func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
 		}
 		assert.Len(t, b.Devices(), 4)
 
-		_, err := b.As(Actor{Name: "ana"}).ForgetAll(t.Context(), Selection{Pattern: "a-*", OlderThan: time.Hour})
+		_, err := b.As(Actor{Name: "ana"}).ForgetAll(t.Context(), Selection{Pattern: "a-*", OlderThan: time.Minute})
 		require.NoError(t, err)
 		assert.Equal(t, []string{"a-connected", "a-new", "b#old"}, b.deviceIDs())
 		b.stop()
 		actions := rows(t, s.Store.Actions(t.Context(), storage.ActionQuery{Actor: "ana"}))
 		require.Len(t, actions, 1)
 		assert.Equal(t, "a-old", actions[0].Target)
-		assert.Equal(t, `one of those matching "a-*", not heard for 60 min`, actions[0].Detail)
+		assert.Equal(t, `one of those matching "a-*", not heard for 60 s`, actions[0].Detail)
 	})
 }

@@ -122,14 +122,14 @@ func TestTheEndOfOneConnectionIsNoOutage(t *testing.T) {
 			b.connect(hello{ID: name + "-lives", Username: name})
 			b.connect(hello{ID: name + "-dies-too", Username: name, Keepalive: 20})
 		}
-		time.Sleep(time.Hour)
-		audit, window := analysis.Of(s.Store), storage.Window{Since: start, Until: time.Now().Add(-time.Minute)}
+		time.Sleep(time.Minute)
+		audit, window := analysis.Of(s.Store), storage.Window{Since: start, Until: time.Now().Add(-time.Second)}
 		incidents, err := audit.Incidents(t.Context(), analysis.IncidentQuery{Window: window})
 		require.NoError(t, err)
 		assert.Empty(t, incidents)
 		uptime, err := audit.Uptime(t.Context(), "x", window)
 		require.NoError(t, err)
-		assert.Equal(t, 59*time.Minute, uptime.Up)
+		assert.Equal(t, 59*time.Second, uptime.Up)
 		why, err := audit.Why(t.Context(), "x")
 		require.NoError(t, err)
 		assert.Equal(t, "x-lives", why.Sessions[0].MQTTClientID)

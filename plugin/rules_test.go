@@ -134,7 +134,7 @@ func TestSleeperIsOverdueWhenItMissesItsWakeUp(t *testing.T) {
 
 		require.NoError(t, b.connect(hello{ID: "b"}).Close())
 		time.Sleep(time.Hour)
-		w.expect("b online", "b offline connection_lost")
+		w.expect("b online", "b sleeping connection_lost", "b overdue timeout")
 	})
 }
 
