@@ -385,3 +385,17 @@ func TestInventoryListsChildren(t *testing.T) {
 		assert.Equal(t, storage.NeverSeen, missing.State)
 	})
 }
+
+func TestChildrenCountTowardsTheLimitOnDevices(t *testing.T) {
+	s := withPresence(zigbee)
+	s.Presence.MaxDevices = 3
+	inBubble(t, s, func(t *testing.T, b *broker) {
+		disconnect(t, b.connect(hello{ID: "gone"}))
+		gw := b.connect(hello{ID: "gw"})
+		relay(t, gw, "a", "b")
+		b.requireChildren("gw/a online")
+		require.NoError(t, b.Forget("gone"))
+		relay(t, gw, "b")
+		b.requireChildren("gw/a online", "gw/b online")
+	})
+}

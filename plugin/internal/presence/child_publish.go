@@ -129,18 +129,27 @@ func (g *gateway) skip(name string, cause skipCause) {
 	g.skipped[keyOf(name)] = cause
 }
 
-// reconsider follows the removal of a device, which makes room for a child and frees its id.
+// reconsider precedes the removal of a device, which makes room for a child and frees its id.
 func (t *Table) reconsider(id string) {
+	if len(t.devices) == t.config.MaxDevices {
+		for _, g := range t.gateways {
+			g.clearSkipped()
+		}
+	}
 	for i := range id {
 		if id[i] != '/' {
 			continue
 		}
 		if g := t.gateways[id[:i]]; g != nil {
-			g.mu.Lock()
-			g.skipped = nil
-			g.mu.Unlock()
+			g.clearSkipped()
 		}
 	}
+}
+
+func (g *gateway) clearSkipped() {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	g.skipped = nil
 }
 
 // warn logs each cause once in a session. It runs without the timeline's mutex.
