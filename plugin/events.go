@@ -3,11 +3,12 @@ package plugin
 import "github.com/keepwatch/keepwatch/plugin/internal/event"
 
 // An Event is a [Connected], [TimedOut], [Ended], [Stalled], [Refused] or
-// [PublishDenied], and with presence on, also a [PresenceChanged] or [Forgotten].
+// [PublishDenied], and with presence on, also a [PresenceChanged], [Forgotten] or
+// [AlertChanged].
 //
 // Events come in the order in which they happened. Each session is Connected
 // once and Ended once, and is Ended before the next with its client id is
-// Connected. On a shared store, the two about presence cover every broker's
+// Connected. On a shared store, the last three cover every broker's
 // devices, and the rest this broker's.
 type Event = event.Event
 
@@ -41,6 +42,10 @@ type PresenceChanged = event.PresenceChanged
 // Forgotten reports that a device has been taken out of presence. It has the
 // device's ClientID, its last SessionID, and the Seq of this change.
 type Forgotten = event.Forgotten
+
+// AlertChanged reports that an alert has fired or been resolved, if package alert watches
+// the hook. It embeds a storage.Alert.
+type AlertChanged = event.AlertChanged
 
 // Subscribe has f called with every event from now on, in order, on a goroutine
 // of its own. If f panics or blocks, nothing else suffers; once 250,000 events

@@ -7,6 +7,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/silences"
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
 // RecordClosure records that someone has closed an incident, unless that is on record
@@ -32,4 +33,10 @@ func (s *Store) keepSilences(ctx context.Context, before time.Time) error {
 		return err
 	}
 	return reader.Keep(ctx, s.db.Writer(), runs, before.UnixMilli())
+}
+
+// ClosedIncidents returns the ids of the incidents that have been closed since a time.
+func (s *Store) ClosedIncidents(ctx context.Context, since time.Time) ([]string, error) {
+	return stmt.Collect(stmt.Explained(s.Source(), "closed incidents", stmt.Select(ctx, s.db.Reader(), stmt.ScanOne[string],
+		`SELECT incident FROM incident_closures WHERE closed_at >= $1`, column.FormatTime(since))))
 }

@@ -45,6 +45,9 @@ type PublishDenied struct {
 	Added, Serial int64
 }
 
+// AlertChanged reports that an alert has fired or been resolved.
+type AlertChanged struct{ storage.Alert }
+
 // ProtocolError is what was wrong with a session that has ended as one. It goes to
 // the audit alone.
 type ProtocolError struct {
@@ -52,6 +55,7 @@ type ProtocolError struct {
 	Cause   error
 }
 
+func (AlertChanged) record(*storage.Run)        {} // its sender does
 func (e Refused) record(r *storage.Run)         { r.Refused(e.Serial, e.Refusal) }
 func (e PublishDenied) record(r *storage.Run)   { r.Denied(e.Serial, e.Denial) }
 func (e ProtocolError) record(r *storage.Run)   { r.BrokeProtocol(e.Session, e.Cause.Error()) }

@@ -14,6 +14,24 @@ type Clients struct {
 	ACL    interface {
 		OnACLCheck(cl *mqtt.Client, topic string, write bool) bool
 	}
+
+	alerts board
+}
+
+func isServed(filter string) bool { return Matches(filter) || matchesAlerts(filter) }
+
+func (c *Clients) subscribe(to Subscriber, sub packets.Subscription) {
+	if Matches(sub.Filter) {
+		c.Subscribe(to, sub)
+	}
+	if matchesAlerts(sub.Filter) {
+		c.subscribeAlerts(to, sub)
+	}
+}
+
+func (c *Clients) close(to Subscriber) {
+	c.Close(to)
+	c.unsubscribeAlerts(to, "")
 }
 
 // Resumed takes up the subscriptions of a persistent session. It has missed the
@@ -23,25 +41,25 @@ func (c *Clients) Resumed(cl *mqtt.Client, conn link.Conn) {
 		return
 	}
 	for _, sub := range cl.State.Subscriptions.GetAll() {
-		if Matches(sub.Filter) {
+		if isServed(sub.Filter) {
 			sub.RetainHandling = 0
-			c.Subscribe(remote{c, cl, conn}, sub)
+			c.subscribe(remote{c, cl, conn}, sub)
 		}
 	}
 }
 
-// Subscribed starts the subscriptions to presence among filters once SUBACK is out,
+// Subscribed starts the subscriptions to presence and alerts among filters once SUBACK is out,
 // since a later hook may yet change the reason codes. conn is nil for the inline client.
 func (c *Clients) Subscribed(cl *mqtt.Client, conn link.Conn, filters packets.Subscriptions, codes []byte) {
 	for i, sub := range filters {
 		switch {
-		case !Matches(sub.Filter):
+		case !isServed(sub.Filter):
 		case conn == nil:
 			c.subscribeInline(cl, sub)
 		default:
 			conn.AfterPacket(func() {
 				if codes[i] <= packets.CodeGrantedQos2.Code {
-					c.Subscribe(remote{c, cl, conn}, sub)
+					c.subscribe(remote{c, cl, conn}, sub)
 				}
 			})
 		}
@@ -50,27 +68,28 @@ func (c *Clients) Subscribed(cl *mqtt.Client, conn link.Conn, filters packets.Su
 
 func (c *Clients) subscribeInline(cl *mqtt.Client, sub packets.Subscription) {
 	if to := (inline{c.Server, cl, sub.Filter, sub.Identifier}); to.handler() != nil {
-		c.Subscribe(to, sub)
+		c.subscribe(to, sub)
 	} else if cl.Net.Inline {
 		c.line.Log.Warn("an inline subscription to presence needs an identifier of its own", "filter", sub.Filter, "id", sub.Identifier)
 	}
 }
 
-// Unsubscribed ends the subscriptions to presence among filters.
+// Unsubscribed ends the subscriptions to presence and alerts among filters.
 func (c *Clients) Unsubscribed(cl *mqtt.Client, conn link.Conn, filters packets.Subscriptions) {
 	for _, sub := range filters {
 		switch {
-		case !Matches(sub.Filter):
+		case !isServed(sub.Filter):
 		case conn == nil:
-			c.Close(inline{c.Server, cl, sub.Filter, sub.Identifier})
+			c.close(inline{c.Server, cl, sub.Filter, sub.Identifier})
 		default:
 			c.Unsubscribe(remote{c, cl, conn}, sub.Filter)
+			c.unsubscribeAlerts(remote{c, cl, conn}, sub.Filter)
 		}
 	}
 }
 
 // Disconnected ends a client's feed.
-func (c *Clients) Disconnected(cl *mqtt.Client, conn link.Conn) { c.Close(remote{c, cl, conn}) }
+func (c *Clients) Disconnected(cl *mqtt.Client, conn link.Conn) { c.close(remote{c, cl, conn}) }
 
 // A remote subscriber is a client on a connection.
 type remote struct {
