@@ -14,9 +14,9 @@ func checkCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check",
 		Short: "Validate the settings without starting the broker",
-		Long: "Validate the settings that serve would use, and the certificates, password file\n" +
-			"and ACL file that they name. It binds, creates and connects to nothing, so it can\n" +
-			"run beside a broker.",
+		Long: "Validate the settings that serve would use, and the certificates, password file,\n" +
+			"ACL file and inventory that they name. It binds, creates and connects to nothing,\n" +
+			"so it can run beside a broker.",
 		Example: "  keepwatch check --config /etc/keepwatch/keepwatch.yaml",
 		Args:    cobra.NoArgs,
 		RunE:    func(cmd *cobra.Command, _ []string) error { return check(cmd) },

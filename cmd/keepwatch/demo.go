@@ -74,6 +74,8 @@ Open the dashboard, or try these in another terminal. Ctrl-C ends it.
 
   %[1]s devices --problems%[2]s
   %[1]s why harbour/sensor-07%[2]s
+  %[1]s why 'cold store'%[2]s
+  %[1]s groups%[2]s
   %[1]s incidents%[2]s
   %[1]s uptime%[2]s
   %[1]s timeouts --follow%[2]s

@@ -76,6 +76,8 @@ var Sessions = []report.Column[storage.Session]{
 	{Name: "node", Heading: "NODE",
 		Value: func(s *storage.Session) report.Value { return report.Text(s.Node) }},
 	name(func(s *storage.Session) string { return s.Name }),
+	{Name: "mqtt_client_id",
+		Value: func(s *storage.Session) report.Value { return report.Text(s.MQTTClientID).If(s.MQTTClientID != "") }},
 }
 
 // Stalls are the columns of a stall.

@@ -168,6 +168,9 @@ func (s *sheet) readHeader(header []string) (err error) {
 // rounded matches a long number as a spreadsheet shortens it, such as 1.2E+14.
 var rounded = regexp.MustCompile(`^\d([.,]\d+[eE][-+]?|[eE]\+)\d+$`)
 
+// totals are what spreadsheets call a row that adds up the others.
+var totals = []string{"Total", "TOTAL", "Total:", "Grand Total", "Subtotal", "Sum"}
+
 func (s *sheet) readRow(record []string) error {
 	clear(s.cells)
 	blank := true
@@ -185,6 +188,8 @@ func (s *sheet) readRow(record []string) error {
 	switch {
 	case blank, len(id) >= len("clientid") && strings.EqualFold(id[:len("client")], "client") && isIDHeading(id):
 		return nil // the header comes again where two files were joined
+	case slices.Contains(totals, id):
+		return fmt.Errorf("the row %s looks like a sum, and not a device; delete it", wording.Quote(id))
 	case strings.ContainsAny(id, ".,+") && rounded.MatchString(id):
 		return fmt.Errorf("the client_id %s is a number that a spreadsheet has rounded; format the column as text, and enter the ids again", wording.Quote(id))
 	}

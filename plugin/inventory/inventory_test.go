@@ -81,6 +81,7 @@ func TestABadFileIsAnErrorWithItsLine(t *testing.T) {
 		"client_id\na\n1.2E+14\n":                `line 3: the client_id "1.2E+14" is a number that a spreadsheet has rounded`,
 		"client_id;name\r\n8,61234E+14;x\r\n":    `line 2: the client_id "8,61234E+14" is a number`,
 		"client_id\n1E+15\n":                     `line 2: the client_id "1E+15" is a number`,
+		"client_id,floor\na,1\nTotal,1\n":        "line 3: the row Total looks like a sum",
 		"client_id,name\n,Door\n":                "line 2: the client_id is empty",
 		"client_id,name\na,Door, front\n":        "line 2: the row has more cells than the header's 2",
 		"client_id,name\na,\"Door\nb,c\n":        "line 2: a quote is out of place",

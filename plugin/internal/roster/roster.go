@@ -119,13 +119,6 @@ func (r *Roster) Set(list []rules.Rule, inv *inventory.Inventory) {
 	r.replaceInventory(r.withRules(list), inv)
 }
 
-// Exclusive calls f while no book is being put in force, and no other such f runs.
-func (r *Roster) Exclusive(f func()) {
-	r.mu.Lock()
-	defer r.mu.Unlock()
-	f()
-}
-
 func (r *Roster) withRules(list []rules.Rule) *rules.Book {
 	return rules.NewBook(list).With(r.Book().Inventory())
 }

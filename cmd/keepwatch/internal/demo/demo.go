@@ -174,7 +174,7 @@ func refuseRealAudit(ctx context.Context, db string) error {
 		if err != nil {
 			return err
 		}
-		onlyDemo = s.Listener == demoName
+		onlyDemo = s.Listener == demoName || s.Gateway() == simdevice.GatewayID
 		if !onlyDemo {
 			break
 		}
