@@ -8,6 +8,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
+	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -180,5 +181,34 @@ func TestIgnoredDevicesComeBackAtEveryBroker(t *testing.T) {
 		b.await("", "stays") // and not offline
 		require.NoError(t, a.SetRules(nil))
 		b.await(storage.Online, "stays")
+	})
+}
+
+// After a crash, its peers count its sleep from that time.
+func TestASharedAuditKnowsWhenAConnectedSleeperWasHeard(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
+		a := newPeer(t, pgtest.URL(t), "a", Rule{ClientID: "*", WakeEvery: 2 * time.Second})
+		keepSending(t, a.connect(hello{ID: "d"}), 100*time.Millisecond, ping)
+		eventually(t, "its row follows its pings", func() bool {
+			all := rows(t, a.opts.Store.Sessions(t.Context(), storage.SessionQuery{}))
+			return len(all) == 1 && all[0].LastSeenAt.Sub(all[0].ConnectedAt) > time.Second
+		})
+	})
+}
+
+func TestASleeperThatTwoBrokersTakeBackIsAwaited(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
+		sleepers := Rule{ClientID: "*", WakeEvery: time.Hour}
+		a, b := twoPeers(t, sleepers)
+		a.connect(hello{ID: "d"}).Reset()
+		b.await(storage.Sleeping, "d")
+		require.NoError(t, a.SetRules([]Rule{{ClientID: "*", Ignore: true}}))
+		b.await("", "d")
+
+		sleepers.WakeEvery = 2 * time.Second
+		require.NoError(t, a.SetRules([]Rule{sleepers}))
+		require.NoError(t, b.SetRules([]Rule{sleepers}))
+		a.await(storage.Overdue, "d")
+		b.await(storage.Overdue, "d")
 	})
 }

@@ -186,8 +186,3 @@ func (d *Device) fields() []any {
 		column.Millis(&d.Excused), column.Millis(&d.NoDataFor),
 	}
 }
-
-func scanDevice(rows *sql.Rows) (d Device, err error) {
-	err = rows.Scan(d.fields()...)
-	return d, err
-}

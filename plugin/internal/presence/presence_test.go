@@ -149,3 +149,25 @@ func TestDepartureWaitsForTheOtherBrokers(t *testing.T) {
 		assert.Equal(t, []string{"0s online", "0s offline kicked", "0s online", "600ms offline kicked"}, w.story()[2:])
 	})
 }
+
+func TestIgnoredSleeperIsAwaitedAgain(t *testing.T) {
+	sleepers := []rules.Rule{{ClientID: "*", WakeEvery: 10 * time.Second}}
+	inWorld(t, sleepers, func(t *testing.T, w *world) {
+		w.connect("d").end(storage.EndDisconnect)
+		for _, list := range [][]rules.Rule{{{ClientID: "*", Ignore: true}}, sleepers} {
+			w.SetRules(rules.NewBook(list))
+			w.ApplyRules()
+		}
+		time.Sleep(time.Minute)
+		assert.Equal(t, []string{"0s forgotten", "0s sleeping disconnect", "15s overdue timeout"}, w.story()[2:])
+	})
+}
+
+func TestAPeerCannotMakeAConnectedSleeperOverdue(t *testing.T) {
+	inWorld(t, nil, func(t *testing.T, w *world) {
+		l := w.connect("d")
+		mistaken := storage.KnownDevice{Device: storage.Device{ClientID: "d", SessionID: l.record.ID, State: storage.Overdue}}
+		w.ApplyPeerChanges(storage.PeerChanges{Devices: []storage.KnownDevice{mistaken}})
+		assert.Equal(t, []string{"0s online", "0s online"}, w.story())
+	})
+}

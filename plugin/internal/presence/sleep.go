@@ -85,6 +85,9 @@ func (t *Table) resumeSleep(d *device, known storage.Device) {
 	slept := max(t.clock().Date(now).Sub(known.Since), 0)
 	sleep.since, sleep.excused = now.Add(-slept), known.Excused
 	sleep.lastPacket = lastPacketBefore(known.Reason)
+	if t.config.Audit == nil { // an ignore rule has gone, and there are no other runs
+		return
+	}
 
 	handover := t.config.Audit.Handover()
 	downtime := min(handover.Down.Until.Sub(handover.Down.Since), slept)
