@@ -424,7 +424,7 @@ components:
     State: {type: string, enum: [online, stale, sleeping, overdue, offline, never_seen]}
     EndReason:
       type: [string, "null"]
-      enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, null]
+      enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, gateway, null]
     TimeoutKind: {type: string, enum: [keepalive, data, wake]}
     RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, proxy, limit, timeout, hook]}
     ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
@@ -697,6 +697,7 @@ components:
         timeout_ms: {type: integer}
         last_seen_at: {type: string, format: date-time}
         last_packet: {type: string}
+        topic: {type: [string, "null"], description: "The topic filter on which data was missed"}
         timed_out_at: {type: string, format: date-time}
         silent_ms: {type: integer}
         remote_addr: {type: string}
