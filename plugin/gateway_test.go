@@ -274,6 +274,10 @@ func TestRulesNameAChildAndCanBeReloaded(t *testing.T) {
 		relay(t, gw, "c")
 		b.requireChildren()
 		assert.Len(t, b.Devices(), 1)
+
+		disconnect(t, gw)
+		require.NoError(t, b.SetRules([]Rule{zigbee}))
+		b.requireChildren("gw/a offline timeout", "gw/b offline gateway", "gw/c offline gateway", "gw/slow offline timeout", "gw/tool offline gateway")
 	})
 }
 

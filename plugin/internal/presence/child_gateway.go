@@ -139,9 +139,7 @@ func (t *Table) applyChildRules(c *child) {
 // dismiss takes a child that a rule ignores out of presence.
 func (t *Table) dismiss(c *child) {
 	t.endChild(c, storage.EndKicked)
-	now := t.condition(c.device)
-	now.State, now.Reason = storage.Offline, storage.EndKicked
-	t.change(c.device, now, time.Time{})
+	t.strand(c.device) // as it will be found, if it is taken back while its gateway is away
 	t.applyRules(c.device)
 }
 
