@@ -22,7 +22,8 @@ const (
 )
 
 // A Selection picks the devices that meet all that it has. It needs at least one of
-// Pattern, Group and OlderThan.
+// Pattern, Group and OlderThan. A Pattern alone that is exactly a device's id picks
+// only that device.
 type Selection struct {
 	Pattern   string        // for their ids, as in a [Rule]
 	Group     string        // that they are in
@@ -77,6 +78,9 @@ func (o Operator) ForgetAll(ctx context.Context, s Selection) (result ForgetResu
 		return result, err
 	}
 	picks := s.picker(time.Now())
+	if s.Group == "" && s.OlderThan == 0 && h.statusOf(s.Pattern) != nil {
+		picks = func(st *presence.Status) bool { return st.ID == s.Pattern }
+	}
 	for _, id := range h.idsOf(picks) {
 		if err := h.awaitAudit(ctx); err != nil {
 			return result, err

@@ -23,11 +23,11 @@ func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
 		time.Sleep(time.Second)
 
 		for selection, want := range map[Selection]ForgetResult{
-			{Pattern: "*old"}:                  {Forgotten: []string{"a-old", "b#old"}},
-			{Pattern: `b\#*`}:                  {Forgotten: []string{"b#old"}},
-			{Group: "a"}:                       {Forgotten: []string{"a-new", "a-old"}, Connected: 1},
+			{Pattern: "*old"}:                    {Forgotten: []string{"a-old", "b#old"}},
+			{Pattern: `b\#*`}:                    {Forgotten: []string{"b#old"}},
+			{Group: "a"}:                         {Forgotten: []string{"a-new", "a-old"}, Connected: 1},
 			{Group: "a", OlderThan: time.Minute}: {Forgotten: []string{"a-old"}},
-			{Group: "none"}:                    {},
+			{Group: "none"}:                      {},
 		} {
 			selection.DryRun = true
 			got, err := b.ForgetAll(t.Context(), selection)
@@ -48,5 +48,16 @@ func TestForgetAllTakesWhatMeetsTheWholeSelection(t *testing.T) {
 		require.Len(t, actions, 1)
 		assert.Equal(t, "a-old", actions[0].Target)
 		assert.Equal(t, `one of those matching "a-*", not heard for 60 s`, actions[0].Detail)
+	})
+}
+
+func TestPatternThatIsAnIDTakesOnlyThatDevice(t *testing.T) {
+	inBubble(t, withPresence(), func(t *testing.T, b *broker) {
+		disconnect(t, b.connect(hello{ID: "a*b"}))
+		disconnect(t, b.connect(hello{ID: "a-b"}))
+		time.Sleep(time.Second)
+		got, err := b.ForgetAll(t.Context(), Selection{Pattern: "a*b"})
+		require.NoError(t, err)
+		assert.Equal(t, []string{"a*b"}, got.Forgotten)
 	})
 }

@@ -106,8 +106,10 @@ func (s *stream) put(e plugin.Event, listed *inventory.Inventory) {
 	case plugin.PresenceChanged:
 		put(s, "presence", e.ClientID, columns.Devices, e.Device)
 	case plugin.Refused:
+		e.Name = nameOf(e.ClientID)
 		put(s, "refused", e.ClientID, columns.Refusals, e.Refusal)
 	case plugin.PublishDenied:
+		e.Name = nameOf(e.ClientID)
 		put(s, "denied", e.ClientID, columns.Denials, e.Denial)
 	case plugin.Forgotten:
 		put(s, "forgotten", e.ClientID, forgottenColumns, e)

@@ -8,6 +8,7 @@
 //
 //	oneof:"a b"    the values of a string
 //	range:"1 10"   the least and, optionally, the greatest value of an int
+//	zero:"refuse"  for a duration whose 0 would be taken for no setting
 //	reload:"live"  the field takes effect on a reload; others need a restart
 //
 // For further rules, make the section a [validator].

@@ -111,8 +111,8 @@ func TestCipherSuitesByEitherName(t *testing.T) {
 }
 
 func TestRulesInTheManualLoad(t *testing.T) {
-	example := regexp.MustCompile("(?s)```yaml\n(rules:.*?)```").FindStringSubmatch(read(t, "../../../../docs/presence.md"))
-	assert.Len(t, load(t, file(t, example[1])).Rules, 4)
+	example := regexp.MustCompile("(?s)```yaml\n(rules:.*?)```").FindStringSubmatch(read(t, "../../../../docs/rules.md"))
+	assert.Len(t, load(t, file(t, example[1])).Rules, 5)
 }
 
 func TestMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
@@ -142,6 +142,9 @@ func TestMistakeNamesItsLineAndWhatWasExpected(t *testing.T) {
 		"listeners:\n- address: 1883":                 "k.yaml:2: listeners[0].address: want HOST:PORT",
 
 		"rules:\n- {username: a, group: g}\n- group: g":                       "k.yaml:3: rules[1]: it names neither",
+		"rules:\n- {username: a, wake_every: 1h, grace: 0}":                   "k.yaml:2: rules[0].grace: want 1ms or more",
+		"rules:\n- {username: a, group: g, action: flag}":                     "k.yaml:2: rules[0].action: want publish_every",
+		"rules:\n- {username: a, group: g}\n- {username: a, group: h}":        "k.yaml:3: rules[1]: it never applies",
 		"rules:\n- username: a\n  action: kick":                               "k.yaml:3: rules[0].action: want one of flag, disconnect",
 		"presence: {enabled: no}\nrules:\n- {username: a, group: g}":          "k.yaml:3: rules[0]: want only max_silence",
 		"listeners:\n- address: a:1\n- address: a:1":                          "k.yaml:3: listeners[1]: want an address that no other",

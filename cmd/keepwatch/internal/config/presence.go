@@ -68,13 +68,13 @@ type Rule struct {
 	Identity     plugin.Identity `key:"identity" oneof:"client_id username"`
 	Group        string          `key:"group"`
 	Ignore       bool            `key:"ignore"`
-	PublishEvery time.Duration   `key:"publish_every"`
+	PublishEvery time.Duration   `key:"publish_every" zero:"refuse"`
 	Topic        string          `key:"topic"`
 	Action       string          `key:"action" oneof:"flag disconnect"`
 	Children     string          `key:"children"`
-	WakeEvery    time.Duration   `key:"wake_every"`
-	Grace        time.Duration   `key:"grace"`
-	MaxSilence   time.Duration   `key:"max_silence"`
+	WakeEvery    time.Duration   `key:"wake_every" zero:"refuse"`
+	Grace        time.Duration   `key:"grace" zero:"refuse"`
+	MaxSilence   time.Duration   `key:"max_silence" zero:"refuse"`
 }
 
 func (r Rule) validate() (string, error) {

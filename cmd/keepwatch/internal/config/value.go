@@ -79,6 +79,9 @@ func (s setting) parse(text, dir string) (err error) {
 		}
 	case *time.Duration:
 		*p, err = when.Duration(text)
+		if err == nil && *p == 0 && s.tag.Get("zero") == "refuse" {
+			return errors.New("want 1ms or more, or leave the key out")
+		}
 	case *bool:
 		switch strings.ToLower(text) {
 		case "true", "yes", "on", "1":
