@@ -41,6 +41,8 @@ var Timeouts = []report.Column[storage.Timeout]{
 	{Name: "node", Heading: "NODE",
 		Value: func(t *storage.Timeout) report.Value { return report.Text(t.Node) }},
 	name(func(t *storage.Timeout) string { return t.Name }),
+	{Name: "topic",
+		Value: func(t *storage.Timeout) report.Value { return report.Text(t.Topic).If(t.Topic != "") }},
 }
 
 // Sessions are the columns of a session.
