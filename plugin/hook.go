@@ -43,6 +43,8 @@ type Hook struct {
 	feeds    *feed.Clients   // nil without presence
 	locks    *lock.Manager   // nil unless Options.Locks is set
 
+	onNotice atomic.Pointer[func(storage.Notice)] // see FollowNotices
+
 	// stock is nil until a client has come by one of mochi's own listeners.
 	stock        atomic.Pointer[stock.Adapter]
 	installStock sync.Once
@@ -152,6 +154,9 @@ func (h *Hook) startLocks() error {
 func (h *Hook) applyPeerChanges(changes storage.PeerChanges) {
 	h.roster.ApplyPeerChanges(changes)
 	h.leases.ApplyPeerChanges(changes)
+	for _, n := range changes.Notices {
+		h.notice(n)
+	}
 	if h.devices != nil {
 		h.devices.ApplyPeerChanges(changes)
 	}

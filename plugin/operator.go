@@ -97,6 +97,11 @@ func (o Operator) Record(kind storage.ActionKind, targetKind storage.TargetKind,
 	if o.hook.audit == nil {
 		return
 	}
+	if kind == storage.ActionCloseIncident { // which resolves its alerts, whichever broker has them
+		closed := storage.Notice{Kind: storage.NoticeClosure}
+		o.hook.audit.Peers().Notify(closed)
+		o.hook.notice(closed)
+	}
 	if detail != "" && o.actor.Reason != "" {
 		detail += "; "
 	}
