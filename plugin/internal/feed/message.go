@@ -19,9 +19,9 @@ const Topic = "$keepwatch/devices/"
 
 func topicOf(deviceID string) string { return Topic + topic.Escape(deviceID) }
 
-// Reserved reports whether a subscriber to all presence would get a topic.
+// Reserved reports whether a subscriber to all presence and alerts would get a topic.
 func Reserved(name string) bool {
-	return strings.HasPrefix(name, Topic) || name == Topic[:len(Topic)-1]
+	return strings.HasPrefix(name, Topic) || name == Topic[:len(Topic)-1] || isAlertTopic(name)
 }
 
 // Matches reports whether a filter subscribes to the presence of any device.
@@ -30,13 +30,13 @@ func Matches(filter string) bool {
 	return ok
 }
 
-// MatchesShared is [Matches] for the filter of a shared subscription.
+// MatchesShared reports whether a filter is a shared subscription to presence or alerts.
 func MatchesShared(filter string) bool {
 	if !mqtt.IsSharedFilter(filter) {
 		return false
 	}
 	parts := strings.SplitN(filter, "/", 3)
-	return len(parts) == 3 && Matches(parts[2])
+	return len(parts) == 3 && isServed(parts[2])
 }
 
 // watchedBy returns the device whose presence a filter matches, or "" for all.
@@ -52,15 +52,7 @@ func watchedBy(filter string) (deviceID string, ok bool) {
 }
 
 func (d delivery) message(name string, withNode bool) packets.Packet {
-	pk := packets.Packet{
-		FixedHeader: packets.FixedHeader{Type: packets.Publish, Retain: d.retained},
-		TopicName:   name,
-		Payload:     payload(d.status, withNode),
-	}
-	if d.to.Identifier != 0 {
-		pk.Properties.SubscriptionIdentifier = []int{d.to.Identifier}
-	}
-	return pk
+	return message(d.to.Subscription, name, payload(d.status, withNode), d.retained)
 }
 
 // A report is the JSON form of a status.
