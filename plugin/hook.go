@@ -13,6 +13,7 @@ import (
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/internal/feed"
 	"github.com/keepwatch/keepwatch/plugin/internal/lease"
+	"github.com/keepwatch/keepwatch/plugin/internal/mute"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/refusal"
 	"github.com/keepwatch/keepwatch/plugin/internal/roster"
@@ -39,6 +40,7 @@ type Hook struct {
 	roster   *roster.Roster
 	refusals *refusal.Counter
 	audit    *storage.Run    // nil without a store
+	mutes    *mute.Schedule  // nil without a store
 	devices  *presence.Table // nil without presence
 	feeds    *feed.Clients   // nil without presence
 	locks    *lock.Manager   // nil unless Options.Locks is set
@@ -110,6 +112,14 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 	}
 	book := inForce.Book()
 	h.roster, opts.Inventory = inForce, nil // so that its memory is freed once it is replaced
+	if h.audit != nil {
+		h.mutes, err = mute.Load(ctx, h.audit, h.line)
+		if err != nil {
+			return err
+		}
+		background.Go(func() { h.mutes.KeepTime(ctx) })
+		background.Go(func() { h.mutes.Sync(ctx) })
+	}
 	if opts.OnEvent != nil {
 		h.Subscribe(opts.OnEvent)
 	}
@@ -153,6 +163,7 @@ func (h *Hook) startLocks() error {
 
 func (h *Hook) applyPeerChanges(changes storage.PeerChanges) {
 	h.roster.ApplyPeerChanges(changes)
+	h.mutes.ApplyPeerChanges(changes)
 	h.leases.ApplyPeerChanges(changes)
 	for _, n := range changes.Notices {
 		h.notice(n)

@@ -34,11 +34,13 @@ const (
 	ActionSetTimeout    ActionKind = "set_timeout"
 	ActionRevoke        ActionKind = "revoke"
 	ActionCloseIncident ActionKind = "close_incident"
+	ActionMute          ActionKind = "mute"
+	ActionUnmute        ActionKind = "unmute"
 )
 
 // ActionKinds lists every ActionKind.
 func ActionKinds() []ActionKind {
-	return []ActionKind{ActionKick, ActionForget, ActionSetTimeout, ActionRevoke, ActionCloseIncident}
+	return []ActionKind{ActionKick, ActionForget, ActionSetTimeout, ActionRevoke, ActionCloseIncident, ActionMute, ActionUnmute}
 }
 
 // A TargetKind says to what kind of thing an action was done.
@@ -49,6 +51,8 @@ const (
 	TargetClient   TargetKind = "client"
 	TargetLock     TargetKind = "lock"
 	TargetIncident TargetKind = "incident"
+	TargetGroup    TargetKind = "group"
+	TargetAll      TargetKind = "all" // the whole fleet
 )
 
 const actionColumns = "acted_at, actor, remote_addr, action, target_kind, target, detail, node"

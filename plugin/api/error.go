@@ -57,6 +57,9 @@ var causes = []struct {
 	{plugin.ErrNotConnected, http.StatusConflict, "not_connected"},
 	{plugin.ErrConnected, http.StatusConflict, "still_connected"},
 	{plugin.ErrListed, http.StatusConflict, "in_inventory"},
+	{storage.ErrBadMute, http.StatusBadRequest, "bad_mute"},
+	{storage.ErrNotMuted, http.StatusConflict, "not_muted"},
+	{storage.ErrTooManyMutes, http.StatusConflict, "too_many_mutes"},
 	{context.DeadlineExceeded, http.StatusServiceUnavailable, "too_slow"},
 }
 
