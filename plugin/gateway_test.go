@@ -270,6 +270,9 @@ func TestRulesNameAChildAndCanBeReloaded(t *testing.T) {
 		relay(t, gw, "b", "tool")
 		b.requireChildren("gw/a offline timeout", "gw/c online cellar", "gw/slow offline timeout", "gw/tool online")
 
+		require.NoError(t, b.SetRules([]Rule{zigbee}))
+		b.requireChildren("gw/a offline timeout", "gw/b online", "gw/c online", "gw/slow offline timeout", "gw/tool online")
+
 		require.NoError(t, b.SetRules(nil))
 		relay(t, gw, "c")
 		b.requireChildren()

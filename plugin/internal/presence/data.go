@@ -94,12 +94,36 @@ func (t *Table) startDataWatch(s *Session, expected rules.DataList) (stale bool)
 		case clock.stale:
 			wait = math.MaxInt64 // the alarm only keeps the clock running
 		}
-		first = &dataWatch{next: first, filter: rule.Filter, whole: clock.missingFor == 0}
-		first.entry = first.alarm.Set(t.line, wait, func() { t.dataTimedOut(s, i, rule) })
+		watch := &dataWatch{next: first, filter: rule.Filter, whole: clock.missingFor == 0}
+		watch.entry = watch.alarm.Set(t.line, wait, func() {
+			t.onceAwake(s, &watch.alarm, rule.Limit, func() { t.dataTimedOut(s, i, rule) })
+		})
+		first = watch
 	}
 	s.data.Store(first)
 	return stale
 }
+
+// onceAwake calls judge now or, for a sleeper, soon after it is next heard. Until then it
+// may be asleep behind a connection that it has left open. The wait uses alarm.
+func (t *Table) onceAwake(s *Session, alarm *timeline.Alarm, limit time.Duration, judge func()) {
+	if !s.sleeps() {
+		judge()
+		return
+	}
+	since, step := t.now(), min(max(limit/10, 10*time.Millisecond), time.Minute)
+	var look func()
+	look = func() {
+		if s.Lease.DescribeLocked().LastSeenAt.Before(since) {
+			alarm.Set(t.line, step, look)
+		} else {
+			alarm.Set(t.line, step, judge) // unless its data follows
+		}
+	}
+	alarm.Set(t.line, step, look)
+}
+
+func (s *Session) sleeps() bool { return s.Lease.PolicyLocked().WakeEvery != 0 }
 
 // arrange returns a clock for each rule. A lone one is kept even if its filter has changed.
 func (old dataState) arrange(all []rules.Data) dataState {
@@ -125,7 +149,11 @@ func (t *Table) stopDataWatch(s *Session) {
 		watch.stopped = true
 		watch.alarm.Stop()
 		clock, since := &s.device.detail().data[i], watch.entry.LastSeen()
-		clock.missingFor += time.Since(since)
+		awake := time.Since(since)
+		if s.sleeps() {
+			awake -= t.silence(s.Lease.DescribeLocked())
+		}
+		clock.missingFor += max(awake, 0)
 		if watch.whole {
 			clock.last = since
 		}
