@@ -22,7 +22,9 @@ var lookAlikes = strings.NewReplacer(
 // link with a text of its own. Line breaks stay, and other control characters become spaces.
 func Text(s string) string {
 	runes := []rune(lookAlikes.Replace(s))
-	inWord := func(i int) bool { return i >= 0 && i < len(runes) && (unicode.IsLetter(runes[i]) || unicode.IsDigit(runes[i])) }
+	inWord := func(i int) bool {
+		return i >= 0 && i < len(runes) && (unicode.IsLetter(runes[i]) || unicode.IsDigit(runes[i]))
+	}
 	for i, r := range runes {
 		switch {
 		case r == '_' && (!inWord(i-1) || !inWord(i+1)): // as in pump_7, it is no markup

@@ -6,12 +6,14 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/peertext"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // Health says how the delivery of alerts is going.
 type Health struct {
-	Sender    bool             // this broker is the one that sends
-	Receivers []ReceiverHealth // by entry and name
+	Sender    bool                      // this broker is the one that sends
+	Open      map[storage.AlertKind]int // on the sender
+	Receivers []ReceiverHealth          // by entry and name
 
 	Unrecorded   int   // alerts whose latest change has yet to reach the audit
 	Lost         int64 // alerts whose end never will, because too many were waiting for it
@@ -42,6 +44,12 @@ func (o *Outbox) Health() Health {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	h := Health{Sender: o.endTerm != nil, Unrecorded: len(o.recorder.unsaved), Lost: o.recorder.lost, HeartbeatErr: o.heartbeat.err}
+	h.Open = map[storage.AlertKind]int{}
+	for _, t := range o.alerts {
+		if !t.Resolved() {
+			h.Open[t.Kind]++
+		}
+	}
 	for _, lanes := range o.lanes {
 		for _, l := range lanes {
 			r := l.health

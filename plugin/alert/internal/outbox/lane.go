@@ -275,4 +275,3 @@ func (l *lane) await(ctx context.Context, began time.Time, failure error) {
 	case <-ctx.Done():
 	}
 }
-

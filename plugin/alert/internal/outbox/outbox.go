@@ -133,19 +133,28 @@ func (o *Outbox) Update(a storage.Alert) {
 	if t == nil || t.Resolved() {
 		return
 	}
-	t.sameDevices = t.sameDevices && slices.Equal(t.Devices, a.Devices)
-	t.Devices, t.Key, t.Text, t.Link = a.Devices, a.Key, a.Text, a.Link
+	t.setDevices(a.Devices)
+	t.Key, t.Text, t.Link = a.Key, a.Text, a.Link
 	o.changed(t)
 }
 
 // Resolve ends the open alert a.ID with a.ResolvedText, at a.ResolvedAt or else now.
+// Its devices become a.Devices, if there are any.
 func (o *Outbox) Resolve(a storage.Alert) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	t := o.alerts[a.ID]
-	if t != nil && !t.Resolved() {
-		o.resolve(t, cmp.Or(a.ResolvedAt, o.now()), a.ResolvedText)
+	if t == nil || t.Resolved() {
+		return
 	}
+	if len(a.Devices) > 0 {
+		t.setDevices(a.Devices)
+	}
+	o.resolve(t, cmp.Or(a.ResolvedAt, o.now()), a.ResolvedText)
+}
+
+func (t *tracked) setDevices(ids []string) {
+	t.Devices, t.sameDevices = ids, t.sameDevices && slices.Equal(t.Devices, ids)
 }
 
 func (o *Outbox) resolve(t *tracked, at time.Time, text string) {
