@@ -1,6 +1,8 @@
 package presence
 
 import (
+	"maps"
+	"slices"
 	"time"
 	"unique"
 
@@ -18,18 +20,36 @@ import (
 // with the rules. Those that it adds have been expected since a time.
 func (t *Table) ApplyInventory(since time.Time) {
 	t.each(t.applyListing)
-	t.ExpectListed(since)
+	t.eachUnknown(func(id string) { t.line.Events.Notify(t.changed(t.expect(id, since))) })
 }
 
-// ExpectListed adds the listed devices that are not known.
+// MakeRoom grows the table to hold n devices, in one step. It is for the start, when
+// nothing waits for the mutex.
+func (t *Table) MakeRoom(n int) {
+	t.line.Lock()
+	defer t.line.Unlock()
+	if n > len(t.devices) {
+		devices := make(map[string]*device, n)
+		maps.Copy(devices, t.devices)
+		t.devices, t.statuses = devices, slices.Grow(t.statuses, n-len(t.statuses))
+	}
+}
+
+// ExpectListed adds the listed devices that are not known. It is for the start, so
+// callbacks are not told.
 func (t *Table) ExpectListed(since time.Time) {
+	t.eachUnknown(func(id string) { t.expect(id, since) })
+}
+
+// eachUnknown calls f, with the mutex held, for each listed id that is not in the table.
+func (t *Table) eachUnknown(f func(id string)) {
 	t.line.Lock()
 	listed := t.config.Rules.Inventory()
 	t.line.Unlock()
 	for entry := range listed.All() {
 		t.line.Lock()
 		if t.devices[entry.ClientID] == nil {
-			t.line.Events.Notify(t.changed(t.expect(entry.ClientID, since)))
+			f(entry.ClientID)
 		}
 		t.line.Unlock()
 	}

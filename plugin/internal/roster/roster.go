@@ -80,6 +80,7 @@ func (r *Roster) Attach(ctx context.Context, leases *lease.Table, devices *prese
 	r.leases, r.devices = leases, devices
 	first := load{r.Book(), r.now()}
 	if devices != nil && first.book.Inventory().Len() > 0 {
+		devices.MakeRoom(first.book.Inventory().Len())
 		if r.audit != nil {
 			if err := r.audit.NeverSeen(ctx, devices.ExpectSince); err != nil {
 				return err
