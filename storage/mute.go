@@ -1,9 +1,11 @@
 package storage
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"iter"
+	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/wording"
@@ -35,6 +37,27 @@ type MuteTarget struct {
 	ClientID string
 	Group    string
 	All      bool
+}
+
+// A MuteScope is a kind of [MuteTarget].
+type MuteScope string
+
+// The scopes of a mute.
+const (
+	ScopeDevice MuteScope = "device"
+	ScopeGroup  MuteScope = "group"
+	ScopeAll    MuteScope = "all"
+)
+
+// Scope returns what kind of target t is.
+func (t MuteTarget) Scope() MuteScope {
+	switch {
+	case t.All:
+		return ScopeAll
+	case t.Group != "":
+		return ScopeGroup
+	}
+	return ScopeDevice
 }
 
 // String names the target in a sentence, without control characters.
@@ -95,6 +118,16 @@ func scanMute(rows *sql.Rows) (m Mute, err error) {
 		&m.Reason, column.Time(&m.CreatedAt), &m.MutedBy, column.Text(&m.UnmutedBy))
 	m.All = m.ClientID == "" && m.Group == ""
 	return m, err
+}
+
+// MutesCovering returns those of the mutes that match q which cover a device in a group,
+// newest first. It takes no page.
+func (s *Store) MutesCovering(ctx context.Context, clientID, group string, q MuteQuery) ([]Mute, error) {
+	q.Page = Page{}
+	all, err := stmt.Collect(s.Mutes(ctx, q))
+	found := IndexMutes(all).Covering(clientID, group)
+	slices.SortFunc(found, func(a, b Mute) int { return cmp.Compare(b.ID, a.ID) })
+	return found, err
 }
 
 // OpenMutes returns the mutes that are active or scheduled, oldest first.
