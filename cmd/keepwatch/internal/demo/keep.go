@@ -28,10 +28,15 @@ func Keep(ctx context.Context, db, mqtt, http string, stderr io.Writer, started 
 		return err
 	}
 	cfg.Rules = fleetRules()
+	listed, err := fleetInventory()
+	if err != nil {
+		return err
+	}
 	b, err := startBroker(ctx, cfg, stderr)
 	if err != nil {
 		return err
 	}
+	_ = b.Hook().SetInventory(listed) // presence is on
 	for _, f := range cast {
 		_ = b.Hook().Forget(f.id) // known only if the short demo has used this audit
 	}
@@ -42,6 +47,7 @@ func Keep(ctx context.Context, db, mqtt, http string, stderr io.Writer, started 
 	defer fleet.Wait()
 	defer cancel()
 	fleet.Go(func() { simdevice.RunFleet(running, b.Listeners()[0].Addr().String()) })
+	fleet.Go(func() { simdevice.RunGateway(running, b.Listeners()[0].Addr().String()) })
 
 	started(b, cfg)
 	return b.Wait(ctx)
@@ -61,6 +67,7 @@ func fleetRules() config.Rules {
 	rules := config.Rules{
 		{ClientID: "meter-*", Group: "meters", PublishEvery: simdevice.PublishEvery},
 		{ClientID: "door-*", Group: "doors", WakeEvery: simdevice.WakeEvery},
+		{ClientID: simdevice.GatewayID, Group: "canteen", Children: simdevice.GatewayChildren, PublishEvery: simdevice.PublishEvery},
 	}
 	for _, site := range simdevice.Sites() {
 		rules = append(rules, config.Rule{ClientID: fmt.Sprint(site, "/*"), Group: site})
