@@ -53,7 +53,7 @@ type Entry struct {
 	// Name tells the entry from the others, also across restarts. It is required.
 	Name string
 
-	Kinds    []Kind            // the default is [DefaultKinds]
+	Kinds    []Kind            // the default is [DefaultKinds], less broker if it takes only some devices
 	Groups   []string          // patterns, in which * is any run of characters; one must match
 	ClientID string            // a pattern
 	Labels   map[string]string // a pattern for each of some labels of the inventory
@@ -89,7 +89,12 @@ type Options struct {
 	DashboardURL string
 	// Location is the time zone of the times in texts. The default is the local one.
 	Location *time.Location
-	// Logger defaults to the hook's. [Alerter.Reload] does not change it.
+
+	// [Alerter.Reload] does not change these two.
+
+	// Persistence says why MQTT state cannot be saved, as persist.Store.Err does.
+	Persistence func() error
+	// Logger defaults to the hook's.
 	Logger *slog.Logger
 }
 
