@@ -127,6 +127,15 @@ func (a *Alerter) lead() {
 	}
 }
 
+// Health is how delivery is going, and ReceiverHealth the part for one receiver.
+type (
+	Health         = outbox.Health
+	ReceiverHealth = outbox.ReceiverHealth
+)
+
+// Health reports on the delivery of alerts.
+func (a *Alerter) Health() Health { return a.outbox.Health() }
+
 // Close stops the alerter. What is firing stays so, for the next run to resolve.
 func (a *Alerter) Close() error {
 	a.mu.Lock()

@@ -49,7 +49,7 @@ func (s sink) publish(a Alert, kind storage.NoticeKind) {
 
 func (a *Alerter) announce(alert Alert, isNew bool) {
 	alert.Deliveries = nil
-	a.hook.Announce(alert, report.AppendObject(nil, columns.AlertMessage, &alert), isNew)
+	a.hook.Announce(alert, report.AppendObject(nil, columns.Alerts, &alert), isNew)
 }
 
 // noticed is called on the hook's goroutines.

@@ -21,7 +21,7 @@ const (
 	heartbeat = 15 * time.Second
 )
 
-var eventTypes = []string{"connected", "timed_out", "ended", "stalled", "presence", "forgotten", "refused", "denied"}
+var eventTypes = []string{"connected", "timed_out", "ended", "stalled", "presence", "forgotten", "refused", "denied", "alert"}
 
 var forgottenColumns = []report.Column[plugin.Forgotten]{
 	{Name: "client_id", Value: func(f *plugin.Forgotten) report.Value { return report.Text(f.ClientID) }},
@@ -111,6 +111,10 @@ func (s *stream) put(e plugin.Event, listed *inventory.Inventory) {
 	case plugin.PublishDenied:
 		e.Name = nameOf(e.ClientID)
 		put(s, "denied", e.ClientID, columns.Denials, e.Denial)
+	case plugin.AlertChanged:
+		if s.clientID == "" || slices.Contains(e.Devices, s.clientID) {
+			put(s, "alert", s.clientID, columns.Alerts, e.Alert)
+		}
 	case plugin.Forgotten:
 		put(s, "forgotten", e.ClientID, forgottenColumns, e)
 	}

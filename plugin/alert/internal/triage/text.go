@@ -19,8 +19,11 @@ type Style struct {
 	Dashboard string // its address, or ""
 }
 
-// examples is how many devices or sites a text names.
-const examples = 3
+const (
+	examples  = 3   // how many devices or sites a text names
+	maxName   = 160 // bytes of each name in a text
+	maxLinked = 256 // bytes of a client id in a link
+)
 
 func (s *Style) link(c cause, a storage.Alert) string {
 	if s.Dashboard == "" {
@@ -31,7 +34,7 @@ func (s *Style) link(c cause, a storage.Alert) string {
 		c.incident = t.Incident
 	}
 	switch {
-	case a.ClientID != "":
+	case a.ClientID != "" && len(a.ClientID) <= maxLinked:
 		route = "device?id=" + url.QueryEscape(a.ClientID)
 	case c.incident != "":
 		route = "incident?id=" + url.QueryEscape(c.incident)
@@ -60,14 +63,21 @@ func span(d time.Duration) string {
 }
 
 // quote makes what a client has chosen harmless, and short.
-func quote(text string) string { return wording.Quote(peertext.Clip(text)) }
+func quote(text string) string { return clip(wording.Quote(text)) }
 
 // plain is quote for what an operator has chosen, which can do without the marks.
 func plain(text string) string {
 	if strings.ContainsFunc(text, func(r rune) bool { return !unicode.IsPrint(r) }) {
 		return quote(text)
 	}
-	return peertext.Clip(text)
+	return clip(text)
+}
+
+func clip(name string) string {
+	if len(name) <= maxName {
+		return name
+	}
+	return strings.ToValidUTF8(name[:maxName], "") + "…"
 }
 
 func (k *Desk) deviceName(clientID string) string {
