@@ -31,10 +31,10 @@ func uptimeCommand() *cobra.Command {
 		Use:   "uptime [ID]",
 		Short: "Show how much of the time devices were up, worst first or by group",
 		Long: "Show the share of observed time in which devices were up, worst first, by default\n" +
-			"over the last 7 days. Scheduled sleep counts as up, and the broker's downtime is\n" +
-			"left out. The time from when a device was last heard until its silence was\n" +
-			"noticed counts as down, and is also shown as uncertain. ID is a client id, or a\n" +
-			"name in the inventory.\n\n" + timeHelp,
+			"over the last 7 days. Scheduled sleep counts as up, and the broker's downtime and\n" +
+			"muted time are left out. The time from when a device was last heard until its\n" +
+			"silence was noticed counts as down, and is also shown as uncertain. ID is a\n" +
+			"client id, or a name in the inventory.\n\n" + timeHelp,
 		Example: "  keepwatch uptime --group site-a\n  keepwatch uptime gw-07 --since 30d\n" +
 			"  keepwatch uptime --by group --month last --tz Europe/Berlin",
 		Args: cobra.MaximumNArgs(1),
@@ -92,7 +92,8 @@ func (r *uptimeReport) printDevice(cmd *cobra.Command, clientID string) error {
 	}
 	best, _ := u.BestShare()
 	r.summarize(cmd, u.Window, fmt.Sprintf("observed for %s, and asleep for %s of that. %sThe broker was down for %s.",
-		report.Millis(u.Observed()), report.Millis(u.Sleeping), describeUncertain(u.Uncertain.Milliseconds(), best), report.Millis(u.BrokerDown)))
+		report.Millis(u.Observed()), report.Millis(u.Sleeping),
+		describeUncertain(u.Uncertain.Milliseconds(), best)+describeMuted(u.Muted.Milliseconds()), report.Millis(u.BrokerDown)))
 	r.warnOfPruning(cmd, u.PrunedBefore)
 	return nil
 }
@@ -131,11 +132,13 @@ func (r *uptimeReport) printGroups(cmd *cobra.Command) error {
 }
 
 func (r *uptimeReport) summarizeFleet(cmd *cobra.Command, f analysis.FleetUptime) {
-	if f.Devices > 0 {
-		best, _ := f.Total.BestShare()
+	best, observed := f.Total.BestShare()
+	if f.Devices > 0 && !observed {
+		r.summarize(cmd, f.Window, wording.Count(f.Devices, "device")+", muted throughout.")
+	} else if observed {
 		r.summarize(cmd, f.Window, fmt.Sprintf("%s, up for %s of the observed time, with %s. %sThe broker was down for %s.",
 			wording.Count(int64(f.Devices), "device"), report.Share(f.Share), wording.Count(int64(f.Outages), "outage"),
-			describeUncertain(f.Total.UncertainMs, best), report.Millis(f.BrokerDown)))
+			describeUncertain(f.Total.UncertainMs, best)+describeMuted(f.Total.MutedMs), report.Millis(f.BrokerDown)))
 	}
 	r.warnOfPruning(cmd, f.PrunedBefore)
 }
@@ -155,6 +158,13 @@ func describeUncertain(ms int64, bestShare float64) string {
 	}
 	return fmt.Sprintf("Of the downtime, %s is uncertain, since it passed before a silence was noticed; at best, uptime was %s. ",
 		report.TotalMillis(ms), report.Share(bestShare))
+}
+
+func describeMuted(ms int64) string {
+	if ms == 0 {
+		return ""
+	}
+	return fmt.Sprintf("Another %s was muted, and counts as neither up nor down. ", report.TotalMillis(ms))
 }
 
 // warnOfPruning says that a window reaches into pruned time, unless before is zero.

@@ -41,6 +41,8 @@ var Uptimes = []report.Column[analysis.Uptime]{
 	{Name: "pruned_before",
 		Value: func(u *analysis.Uptime) report.Value { return report.Time(u.PrunedBefore) }},
 	name(func(u *analysis.Uptime) string { return u.Name }),
+	{Name: "muted_ms", Heading: "MUTED", Spare: true,
+		Value: func(u *analysis.Uptime) report.Value { return report.Millis(u.Muted) }},
 }
 
 func share(f float64, known bool) report.Value { return report.Share(f).If(known) }
@@ -109,4 +111,6 @@ var GroupUptimes = []report.Column[GroupRow]{
 		Value: func(r *GroupRow) report.Value { return report.Text(r.zone.String()).If(r.zone != nil) }},
 	{Name: "pruned_before",
 		Value: func(r *GroupRow) report.Value { return report.Time(r.fleet.PrunedBefore) }},
+	{Name: "muted_ms", Heading: "MUTED", Spare: true,
+		Value: func(r *GroupRow) report.Value { return report.TotalMillis(r.MutedMs) }},
 }

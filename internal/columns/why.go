@@ -18,6 +18,7 @@ type Why struct {
 	Advice    json.RawMessage   `json:"advice"`
 	Refusals  []json.RawMessage `json:"refusals"`
 	Denials   []json.RawMessage `json:"denied_publishes"`
+	Mutes     []json.RawMessage `json:"mutes"`
 }
 
 var moment = []report.Column[analysis.Moment]{
@@ -40,6 +41,7 @@ func WhyOf(w analysis.Why, zone *time.Location) Why {
 		Advice:    objectOrNull(Advice, w.Advice),
 		Refusals:  objects(Refusals, w.Refusals),
 		Denials:   objects(Denials, w.Denials),
+		Mutes:     objects(Mutes, w.Mutes),
 	}
 	if !w.OnlyRefused() {
 		out.Device = objectOrNull(Devices, &w.Device)

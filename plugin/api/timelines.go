@@ -53,7 +53,8 @@ func (h *Handler) timelines(p *params) answer {
 
 // bySeverity lists the phases so that each hides those before it.
 var bySeverity = []analysis.Phase{
-	analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseBrokerDown, analysis.PhaseUncertain, analysis.PhaseDown,
+	analysis.PhaseUnobserved, analysis.PhaseSleeping, analysis.PhaseUp, analysis.PhaseMuted,
+	analysis.PhaseBrokerDown, analysis.PhaseUncertain, analysis.PhaseDown,
 }
 
 // coarsen returns at most n spans over the same time. It joins runs of short

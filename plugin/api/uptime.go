@@ -32,6 +32,7 @@ type fleetUptime struct {
 	BrokerDown report.Value `json:"broker_down_ms"`
 
 	Uncertain    report.Value `json:"uncertain_ms"`
+	Muted        report.Value `json:"muted_ms"`
 	BestShare    report.Value `json:"best_share"`
 	PrunedBefore report.Value `json:"pruned_before"`
 	page
@@ -47,6 +48,7 @@ func (h *Handler) fleetUptime(p *params) answer {
 			Since: report.Time(f.Since), Until: report.Time(f.Until),
 			Devices: f.Devices, Share: report.Share(f.Share).If(observed), Outages: f.Outages,
 			BrokerDown: report.Millis(f.BrokerDown), page: slice(f.Worst, columns.Uptimes, at),
+			Muted:     report.TotalMillis(f.Total.MutedMs),
 			Uncertain: report.TotalMillis(f.Total.UncertainMs), BestShare: report.Share(best).If(observed), PrunedBefore: report.Time(f.PrunedBefore),
 		}, err
 	}

@@ -27,6 +27,7 @@ func (w Why) Sentences(loc *time.Location) []string {
 	default:
 		t.present()
 	}
+	t.mutes()
 	if b := w.Broker; !b.Running && !b.AliveAt.IsZero() && (w.Then == nil || w.Then.At.After(b.AliveAt)) {
 		t.say("No broker is running, so nothing is known after %s.", t.clock(b.AliveAt))
 	}

@@ -28,6 +28,7 @@ type history struct {
 	hasV2    bool       // the audit records memberships and pruning
 	restarts []interval // every stretch in which no broker ran, in order
 	down     []interval // the broker's downtime in the window, in order and apart
+	muting   *muting    // nil if nothing was muted in the window
 
 	// idAbove is where a search for a client's sessions begins; see [stmt.Source.IDAbove].
 	idAbove func() (int64, error)
@@ -50,6 +51,10 @@ func (a Audit) newHistory(ctx context.Context, w storage.Window, length time.Dur
 	}
 	if pruned.UnixMilli() > h.from { // what is left of that time is the long sessions, which would flatter
 		h.pruned, h.from = pruned, min(pruned.UnixMilli(), h.to)
+	}
+	h.muting, err = a.readMuting(ctx, h.interval)
+	if err != nil {
+		return nil, err
 	}
 	return h, h.readDowntime(ctx)
 }

@@ -16,7 +16,7 @@ import (
 // A Moment is what a device was doing at one time in the past.
 type Moment struct {
 	At           time.Time
-	Phase        Phase     // as uptime counts that time
+	Phase        Phase     // as uptime counts that time, or would without a mute
 	NextAt       time.Time // when it next connected; zero if it has not
 	PrunedBefore time.Time // zero unless At is before this
 }
@@ -40,13 +40,19 @@ func (a Audit) WhyAt(ctx context.Context, idOrName string, at time.Time) (w Why,
 	}
 	ms := min(at.UnixMilli(), w.At.UnixMilli()-1) // a window ends no later than now
 	instant := interval{ms, ms + 1}.window()
-	lines, err := a.Timelines(ctx, []string{clientID}, instant)
+	h, err := a.newHistory(ctx, instant, 0)
 	if err != nil {
 		return Why{}, err
 	}
-	w.Then = &Moment{At: instant.Since, Phase: PhaseUnobserved, PrunedBefore: lines[0].PrunedBefore}
-	for _, span := range lines[0].Spans {
-		w.Then.Phase = span.Phase
+	h.muting = nil // the question is what it was doing
+	then := sighting{phase: PhaseUnobserved}
+	if err := h.follow(ctx, func() *track { return new(h.newTrack(clientID, &then)) }); err != nil {
+		return Why{}, err
+	}
+	w.Then = &Moment{At: instant.Since, Phase: then.phase, PrunedBefore: h.pruned}
+	w.Mutes, err = a.store.MutesCovering(ctx, clientID, then.group, storage.MuteQuery{Since: instant.Since, Until: instant.Until})
+	if err != nil {
+		return Why{}, err
 	}
 
 	idAbove, err := a.source().IDAbove(ctx, instant.Until)
@@ -67,6 +73,18 @@ func (a Audit) WhyAt(ctx context.Context, idOrName string, at time.Time) (w Why,
 		return Why{}, err
 	}
 	return w, a.addBrokersPart(ctx, &w, instant.Until)
+}
+
+// A sighting is the sink for a window of one millisecond.
+type sighting struct {
+	phase Phase
+	group string
+}
+
+func (s *sighting) take(p Phase, i interval, group string) {
+	if !i.empty() {
+		*s = sighting{p, group}
+	}
 }
 
 // connectedAfter returns when a client's next session began, or the zero time.

@@ -18,10 +18,10 @@ type tally struct {
 
 // A sum is the Uptime of the phases so far, without its client and window.
 type sum struct {
-	group                               string
-	up, sleeping, down, uncertain, away time.Duration // the last is the broker's downtime
-	outages                             int
-	outage, longest                     time.Duration // the one that is being added up, and the longest
+	group                                      string
+	up, sleeping, down, uncertain, muted, away time.Duration // the last is the broker's downtime
+	outages                                    int
+	outage, longest                            time.Duration // the one that is being added up, and the longest
 }
 
 func (h *history) newTally(clientID, only string) *tally {
@@ -60,6 +60,8 @@ func (s *sum) add(p Phase, d time.Duration) {
 		s.sleeping, s.outage = s.sleeping+d, 0
 	case PhaseBrokerDown:
 		s.away += d
+	case PhaseMuted:
+		s.muted += d
 	case PhaseUncertain:
 		s.uncertain += d
 		fallthrough
@@ -74,12 +76,15 @@ func (s *sum) add(p Phase, d time.Duration) {
 
 func (s *sum) observed() time.Duration { return s.up + s.sleeping + s.down }
 
+// counts reports whether the device belongs in a report.
+func (s *sum) counts() bool { return s.observed()+s.muted > 0 }
+
 func (t *tally) uptime() Uptime {
 	s := &t.all
 	u := Uptime{
 		ClientID: t.clientID, Window: t.asked.window(), PrunedBefore: t.pruned,
-		Up: s.up, Sleeping: s.sleeping, Down: s.down, Uncertain: s.uncertain, BrokerDown: s.away,
-		Unobserved: t.asked.length() - s.observed() - s.away, Outages: s.outages, LongestOutage: s.longest,
+		Up: s.up, Sleeping: s.sleeping, Down: s.down, Uncertain: s.uncertain, BrokerDown: s.away, Muted: s.muted,
+		Unobserved: t.asked.length() - s.observed() - s.away - s.muted, Outages: s.outages, LongestOutage: s.longest,
 	}
 	if len(t.groups) > 0 {
 		u.Group = t.groups[0].group

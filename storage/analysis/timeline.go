@@ -19,6 +19,7 @@ const (
 	PhaseUncertain  Phase = "uncertain" // from when it was last heard until its silence was noticed
 	PhaseDown       Phase = "down"
 	PhaseBrokerDown Phase = "broker_down"
+	PhaseMuted      Phase = "muted"      // whatever it was doing then
 	PhaseUnobserved Phase = "unobserved" // not in the fleet, or pruned
 )
 

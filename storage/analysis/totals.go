@@ -9,11 +9,11 @@ import (
 // Totals are the uptimes of many devices together. Their sums are in milliseconds,
 // since a Duration holds only one day of 100,000 devices.
 type Totals struct {
-	Devices       int // that were observed
+	Devices       int // that were observed or muted
 	Outages       int
 	LongestOutage time.Duration
 
-	UpMs, SleepingMs, DownMs, UncertainMs, BrokerDownMs int64 // as in [Uptime]
+	UpMs, SleepingMs, DownMs, UncertainMs, BrokerDownMs, MutedMs int64 // as in [Uptime]
 }
 
 // Share is [Uptime.Share] of the devices' observed time together.
@@ -31,9 +31,9 @@ func shareOf[N ~int64](good, bad N) (share float64, ok bool) {
 	return float64(good) / float64(good+bad), true
 }
 
-// add takes in one device, if it was observed.
+// add takes in one device, if it counts.
 func (t *Totals) add(s *sum) {
-	if s.observed() == 0 {
+	if !s.counts() {
 		return
 	}
 	t.Devices++
@@ -44,6 +44,7 @@ func (t *Totals) add(s *sum) {
 	t.DownMs += s.down.Milliseconds()
 	t.UncertainMs += s.uncertain.Milliseconds()
 	t.BrokerDownMs += s.away.Milliseconds()
+	t.MutedMs += s.muted.Milliseconds()
 }
 
 // GroupUptime is how devices spent the part of a window in which they were in one group.

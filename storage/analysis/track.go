@@ -18,6 +18,7 @@ type track struct {
 	changes  []change   // of its membership, in order
 	late     []lateWake // latest first, of the sessions that it has yet to take
 	absent   bool       // from presence, which is in use
+	muted    mutedTimes
 	out      sink
 	member   bool // some phase has been in the fleet
 
@@ -111,7 +112,7 @@ func (t *track) rewind(p Phase, to int64, group string) {
 				phase, from = PhaseBrokerDown, max(to, d.from)
 			}
 		}
-		t.out.take(phase, interval{from, t.at}, group)
+		t.emit(phase, interval{from, t.at}, group)
 		t.at, t.member = from, t.member || p != PhaseUnobserved
 	}
 }

@@ -3,14 +3,15 @@ package analysis
 import (
 	"cmp"
 	"context"
+	"math"
 	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-// Uptime is how one device spent a window. Up, Sleeping, Down, BrokerDown and
-// Unobserved add up to its length.
+// Uptime is how one device spent a window. Up, Sleeping, Down, BrokerDown, Muted
+// and Unobserved add up to its length.
 type Uptime struct {
 	ClientID       string
 	Name           string // in the inventory now
@@ -23,6 +24,7 @@ type Uptime struct {
 	Sleeping   time.Duration // away on schedule
 	Down       time.Duration
 	BrokerDown time.Duration
+	Muted      time.Duration // whether it was up or down then
 	Unobserved time.Duration // not in the fleet, or pruned
 
 	// Uncertain is the part of Down from when the device was last heard until its
@@ -30,10 +32,10 @@ type Uptime struct {
 	Uncertain time.Duration
 
 	Outages       int
-	LongestOutage time.Duration // its part in the window, less the broker's downtime
+	LongestOutage time.Duration // its part in the window, less the broker's downtime and muted time
 }
 
-// Observed returns the time for which the device's state is known.
+// Observed returns the time for which the device's state is known, and was not muted.
 func (u Uptime) Observed() time.Duration { return u.Up + u.Sleeping + u.Down }
 
 // Share returns the part of the observed time, from 0 to 1, in which the device
@@ -52,14 +54,14 @@ type FleetQuery struct {
 	Limit          int    // list at most this many devices; 0 is all
 }
 
-// FleetUptime is how the devices that were observed in a window spent it.
+// FleetUptime is how the devices that were observed or muted in a window spent it.
 type FleetUptime struct {
 	storage.Window           // as it was resolved
 	PrunedBefore   time.Time // as in [Uptime]
 
 	// These cover all of the devices, whatever the limit.
 	Devices    int
-	Share      float64 // of their observed time together; 0 if Devices is
+	Share      float64 // of their observed time together; 0 if there is none
 	Outages    int
 	BrokerDown time.Duration
 	Total      Totals
@@ -112,7 +114,7 @@ func (a Audit) FleetUptime(ctx context.Context, q FleetQuery) (_ FleetUptime, er
 	if err != nil {
 		return FleetUptime{}, err
 	}
-	tallies = slices.DeleteFunc(tallies, func(t *tally) bool { return t.all.observed() == 0 })
+	tallies = slices.DeleteFunc(tallies, func(t *tally) bool { return !t.all.counts() })
 	if len(tallies) == 0 {
 		if err := a.store.CheckGroup(ctx, q.Group); err != nil {
 			return FleetUptime{}, err
@@ -138,7 +140,10 @@ func worst(tallies []*tally, n int) (uptimes []Uptime) {
 	}
 	ranks := make([]rank, len(tallies))
 	for i, t := range tallies {
-		share, _ := shareOf(t.all.up+t.all.sleeping, t.all.down)
+		share, observed := shareOf(t.all.up+t.all.sleeping, t.all.down)
+		if !observed { // it was muted throughout, and so comes last
+			share = math.Inf(1)
+		}
 		ranks[i] = rank{share, t}
 	}
 	slices.SortFunc(ranks, func(a, b rank) int {

@@ -34,6 +34,8 @@ type Why struct {
 	ProtocolError string           // what ended its latest session, if that is recorded
 	Kick, Forget  *storage.Action  // that ended its latest session, or followed it
 
+	Mutes []storage.Mute // that cover it, active or scheduled; newest first
+
 	Broker storage.BrokerStatus
 	Shared bool      // the audit is, so it matters which broker has the device
 	At     time.Time // when the question was asked
@@ -77,6 +79,10 @@ func (a Audit) Why(ctx context.Context, idOrName string) (w Why, err error) {
 		if err != nil {
 			return Why{}, err
 		}
+	}
+	w.Mutes, err = a.store.MutesCovering(ctx, clientID, w.Device.Group, storage.MuteQuery{Since: w.At})
+	if err != nil {
+		return Why{}, err
 	}
 	return w, a.addBrokersPart(ctx, &w, time.Time{})
 }
