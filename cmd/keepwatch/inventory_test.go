@@ -47,7 +47,7 @@ inventory: devices.csv
 	s.awaitMetric(t, `keepwatch_devices{state="never_seen"} 1`)
 
 	site.write("devices.csv", "client_id\ngw-3\n8.6E+14\n")
-	assert.Contains(t, failure(t, "check", "--config", site.path("keepwatch.yaml")), "devices.csv: line 3")
+	assert.Contains(t, failure(t, "check", "--config", site.path("k.yaml")), "devices.csv: line 3")
 	assert.Contains(t, s.reload(t), "devices.csv: line 3")
 	assert.Contains(t, s.served(t, "device?client_id=gw-2"), "Cold store")
 
