@@ -111,6 +111,7 @@ func (h *Handler) routes() []route {
 		{get, "incidents", readers, h.query(h.incidents)},
 		{get, "incident", readers, h.query(h.incident)},
 		{get, "incident-devices", readers, h.query(h.incidentDevices)},
+		{get, "alerts", readers, h.query(h.alerts)},
 		{get, "advice", readers, h.query(h.advice)},
 		{get, "events", readers, h.events},
 		{get, "openapi.yaml", readers, serveSpec},

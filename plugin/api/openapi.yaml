@@ -207,6 +207,26 @@ paths:
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/RefusalPage"}}}}
         default: {$ref: "#/components/responses/Error"}
+  /alerts:
+    get:
+      operationId: listAlerts
+      summary: Alerts that were open at some time in the window, with their deliveries, newest first
+      x-role: read-only
+      parameters:
+        - {name: id, in: query, schema: {type: integer}, description: "Only this alert"}
+        - {name: open, in: query, schema: {type: boolean}, description: "Only those that are not resolved"}
+        - {name: undelivered, in: query, schema: {type: boolean}, description: "Only those with a pending delivery"}
+        - {$ref: "#/components/parameters/onlyClient"}
+        - {name: group, in: query, schema: {type: string}, description: "Only those of this group"}
+        - {name: name, in: query, schema: {type: string}, description: "Only those of this entry"}
+        - {name: kind, in: query, schema: {$ref: "#/components/schemas/AlertKind"}, description: "Only this kind"}
+        - {$ref: "#/components/parameters/since"}
+        - {$ref: "#/components/parameters/until"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/AlertPage"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /denials:
     get:
       operationId: listDenials
@@ -473,6 +493,43 @@ components:
         target: {type: string}
         detail: {type: string}
         node: {type: string}
+    AlertKind: {type: string, enum: [offline, stale, overdue, never_seen, flapping, id_conflict, refused, incident, broker]}
+    Alert:
+      type: object
+      required: [id, fired_at, resolved_at, name, kind, group_name, client_id, count, devices, began_at, text, resolved_text, link, node, delivery, deliveries]
+      properties:
+        id: {type: integer}
+        fired_at: {type: string, format: date-time}
+        resolved_at: {type: [string, "null"], format: date-time, description: "Null while it is open"}
+        name: {type: string, description: "Of the entry that selected it"}
+        kind: {$ref: "#/components/schemas/AlertKind"}
+        group_name: {type: [string, "null"]}
+        client_id: {type: [string, "null"], description: "Null unless it is about one device or gateway"}
+        count: {type: integer, description: "Of its devices"}
+        devices: {type: array, items: {type: string}}
+        began_at: {type: [string, "null"], format: date-time, description: "When the problem began"}
+        text: {type: string}
+        resolved_text: {type: [string, "null"]}
+        link: {type: [string, "null"], description: "To the dashboard"}
+        node: {type: string, description: "The broker that fired it"}
+        delivery: {type: [string, "null"], description: "The deliveries in one line; null if there are none"}
+        deliveries: {type: array, items: {$ref: "#/components/schemas/Delivery"}}
+    Delivery:
+      type: object
+      required: [receiver, event, state, attempts, tried_at, error]
+      properties:
+        receiver: {type: string, description: "Such as webhook or slack"}
+        event: {type: string, enum: [firing, resolved]}
+        state: {type: string, enum: [pending, delivered, dropped]}
+        attempts: {type: integer}
+        tried_at: {type: [string, "null"], format: date-time, description: "Of the latest attempt"}
+        error: {type: [string, "null"], description: "Why that failed, or why the message was dropped"}
+    AlertPage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Alert"}}
+        next: {type: [string, "null"]}
     RefusalPage:
       type: object
       required: [items, next]
