@@ -43,6 +43,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		devicesCommand(), groupsCommand(), whyCommand(), uptimeCommand(), incidentsCommand(), adviseCommand(),
 		timeoutsCommand(), sessionsCommand(),
 		refusalsCommand(), denialsCommand(), actionsCommand(),
+		muteCommand(), unmuteCommand(), mutesCommand(),
 		kickCommand(), forgetCommand(), lockCommand(),
 		pruneCommand(), backupCommand(), copyCommand(),
 		versionCommand(),

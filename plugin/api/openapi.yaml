@@ -365,6 +365,39 @@ paths:
       responses:
         "204": {description: Done}
         default: {$ref: "#/components/responses/Error"}
+  /mutes:
+    get:
+      operationId: listMutes
+      summary: The mutes that are active or scheduled, newest first
+      x-role: read-only
+      parameters:
+        - {name: client_id, in: query, schema: {type: string}, description: "Only this device's own"}
+        - {name: group, in: query, schema: {type: string}, description: "Only this group's own"}
+        - {name: covering, in: query, schema: {type: string}, description: "Only those that cover the device with this client id"}
+        - {name: all, in: query, schema: {type: boolean}, description: "Also those that have ended"}
+        - {$ref: "#/components/parameters/cursor"}
+        - {$ref: "#/components/parameters/limit"}
+      responses:
+        "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/MutePage"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /mute:
+    post:
+      operationId: mute
+      summary: Hold back the alerts about a device, a group or everything
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/MuteRequest"}}}}
+      responses:
+        "200": {description: It is in the audit, content: {application/json: {schema: {$ref: "#/components/schemas/Mute"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /unmute:
+    post:
+      operationId: unmute
+      summary: End one mute, or a target's own, whether active or scheduled
+      x-role: admin
+      requestBody: {required: true, content: {application/json: {schema: {$ref: "#/components/schemas/UnmuteRequest"}}}}
+      responses:
+        "200": {description: Those that were ended, content: {application/json: {schema: {$ref: "#/components/schemas/MuteList"}}}}
+        default: {$ref: "#/components/responses/Error"}
   /locks:
     get:
       operationId: listLocks
@@ -447,7 +480,7 @@ components:
       enum: [timeout, disconnect, connection_lost, taken_over, kicked, protocol_error, slow_consumer, shutdown, broker_crash, restore, gateway, null]
     TimeoutKind: {type: string, enum: [keepalive, data, wake]}
     RefusalReason: {type: string, enum: [password, certificate, tls, client_id, protocol, proxy, limit, timeout, hook]}
-    ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident]}
+    ActionKind: {type: string, enum: [kick, forget, set_timeout, revoke, close_incident, mute, unmute]}
     Refusal:
       type: object
       required: [id, client_id, username, remote_addr, listener, reason, detail, first_at, last_at, count, mixed, node, name]
@@ -489,7 +522,7 @@ components:
         actor: {type: string}
         remote_addr: {type: string}
         action: {$ref: "#/components/schemas/ActionKind"}
-        target_kind: {type: string, enum: [client, lock, incident]}
+        target_kind: {type: string, enum: [client, lock, incident, group, all]}
         target: {type: string}
         detail: {type: string}
         node: {type: string}
@@ -530,6 +563,52 @@ components:
       properties:
         items: {type: array, items: {$ref: "#/components/schemas/Alert"}}
         next: {type: [string, "null"]}
+    Mute:
+      type: object
+      required: [id, scope, client_id, children, group_name, state, starts_at, ends_at, reason, created_at, muted_by, unmuted_by]
+      properties:
+        id: {type: integer}
+        scope: {type: string, enum: [device, group, all]}
+        client_id: {type: [string, "null"]}
+        children: {type: boolean, description: "The device is a gateway, so the ids that start with its own and a slash are covered too"}
+        group_name: {type: [string, "null"]}
+        state: {type: string, enum: [scheduled, active, ended]}
+        starts_at: {type: string, format: date-time}
+        ends_at: {type: string, format: date-time, description: "Equal to starts_at if it was unmuted before it began"}
+        reason: {type: string}
+        created_at: {type: string, format: date-time}
+        muted_by: {type: string}
+        unmuted_by: {type: [string, "null"]}
+    MutePage:
+      type: object
+      required: [items, next]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Mute"}}
+        next: {type: [string, "null"]}
+    MuteList:
+      type: object
+      required: [items]
+      properties:
+        items: {type: array, items: {$ref: "#/components/schemas/Mute"}}
+    MuteRequest:
+      type: object
+      description: Give one of client_id, group and all, and one of for_ms and until.
+      properties:
+        client_id: {type: string, description: "Or a name in the inventory"}
+        group: {type: string}
+        all: {type: boolean}
+        from: {type: string, format: date-time, description: "The default is now. It cannot be in the past"}
+        for_ms: {type: integer, description: "At most 366 days, or 7 days for all"}
+        until: {type: string, format: date-time}
+        reason: {type: string, description: "At most 200 bytes"}
+    UnmuteRequest:
+      type: object
+      description: Give one of these.
+      properties:
+        id: {type: integer, description: "Of a mute"}
+        client_id: {type: string, description: "Or a name in the inventory"}
+        group: {type: string}
+        all: {type: boolean, description: "The mutes that cover everything, and no others"}
     RefusalPage:
       type: object
       required: [items, next]
@@ -606,7 +685,8 @@ components:
       properties:
         code: {type: string, enum: [bad_request, unauthorized, forbidden, cross_origin, not_local, not_found, unknown_device,
           method_not_allowed, not_connected, still_connected, in_inventory, other_broker, too_large, internal, no_audit, busy, too_slow,
-          no_locks, held, not_holder, lost, not_held, limit, unavailable, unknown_group, unknown_incident, incident_ended]}
+          no_locks, held, not_holder, lost, not_held, limit, unavailable, unknown_group, unknown_incident, incident_ended,
+          bad_mute, not_muted, too_many_mutes]}
         message: {type: string}
         near: {type: array, items: {type: string}, description: "Known ids or groups that resemble an unknown one, or the ids that share a name"}
         node: {type: string, description: "The other broker, which has the client"}
@@ -763,7 +843,7 @@ components:
         name: {type: [string, "null"], description: "What the inventory calls the device now"}
     Why:
       type: object
-      required: [sentences, device, then, sessions, timeout, advice, refusals, denied_publishes]
+      required: [sentences, device, then, sessions, timeout, advice, refusals, denied_publishes, mutes]
       properties:
         sentences: {type: array, items: {type: string}}
         device: {oneOf: [{$ref: "#/components/schemas/Device"}, {type: "null"}], description: "As it is now. Null if it was only ever refused"}
@@ -773,6 +853,7 @@ components:
         advice: {oneOf: [{$ref: "#/components/schemas/Advice"}, {type: "null"}]}
         refusals: {type: array, items: {$ref: "#/components/schemas/Refusal"}, description: "Added up by reason"}
         denied_publishes: {type: array, items: {$ref: "#/components/schemas/Denial"}, description: "Added up by topic"}
+        mutes: {type: array, items: {$ref: "#/components/schemas/Mute"}, description: "Those that cover it, active or scheduled; with at, those that did then"}
     Moment:
       type: object
       required: [at, phase, online, next_connected_at]
@@ -809,14 +890,15 @@ components:
       type: object
       required: [phase, since_at, until_at]
       properties:
-        phase: {type: string, enum: [up, sleeping, uncertain, down, broker_down, unobserved]}
+        phase: {type: string, enum: [up, sleeping, uncertain, down, broker_down, muted, unobserved]}
         since_at: {type: string, format: date-time}
         until_at: {type: string, format: date-time}
     Uptime:
       type: object
       required: [client_id, group_name, share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
-        broker_down_ms, unobserved_ms, since_at, until_at, uncertain_ms, best_share, pruned_before, name]
+        broker_down_ms, unobserved_ms, since_at, until_at, uncertain_ms, best_share, pruned_before, name, muted_ms]
       properties:
+        muted_ms: {type: integer, description: "The time under a mute, which is neither up nor down"}
         client_id: {type: string}
         group_name: {type: [string, "null"]}
         share: {type: [number, "null"], description: "Of the observed time, from 0 to 1"}
@@ -836,8 +918,9 @@ components:
     GroupUptime:
       type: object
       required: [scope, group_name, devices, share, best_share, outages, longest_outage_ms, up_ms, sleeping_ms, down_ms,
-        uncertain_ms, broker_down_ms, since_at, until_at, time_zone, pruned_before]
+        uncertain_ms, broker_down_ms, since_at, until_at, time_zone, pruned_before, muted_ms]
       properties:
+        muted_ms: {type: integer, description: "The time under a mute, which is neither up nor down"}
         scope: {type: string, enum: [group, total]}
         group_name: {type: [string, "null"], description: "Null for the devices without a group, and for the total"}
         devices: {type: integer}
@@ -863,8 +946,9 @@ components:
         next: {type: [string, "null"]}
     FleetUptime:
       type: object
-      required: [since_at, until_at, devices, share, outages, broker_down_ms, uncertain_ms, best_share, pruned_before, items, next]
+      required: [since_at, until_at, devices, share, outages, broker_down_ms, uncertain_ms, best_share, pruned_before, muted_ms, items, next]
       properties:
+        muted_ms: {type: integer, description: "The time under a mute, which is neither up nor down"}
         since_at: {type: string, format: date-time}
         until_at: {type: string, format: date-time}
         devices: {type: integer}
