@@ -3,8 +3,8 @@
 //
 //	prometheus.MustRegister(metrics.New(hook))
 //
-// Every series exists from the start, and no label names a device, so the
-// number of series does not depend on the fleet.
+// No label names a device, and only so many name a group, so the number of series
+// is bounded whatever the fleet. All but those of a group exist from the start.
 package metrics
 
 import (
@@ -114,6 +114,9 @@ func (c *Collector) Collect(ch chan<- prometheus.Metric) {
 	for _, counted := range []prometheus.Collector{c.started, c.ended, c.timeouts, c.lateness, c.stalls, c.stalled, c.refused, c.denied} {
 		counted.Collect(ch)
 	}
+
+	c.collectGroups(ch)
+	c.collectMutes(ch)
 
 	const gauge, counter = prometheus.GaugeValue, prometheus.CounterValue
 	report := func(kind prometheus.ValueType, name string, value float64, help string) {
