@@ -34,7 +34,8 @@ const (
 type lane struct {
 	o           *Outbox
 	entry, name string
-	wake        chan struct{} // there is a new message or a new receiver
+	wake        chan struct{} // there is a new message
+	replaced    chan struct{} // there is a new receiver
 	stop        context.CancelFunc
 
 	receiver Receiver
@@ -46,14 +47,16 @@ type lane struct {
 
 func (o *Outbox) startLane(entry, name string) *lane {
 	ctx, stop := context.WithCancel(o.ctx)
-	l := &lane{o: o, entry: entry, name: name, wake: make(chan struct{}, 1), stop: stop}
+	l := &lane{o: o, entry: entry, name: name, wake: make(chan struct{}, 1), replaced: make(chan struct{}, 1), stop: stop}
 	o.senders.Go(func() { l.run(ctx) })
 	return l
 }
 
 func (l *lane) setReceiver(r Receiver) {
+	if l.receiver != nil {
+		signal(l.replaced)
+	}
 	l.receiver, l.repeatAt = r, time.Time{}
-	signal(l.wake)
 }
 
 func (l *lane) remove() {
@@ -263,6 +266,8 @@ func (l *lane) await(ctx context.Context, began time.Time, failure error) {
 	if failure != nil { // a new message shortens the wait, but only to this
 		select {
 		case <-time.After(max(firstRetry-time.Since(began), retryAfter(failure))):
+		case <-l.replaced:
+			return
 		case <-l.o.closing:
 			l.stop()
 		case <-ctx.Done():
@@ -271,6 +276,7 @@ func (l *lane) await(ctx context.Context, began time.Time, failure error) {
 	select {
 	case <-due:
 	case <-l.wake:
+	case <-l.replaced:
 	case <-l.o.closing:
 	case <-ctx.Done():
 	}

@@ -39,7 +39,10 @@ func (o *Outbox) Lead(ctx context.Context) (term context.Context, open []storage
 }
 
 func (o *Outbox) becomeSender(ctx context.Context) ([]storage.Alert, error) {
-	for o.run != nil {
+	o.mu.Lock()
+	already := o.endTerm != nil // and so it knows more than the audit
+	o.mu.Unlock()
+	for o.run != nil && !already {
 		unfinished, err := o.run.BecomeSender(ctx)
 		if err == nil || ctx.Err() != nil {
 			return unfinished, ctx.Err()
