@@ -10,7 +10,10 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
-const module = "github.com/keepwatch/keepwatch/"
+const (
+	module   = "github.com/keepwatch/keepwatch/"
+	shoutrrr = "github.com/nicholas-fedor/shoutrrr"
+)
 
 // forbidden says what each part must not link, directly or through others. A part is
 // a package and those below it, or with "=" in front that package alone.
@@ -21,10 +24,16 @@ var forbidden = map[string][]string{
 	"=storage":   {module + "storage/analysis", "github.com/jackc", "github.com/mattn/go-sqlite3"},
 	"internal":   {module + "plugin", module + "cmd"},
 	"plugin":     {module + "cmd", "github.com/spf13", "github.com/jackc"},
-	"=plugin":    {module + "plugin/listener", "github.com/prometheus", "github.com/mattn/go-sqlite3"},
+	"=plugin":    {module + "plugin/listener", module + "plugin/alert", shoutrrr, "github.com/prometheus", "github.com/mattn/go-sqlite3"},
+
+	"=plugin/alert":             {shoutrrr, module + "plugin/alert/webhook", module + "plugin/alert/alertmanager", "github.com/prometheus"},
+	"plugin/alert/webhook":      {shoutrrr},
+	"plugin/alert/alertmanager": {shoutrrr, "github.com/prometheus"},
+	"plugin/api":                {shoutrrr},
+	"plugin/metrics":            {shoutrrr},
 
 	"storage/sqlite":           {"github.com/jackc"},
-	"plugin/listener":          {module + "storage", module + "plugin/internal/lease"},
+	"plugin/listener":          {module + "storage/analysis", module + "storage/sqlite", module + "plugin/internal/lease"},
 	"plugin/internal/lease":    {module + "plugin/internal/stock", module + "plugin/listener"},
 	"plugin/internal/presence": {"github.com/mochi-mqtt", module + "plugin/internal/lease"},
 }

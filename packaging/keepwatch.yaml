@@ -123,9 +123,29 @@ limits:
   #max_session_expiry: 30d
   max_sessions: 1000000
 
+# Who is told when devices or the broker are in trouble. Try it with
+# "keepwatch alerts test". A URL or secret can also be in a file or a variable:
+# add _file or _variable to its key.
+#alerts:
+#  - name: on-call
+#    for: 2m # what recovers sooner is never told
+#    kinds: [offline, incident, broker]
+#    group: site-* # also client_id, and labels of the inventory
+#    notify: ntfy://ntfy.example.com/keepwatch # or slack, telegram, teams, smtp...
+#    alertmanager: http://127.0.0.1:9093
+#    webhook: https://example.com/hook
+
+# A URL that is called while all is well, so that someone notices when it is not.
+heartbeat:
+  #url: https://example.com/ping
+  every: 1m
+
 # The dashboard, the API, /healthz and /metrics. Beyond loopback it needs a token.
 http:
   address: 127.0.0.1:8183
+
+  # Where people reach the dashboard. Alerts then link to it.
+  #public_url: https://keepwatch.example.com
 
   # With any token, every caller needs one. Make one with "openssl rand -hex 32".
   #tokens:

@@ -17,6 +17,7 @@ import (
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/database"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
 	"github.com/keepwatch/keepwatch/plugin/locks"
@@ -43,6 +44,7 @@ type Broker struct {
 	web       web
 	store     *storage.Store
 	persisted *persist.Store // nil if no MQTT state is kept
+	alerter   *alert.Alerter // nil until the hooks have been added
 	metrics   *metrics.Collector
 	reloadOK  prometheus.Gauge
 }
@@ -123,6 +125,14 @@ func (b *Broker) run(loaded *reloadable) error {
 	if err != nil {
 		return err
 	}
+	if b.persisted != nil {
+		loaded.alerts.Persistence = b.persisted.Err
+	}
+	loaded.alerts.Logger = b.log.Always
+	b.alerter, err = alert.Start(&b.hook, loaded.alerts)
+	if err != nil {
+		return err
+	}
 	b.web.serve(b.routes(), b.log.Logger)
 	return listener.Serve(b.server)
 }
@@ -140,9 +150,13 @@ func (b *Broker) Wait(ctx context.Context) (err error) {
 func (b *Broker) Stop() error {
 	timeout := time.After(stopTimeout)
 	b.web.stop()
+	var err error
+	if b.alerter != nil { // while it can still record what it has not delivered
+		err = b.alerter.Close()
+	}
 	// The hook goes before mochi: it ends all sessions at one stroke, as
 	// shutdown, and turns away those that are just arriving.
-	err := b.hook.Stop()
+	err = errors.Join(err, b.hook.Stop())
 	closed := make(chan struct{})
 	go func() {
 		defer close(closed)

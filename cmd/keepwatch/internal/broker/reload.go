@@ -13,6 +13,7 @@ import (
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/inventory"
@@ -22,6 +23,7 @@ import (
 // loadReloadable, which Check runs too, so apply changes everything or is not called.
 type reloadable struct {
 	inventory *inventory.Inventory // nil if none is set
+	alerts    alert.Options
 
 	auth *auth.Rules
 	tls  map[string]*tls.Config // by listener name
@@ -46,6 +48,10 @@ func loadReloadable(cfg *config.Config, log logging.Loggers) (s *reloadable, err
 		}
 	}
 	s.inventory, err = cfg.LoadInventory()
+	if err != nil {
+		return nil, err
+	}
+	s.alerts, err = cfg.AlertOptions()
 	if err != nil {
 		return nil, err
 	}
@@ -93,8 +99,9 @@ func (b *Broker) apply(cfg *config.Config, s *reloadable) (kicked int) {
 		}
 	}
 	_ = b.hook.SetKeepalive(cfg.Keepalive.Hook()) // package config has validated it
-	// Last, since it also offers subscribers the presence that the old ACL kept from them.
+	// After the ACL, since it also offers subscribers the presence that the old ACL kept from them.
 	_ = b.hook.Reload(cfg.Rules.Hook(), s.inventory) // package config has validated them
+	_ = b.alerter.Reload(s.alerts)                   // likewise
 	return kicked
 }
 

@@ -17,6 +17,7 @@ import (
 	"github.com/prometheus/client_golang/prometheus/promhttp"
 
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
 	"github.com/keepwatch/keepwatch/plugin/metrics"
@@ -80,7 +81,7 @@ func (l httpLog) Write(line []byte) (int, error) {
 
 func (b *Broker) routes() http.Handler {
 	registry := prometheus.NewRegistry()
-	registry.MustRegister(b.metrics, b.reloadOK,
+	registry.MustRegister(b.metrics, metrics.Alerts(b.alerter.Health), b.reloadOK,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
 
 	var stateErr func() error
@@ -90,7 +91,7 @@ func (b *Broker) routes() http.Handler {
 	}
 
 	guard, mux := &b.web.guard, http.NewServeMux()
-	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.store.Shared()))
+	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.alerter.Health, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Guard: guard, Log: b.log.Always})
 	b.web.server.RegisterOnShutdown(handler.Close)
@@ -107,9 +108,12 @@ func (b *Broker) routes() http.Handler {
 // It also says so while MQTT state cannot be written, always with a 503, since that
 // file is this broker's alone. stateErr is nil if no state is kept.
 //
+// A receiver of alerts that fails makes it say so too, but is no cause for a 503: the
+// devices are served as before.
+//
 // It asks for no token, so it leaves the error, which can name files, to the API
 // and the log.
-func healthz(health func() storage.Health, stateErr func() error, shared bool) http.HandlerFunc {
+func healthz(health func() storage.Health, stateErr func() error, delivery func() alert.Health, shared bool) http.HandlerFunc {
 	type audit struct {
 		Queued  int   `json:"queued"`
 		LagMS   int64 `json:"lag_ms"`
@@ -119,10 +123,15 @@ func healthz(health func() storage.Health, stateErr func() error, shared bool) h
 	type persistence struct {
 		Failing bool `json:"failing"`
 	}
+	type alerts struct {
+		Pending int  `json:"pending"`
+		Failing bool `json:"failing"`
+	}
 	type answer struct {
 		Status      string       `json:"status"`
 		Audit       audit        `json:"audit"`
 		Persistence *persistence `json:"persistence,omitempty"`
+		Alerts      *alerts      `json:"alerts,omitempty"`
 	}
 	return func(w http.ResponseWriter, _ *http.Request) {
 		h := health()
@@ -131,6 +140,13 @@ func healthz(health func() storage.Health, stateErr func() error, shared bool) h
 		stateFailing := stateErr != nil && stateErr() != nil
 		if stateErr != nil {
 			a.Persistence = &persistence{stateFailing}
+		}
+		d := delivery()
+		if len(d.Receivers) > 0 {
+			a.Alerts = &alerts{d.Pending(), d.Failing()}
+		}
+		if d.Failing() {
+			a.Status = "degraded"
 		}
 		if h.Err != nil || h.Lost > 0 || stateFailing {
 			a.Status = "degraded"

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -23,7 +24,7 @@ func TestHealthz(t *testing.T) {
 	} {
 		for shared, status := range map[bool]int{false: c.status, true: 200} {
 			w := httptest.NewRecorder()
-			healthz(func() storage.Health { return c.health }, nil, shared)(w, nil)
+			healthz(func() storage.Health { return c.health }, nil, func() alert.Health { return alert.Health{} }, shared)(w, nil)
 			assert.Equal(t, status, w.Code)
 			assert.JSONEq(t, c.body, w.Body.String())
 		}

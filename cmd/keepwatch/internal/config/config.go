@@ -46,6 +46,8 @@ type Config struct {
 	Presence    Presence    `key:"presence"`
 	Rules       Rules       `key:"rules" reload:"live"`
 	Inventory   Path        `key:"inventory" reload:"live"`
+	Alerts      Alerts      `key:"alerts" reload:"live"`
+	Heartbeat   Heartbeat   `key:"heartbeat" reload:"live"`
 	Locks       Locks       `key:"locks"`
 	Limits      Limits      `key:"limits"`
 	HTTP        HTTP        `key:"http"`
@@ -64,6 +66,7 @@ func defaults() *Config {
 		Listeners: Listeners{{Address: DefaultMQTT}},
 		Keepalive: Keepalive{Multiplier: 1.5},
 		Presence:  Presence{Enabled: true, FlapDrops: 5, FlapWindow: 5 * time.Minute, MaxDevices: plugin.DefaultMaxDevices},
+		Heartbeat: Heartbeat{Every: time.Minute},
 		Locks:     Locks{Enabled: true},
 		Limits:    defaultLimits(),
 		HTTP:      HTTP{Address: DefaultHTTP},
@@ -79,6 +82,8 @@ func (c *Config) validate() (string, error) {
 		return "limits.max_client_id_length", fmt.Errorf("want at most %d, which is all that the audit keeps of a client id on PostgreSQL", cluster.MaxText)
 	case !c.Presence.Enabled && c.Inventory != "":
 		return "inventory", errors.New("want none while presence.enabled is false")
+	case !c.Presence.Enabled && len(c.Alerts) > 0:
+		return "alerts", errors.New("want none while presence.enabled is false")
 	case !c.Presence.Enabled:
 		return c.Rules.checkWithoutPresence()
 	}

@@ -75,6 +75,11 @@ func (c *Config) decode(n *yaml.Node, s setting) error {
 		n = n.Alias
 	}
 	switch {
+	case s.Kind() == reflect.Map:
+		if n.Decode(s.Addr().Interface()) != nil {
+			return c.Blame(s.key, errors.New(`want "name: value" lines, each name once`))
+		}
+		return nil
 	case isScalar(s.Type()):
 		if n.Kind != yaml.ScalarNode || isNull(n) {
 			return c.Blame(s.key, errors.New("want one value"))

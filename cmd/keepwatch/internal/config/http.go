@@ -7,6 +7,7 @@ import (
 	"os"
 	"strings"
 
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )
 
@@ -15,6 +16,8 @@ type HTTP struct {
 	Address string  `key:"address"`
 	TLS     TLS     `key:"tls" reload:"live"`
 	Tokens  []Token `key:"tokens" reload:"live"`
+	// PublicURL is where people reach the dashboard, for the links in alerts.
+	PublicURL string `key:"public_url" reload:"live"`
 	// AdminToken is the secret of one more token. Unlike a list, it has a variable.
 	AdminToken string `key:"admin_token" reload:"live"`
 }
@@ -24,6 +27,9 @@ func (h HTTP) tokenless() bool { return len(h.Tokens) == 0 && h.AdminToken == ""
 func (h HTTP) validate() (string, error) {
 	if len(h.TLS.CipherSuites) > 0 {
 		return "tls.cipher_suites", errors.New("only MQTT listeners take it")
+	}
+	if err := (alert.Options{DashboardURL: h.PublicURL}).Validate(); err != nil {
+		return "public_url", err
 	}
 	return "address", checkAddress(h.Address)
 }
@@ -47,33 +53,21 @@ func (t *Token) validate() (string, error) {
 	if t.Role == "" {
 		t.Role = api.ReadOnly
 	}
-	sources := 0
-	for _, source := range []string{t.Secret, string(t.SecretFile), t.SecretVariable} {
-		if source != "" {
-			sources++
-		}
-	}
 	switch {
 	case t.Name == "":
 		return "", errors.New("want a name")
-	case sources != 1:
+	case t.secret().sources() != 1:
 		return "", errors.New("want exactly one of secret, secret_file and secret_variable")
 	}
 	return "", nil
 }
 
-func (t *Token) load() (_ api.Token, err error) {
-	secret := t.Secret
-	switch {
-	case t.SecretFile != "":
-		secret, err = ReadSecret(string(t.SecretFile))
-	case t.SecretVariable != "":
-		// The name is not quoted: it may be the secret, put there by mistake.
-		secret = strings.TrimSpace(os.Getenv(t.SecretVariable))
-		if secret == "" {
-			err = errors.New("the variable that secret_variable names is not set")
-		}
-	}
+func (t *Token) secret() secretSetting {
+	return secretSetting{"secret", t.Secret, t.SecretFile, t.SecretVariable}
+}
+
+func (t *Token) load() (api.Token, error) {
+	secret, err := t.secret().load()
 	if err != nil {
 		return api.Token{}, err
 	}

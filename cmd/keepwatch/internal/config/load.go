@@ -73,8 +73,8 @@ func Load(src Sources) (*Config, error) {
 			}
 		}
 	}
-	for _, t := range c.HTTP.Tokens {
-		delete(env, t.SecretVariable)
+	for _, name := range c.secretVariables() {
+		delete(env, name)
 	}
 	c.UnknownVariables = slices.DeleteFunc(slices.Sorted(maps.Keys(env)), foreignVariable.MatchString)
 

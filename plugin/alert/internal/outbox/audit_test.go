@@ -3,7 +3,6 @@ package outbox
 import (
 	"context"
 	"database/sql"
-	"net/url"
 	"path/filepath"
 	"testing"
 	"testing/synctest"
@@ -119,13 +118,10 @@ func TestNothingIsQueriedWhileNothingChanges(t *testing.T) {
 func TestPeerTakesOverFromASenderThatIsCutOff(t *testing.T) {
 	t.Parallel()
 	direct := pgtest.URL(t)
-	linked, err := url.Parse(direct)
-	require.NoError(t, err)
-	link := pgtest.NewLink(t, linked.Host)
-	linked.Host = link.Addr
+	link := pgtest.NewLink(t, direct)
 
 	first, second, store := away(), working(), openShared(t, direct)
-	a := newOutbox(t, startRun(t, openShared(t, linked.String()), "a"), first)
+	a := newOutbox(t, startRun(t, openShared(t, link.URL), "a"), first)
 	term, _, err := a.Lead(t.Context())
 	require.NoError(t, err)
 	b := newOutbox(t, startRun(t, store, "b"), second)

@@ -39,6 +39,14 @@ func (h Health) Failing() bool {
 	return slices.ContainsFunc(h.Receivers, func(r ReceiverHealth) bool { return r.Error != "" })
 }
 
+// Pending returns how many messages wait, for all receivers.
+func (h Health) Pending() (n int) {
+	for _, r := range h.Receivers {
+		n += r.Pending
+	}
+	return n
+}
+
 // Health returns the present state.
 func (o *Outbox) Health() Health {
 	o.mu.Lock()
