@@ -4,11 +4,12 @@ import "github.com/keepwatch/keepwatch/plugin/internal/event"
 
 // An Event is a [Connected], [TimedOut], [Ended], [Stalled], [Refused] or
 // [PublishDenied], and with presence on, also a [PresenceChanged], [Forgotten] or
-// [AlertChanged].
+// [AlertChanged]. With a store, it can also be a [MutesChanged].
 //
 // Events come in the order in which they happened. Each session is Connected
 // once and Ended once, and is Ended before the next with its client id is
-// Connected. On a shared store, the last three cover every broker's
+// Connected. On a shared store, those about presence, alerts and mutes cover
+// every broker's
 // devices, and the rest this broker's.
 type Event = event.Event
 

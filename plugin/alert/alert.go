@@ -69,7 +69,7 @@ func Start(hook *plugin.Hook, opts Options) (*Alerter, error) {
 }
 
 // Reload replaces the options. If they are bad, nothing changes. An entry that keeps its name
-// keeps its alerts, and those of one that is gone are resolved.
+// keeps its alerts, and those of one that is gone are resolved, which its receivers are not told.
 //
 // Call it after the inventory has changed, too: labels are then matched anew.
 func (a *Alerter) Reload(opts Options) error {
@@ -99,9 +99,6 @@ func (a *Alerter) apply(opts Options) {
 		for _, r := range e.Receivers {
 			receivers[e.Name] = append(receivers[e.Name], r)
 		}
-	}
-	if a.term != nil {
-		a.term.closeRemoved() // while their receivers are still there
 	}
 	a.outbox.SetReceivers(receivers)
 	a.outbox.SetHeartbeat(opts.Heartbeat, cmp.Or(opts.HeartbeatEvery, time.Minute), func() bool { return a.Well() == nil })

@@ -31,7 +31,7 @@ type term struct {
 	unsubscribe func() // nil without desks
 	generation  int    // of the subscription; the events of an earlier one are out of date
 	missed      int64  // the hook's count when all devices were last read
-	syncedAt    time.Time
+	resyncedAt  time.Time
 
 	ticker    *time.Timer
 	tickAt    time.Time // for which it is set, or zero
@@ -112,17 +112,6 @@ func (t *term) tick() {
 	}
 }
 
-// closeRemoved resolves the alerts of the entries that the options no longer have.
-func (t *term) closeRemoved() {
-	t.desks = slices.DeleteFunc(t.desks, func(d *desk) bool {
-		if t.opts.hasEntry(d.entry.Name) {
-			return false
-		}
-		d.Close(t.now())
-		return true
-	})
-}
-
 // configure brings the desks up to date with the options and the devices. open are the
 // alerts that another run has left.
 func (t *term) configure(open []Alert) {
@@ -144,6 +133,11 @@ func (t *term) configure(open []Alert) {
 		d.Restore(own, all, now)
 		desks = append(desks, d)
 	}
+	for _, d := range t.desks {
+		if !t.opts.hasEntry(d.entry.Name) {
+			d.Close(now)
+		}
+	}
 	t.desks = desks
 
 	orphans := t.newDesk(Entry{})
@@ -163,7 +157,7 @@ func (t *term) restartEvents() []storage.Device {
 		return nil
 	}
 	generation := t.generation
-	t.missed, t.syncedAt = t.hook.Stats().MissedEvents, time.Now()
+	t.missed = t.hook.Stats().MissedEvents
 	t.unsubscribe = t.hook.Subscribe(func(e plugin.Event) {
 		switch e.(type) {
 		case plugin.Connected, plugin.TimedOut, plugin.Ended, plugin.PublishDenied, plugin.AlertChanged:
@@ -217,11 +211,12 @@ func (t *term) verify() {
 	if t.hook.Stats().MissedEvents == t.missed {
 		return
 	}
-	if wait := resyncEvery - time.Since(t.syncedAt); wait > 0 {
+	if wait := resyncEvery - time.Since(t.resyncedAt); wait > 0 {
 		t.verifying = true
 		t.verifier.Reset(wait)
 		return
 	}
+	t.resyncedAt = time.Now()
 	all, now := t.restartEvents(), t.now()
 	for _, d := range t.desks {
 		d.Sync(all, now)
