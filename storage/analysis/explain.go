@@ -91,10 +91,14 @@ func (t *explainer) clock(at time.Time) string {
 	if at.Format(time.DateOnly) == t.At.In(t.loc).Format(time.DateOnly) {
 		layout = time.TimeOnly
 	}
-	if !t.zoneNamed {
-		layout, t.zoneNamed = layout+" MST", true
+	if t.zoneNamed {
+		return at.Format(layout)
 	}
-	return at.Format(layout)
+	t.zoneNamed = true
+	if t.loc == time.Local {
+		return at.Format(layout + " MST")
+	}
+	return at.Format(layout) + " " + t.loc.String() // unlike EDT, America/New_York holds all year
 }
 
 // heard claims no more than is known: the audit follows an open session up to a
