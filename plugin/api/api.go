@@ -16,6 +16,7 @@ import (
 	_ "embed"
 	"encoding/json"
 	"log/slog"
+	"net"
 	"net/http"
 	"strings"
 	"time"
@@ -50,6 +51,8 @@ type Options struct {
 	Locks *lock.Manager
 	// Persistence is the Err method of the server's persist.Store, if it has one.
 	Persistence func() error
+	// MQTTAddr is where the server takes plain MQTT, if it does. An empty dashboard says how to connect there.
+	MQTTAddr net.Addr
 	// Guard decides who is served. The default serves only loopback.
 	Guard *Guard
 	// Log is told who changed what. The default is slog.Default().
@@ -66,6 +69,7 @@ type Handler struct {
 	mux   http.ServeMux
 
 	persistence func() error
+	mqttAddr    net.Addr
 
 	queries, answers, streams, waiters slots
 
@@ -135,8 +139,8 @@ func (h *Handler) routes() []route {
 func New(opts Options) *Handler {
 	h := &Handler{
 		hook: opts.Hook, store: opts.Store, locks: opts.Locks, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
-		persistence: opts.Persistence,
-		queries:     make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
+		persistence: opts.Persistence, mqttAddr: opts.MQTTAddr,
+		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
 	}
 	h.closed, h.close = context.WithCancel(context.Background())
 

@@ -30,6 +30,7 @@ paths:
         - {name: state, in: query, schema: {$ref: "#/components/schemas/State"}, description: "Only this state"}
         - {name: problems, in: query, schema: {type: boolean}, description: "Only problems"}
         - {name: unlisted, in: query, schema: {type: boolean}, description: "Only those that are not in the inventory"}
+        - {name: ungrouped, in: query, schema: {type: boolean}, description: "Only those that are in no group"}
         - {name: gateway, in: query, schema: {type: string}, description: "Only the children of this gateway"}
         - {$ref: "#/components/parameters/group"}
         - {$ref: "#/components/parameters/cursor"}
@@ -62,7 +63,8 @@ paths:
       x-role: read-only
       parameters:
         - {$ref: "#/components/parameters/client"}
-        - {name: utc_offset, in: query, schema: {type: integer, minimum: -720, maximum: 840}, description: "Minutes east of UTC, for the sentences"}
+        - {name: tz, in: query, schema: {type: string}, description: "The time zone of the sentences, such as Europe/Berlin; UTC by default"}
+        - {name: utc_offset, in: query, schema: {type: integer, minimum: -720, maximum: 840}, description: "In place of tz: minutes east of UTC, all year"}
         - {name: at, in: query, schema: {type: string}, description: "Explain this past time, given like since, instead of now"}
       responses:
         "200": {description: OK, content: {application/json: {schema: {$ref: "#/components/schemas/Why"}}}}
@@ -720,11 +722,12 @@ components:
         timeout_ms: {type: integer, description: "From when the client was last heard, or 0 for unlimited"}
     Status:
       type: object
-      required: [now, node, shared, sessions, devices, audit, persistence, caller]
+      required: [now, node, shared, mqtt_address, sessions, devices, audit, persistence, caller]
       properties:
         now: {type: string, format: date-time}
         node: {type: [string, "null"], description: "This broker's name in the audit"}
         shared: {type: boolean, description: "The audit is on PostgreSQL, where other brokers can share it"}
+        mqtt_address: {type: [string, "null"], description: "Where this broker takes plain MQTT"}
         sessions: {type: integer, description: "Open now, on this broker"}
         devices: {description: "Of all brokers", oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
         audit: {oneOf: [{$ref: "#/components/schemas/Audit"}, {type: "null"}]}
@@ -825,7 +828,7 @@ components:
     Timeout:
       type: object
       required: [id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet, timed_out_at, silent_ms,
-        remote_addr, enforced, node, name]
+        remote_addr, enforced, node, name, topic]
       properties:
         id: {type: [integer, "null"], description: "Null in an event"}
         session_id: {type: integer}

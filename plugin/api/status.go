@@ -12,6 +12,7 @@ type status struct {
 	Now         report.Value          `json:"now"`
 	Node        report.Value          `json:"node"` // null without a store
 	Shared      bool                  `json:"shared"`
+	MQTTAddress *string               `json:"mqtt_address"`
 	Sessions    int                   `json:"sessions"`
 	Devices     map[storage.State]int `json:"devices"`     // nil without presence
 	Audit       *auditStatus          `json:"audit"`       // nil without a store
@@ -46,6 +47,9 @@ func (h *Handler) status(w http.ResponseWriter, r *http.Request) error {
 		s.Node, s.Shared = report.Text(h.hook.Node()), h.store.Shared()
 		health := h.hook.Health()
 		s.Audit = &auditStatus{Queued: health.Queued, Lag: health.Lag.Milliseconds(), Lost: health.Lost, Error: errorText(health.Err)}
+	}
+	if h.mqttAddr != nil {
+		s.MQTTAddress = new(h.mqttAddr.String())
 	}
 	if h.persistence != nil {
 		s.Persistence = &persistenceStatus{errorText(h.persistence())}
