@@ -11,6 +11,7 @@ import (
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/broker"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/demo"
+	"github.com/keepwatch/keepwatch/plugin"
 )
 
 func demoCommand() *cobra.Command {
@@ -69,7 +70,7 @@ func keepDemo(cmd *cobra.Command, db string) error {
 			where = " --http " + addr
 		}
 		cmd.Printf(`
-A simulated fleet is running, and its first gateway is about to fail.
+A simulated fleet is running, and its first gateway is about to fail. Alerts are printed here.
 Open the dashboard, or try these in another terminal. Ctrl-C ends it.
 
   %[1]s devices --problems%[2]s
@@ -77,10 +78,16 @@ Open the dashboard, or try these in another terminal. Ctrl-C ends it.
   %[1]s why 'cold store'%[2]s
   %[1]s groups%[2]s
   %[1]s incidents%[2]s
+  %[1]s alerts%[2]s
   %[1]s uptime%[2]s
   %[1]s timeouts --follow%[2]s
   %[1]s kick meter-1%[3]s
 `, shellQuote(os.Args[0]), dbArgument(db), where)
+		b.Hook().Subscribe(func(e plugin.Event) {
+			if a, ok := e.(plugin.AlertChanged); ok {
+				cmd.Printf("\nAlert %s: %s\n", a.Event(), a.Message())
+			}
+		})
 	})
 }
 

@@ -10,6 +10,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/alert"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // BenchmarkHoldDown measures how long after its hold-down an alert reaches its receiver,
@@ -49,7 +50,7 @@ func hundredSites(b *testing.B, alerts bool) {
 	noticed := map[string]time.Time{} // the first timeout of each site
 	timedOut.Add(devices)
 	hook.OnEvent = func(e plugin.Event) {
-		if e, ok := e.(plugin.Ended); ok && e.EndReason == "timeout" {
+		if e, ok := e.(plugin.Ended); ok && e.EndReason == storage.EndTimeout {
 			late = max(late, e.EndedAt.Sub(e.ExpiresAt()))
 			if noticed[e.Group].IsZero() {
 				noticed[e.Group] = e.EndedAt
@@ -76,12 +77,18 @@ func hundredSites(b *testing.B, alerts bool) {
 		return
 	}
 
-	var told, count int
 	var alertLate time.Duration
-	for ; told < devices; count++ {
-		a := p.next(b, "devices")
-		told, alertLate = told+len(a.Devices), max(alertLate, time.Since(noticed[a.Group])-holdDown)
+	for range sites {
+		a := p.next(b, "went silent together")
+		alertLate = max(alertLate, time.Since(noticed[a.Group])-holdDown)
 	}
-	b.ReportMetric(float64(count), "alerts")
+	time.Sleep(holdDown + time.Second) // for the last to time out
+	b.ReportMetric(float64(sites+len(p)), "alerts")
+	told := 0
+	for a, err := range hook.Store.Alerts(b.Context(), storage.AlertQuery{}) {
+		require.NoError(b, err)
+		told += len(a.Devices)
+	}
+	b.ReportMetric(float64(told), "devices-told")
 	b.ReportMetric(float64(alertLate.Milliseconds()), "ms-last-alert-late")
 }

@@ -6,13 +6,18 @@ import (
 	"io"
 	"net"
 	"sync"
+	"time"
 
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/broker"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/internal/simdevice"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
-const anyPort = "127.0.0.1:0"
+const (
+	anyPort  = "127.0.0.1:0"
+	holdDown = 5 * time.Second // longer than the forklift's blips
+)
 
 // Keep runs a broker and a larger fleet until ctx ends, and calls started once both
 // run. An empty address means the usual one, or any free port if that is taken.
@@ -28,6 +33,9 @@ func Keep(ctx context.Context, db, mqtt, http string, stderr io.Writer, started 
 		return err
 	}
 	cfg.Rules = fleetRules()
+	cfg.Alerts = append(cfg.Alerts, config.Alert{
+		Name: demoName, For: config.HoldDown(holdDown), Kinds: []storage.AlertKind{storage.AlertIncident, storage.AlertOffline},
+	})
 	listed, err := fleetInventory()
 	if err != nil {
 		return err
