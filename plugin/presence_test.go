@@ -129,7 +129,7 @@ func TestPresenceTellsEachChange(t *testing.T) {
 
 		assert.Len(t, b.Devices(), 2)
 		assert.Len(t, only[PresenceChanged](b.story("")), 7)
-		assert.Equal(t, map[storage.State]int{"online": 1, "offline": 1, "stale": 0, "sleeping": 0, "overdue": 0}, b.Stats().Devices)
+		assert.Equal(t, map[storage.State]int{"online": 1, "offline": 1, "stale": 0, "sleeping": 0, "overdue": 0, "never_seen": 0}, b.Stats().Devices)
 	})
 }
 
