@@ -109,6 +109,11 @@ func TestSleeperWakesUnderANewClientID(t *testing.T) {
 		w.expect("door online", "door sleeping disconnect")
 		time.Sleep(90 * time.Second)
 		w.expect("door overdue timeout")
+
+		require.Len(t, b.Sessions(), 5) // one is the watcher's
+		require.NoError(t, b.Kick("door"))
+		assert.Len(t, b.Sessions(), 1, "the name finds the connections that it has left open")
+		assert.ErrorIs(t, b.Kick("door"), ErrNotConnected)
 	})
 }
 

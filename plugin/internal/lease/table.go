@@ -56,6 +56,9 @@ type Table struct {
 
 	newest map[string]*Lease // by client id: the end of each queue
 	users  map[string]*user  // by name
+	// replaced has the connections that sleepers have left open, by the name of the device.
+	replaced map[string]map[*Lease]struct{}
+
 	open   int
 	lastID int64 // without an audit
 
@@ -65,7 +68,7 @@ type Table struct {
 
 // NewTable returns an empty table.
 func NewTable(line *timeline.Timeline, config Config) *Table {
-	t := &Table{config: config, line: line, newest: map[string]*Lease{}, users: map[string]*user{}}
+	t := &Table{config: config, line: line, newest: map[string]*Lease{}, users: map[string]*user{}, replaced: map[string]map[*Lease]struct{}{}}
 	t.terms.Store(&config.Terms)
 	t.rules.Store(config.Rules)
 	if config.Audit != nil {
@@ -168,9 +171,9 @@ func (t *Table) with(id string, f func(*Lease)) error {
 	t.line.Lock()
 	defer t.line.Unlock()
 	t.line.Clock.Now()
-	var found []*Lease
+	found := slices.Collect(maps.Keys(t.replaced[id]))
 	if u := t.users[id]; u != nil {
-		found = u.leases()
+		found = append(found, u.leases()...)
 	}
 	if l := t.openLease(id); l != nil && !slices.Contains(found, l) {
 		found = slices.Insert(found, 0, l)

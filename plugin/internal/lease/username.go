@@ -89,7 +89,13 @@ func (u *user) add(l *Lease) {
 // quit takes a session that has ended out of its user, if it has one. It reports
 // whether the device stays connected by another.
 func (l *Lease) quit() (stays bool) {
-	m := l.member.Load()
+	t, id, m := l.table, l.client.deviceID(), l.member.Load()
+	if l.replaced {
+		delete(t.replaced[id], l)
+		if len(t.replaced[id]) == 0 {
+			delete(t.replaced, id)
+		}
+	}
 	if m == nil {
 		return false
 	}
@@ -98,13 +104,13 @@ func (l *Lease) quit() (stays bool) {
 	case m.spare != nil:
 		m.spares.Remove(m.spare)
 	case stays:
-		l.table.config.Devices.ReleaseLocked(&l.device, true)
+		t.config.Devices.ReleaseLocked(&l.device, true)
 		m.promote()
 	default:
 		m.lead.Store(nil)
 	}
 	if m.lead.Load() == nil && m.spares.Len() == 0 {
-		delete(l.table.users, l.client.deviceID())
+		delete(t.users, id)
 	}
 	return stays
 }
@@ -136,11 +142,21 @@ func (u *user) giveUpLead(l *Lease) {
 	l.table.config.Devices.ReleaseLocked(&l.device, !l.table.config.Shared)
 	u.lead.Store(nil)
 	if l.sleeps() {
-		l.replaced = true
-		l.member.Store(nil)
+		l.markReplaced()
 		return
 	}
 	l.member.Load().spare = u.spares.PushBack(l)
+}
+
+// markReplaced parts a sleeper's session from its user, but lets its name still find it.
+func (l *Lease) markReplaced() {
+	t, id := l.table, l.client.deviceID()
+	l.replaced = true
+	l.member.Store(nil)
+	if t.replaced[id] == nil {
+		t.replaced[id] = map[*Lease]struct{}{}
+	}
+	t.replaced[id][l] = struct{}{}
 }
 
 func (l *Lease) sleeps() bool { return l.policy.Value().WakeLimit != 0 }
