@@ -60,9 +60,34 @@ func (s Selection) String() string {
 
 // A ForgetResult says what became of the devices in a [Selection].
 type ForgetResult struct {
-	Forgotten []string // their ids, in order
+	Forgotten []string // their ids, and those of their children, in order
 	Connected int      // were kept, since they are connected
 	Listed    int      // were kept, since the inventory lists them
+}
+
+// Forget is [Hook.Forget].
+func (o Operator) Forget(clientID string) error {
+	if o.hook.devices == nil {
+		return aboutClient(clientID, ErrUnknownDevice)
+	}
+	_, err := o.forget(clientID, "")
+	return err
+}
+
+// forget takes a device out, and then its children, one at a time. It returns those that went.
+func (o Operator) forget(id, detail string) (gone []string, err error) {
+	devices := o.hook.devices
+	if err := o.recordOnClient(storage.ActionForget, id, detail, devices.Forget(id)); err != nil {
+		return nil, err
+	}
+	gone = append(gone, id)
+	for _, child := range devices.ChildrenOf(id) {
+		err := o.recordOnClient(storage.ActionForget, child, "with its gateway", devices.Forget(child))
+		if err == nil { // or it is listed, or back
+			gone = append(gone, child)
+		}
+	}
+	return gone, nil
 }
 
 // ForgetAll is [Hook.Forget] for a selection of devices. It takes one at a time, so it
@@ -81,6 +106,10 @@ func (o Operator) ForgetAll(ctx context.Context, s Selection) (result ForgetResu
 	if s.Group == "" && s.OlderThan == 0 && h.statusOf(s.Pattern) != nil {
 		picks = func(st *presence.Status) bool { return st.ID == s.Pattern }
 	}
+	defer func() { // a child may have been picked for itself too
+		slices.Sort(result.Forgotten)
+		result.Forgotten = slices.Compact(result.Forgotten)
+	}()
 	for _, id := range h.idsOf(picks) {
 		if err := h.awaitAudit(ctx); err != nil {
 			return result, err
@@ -94,11 +123,11 @@ func (o Operator) ForgetAll(ctx context.Context, s Selection) (result ForgetResu
 			result.Listed++
 		case s.DryRun:
 			result.Forgotten = append(result.Forgotten, id)
+			result.Forgotten = append(result.Forgotten, slices.DeleteFunc(h.devices.ChildrenOf(id), h.Inventory().Has)...)
 		default:
-			err := o.recordOnClient(storage.ActionForget, id, detail, h.devices.Forget(id))
-			if err == nil {
-				result.Forgotten = append(result.Forgotten, id)
-			} else if errors.Is(err, ErrConnected) { // it has just come back
+			gone, err := o.forget(id, detail)
+			result.Forgotten = append(result.Forgotten, gone...)
+			if errors.Is(err, ErrConnected) { // it has just come back
 				result.Connected++
 			}
 		}

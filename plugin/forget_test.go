@@ -1,12 +1,14 @@
 package plugin
 
 import (
+	"strings"
 	"testing"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -60,4 +62,28 @@ func TestPatternThatIsAnIDTakesOnlyThatDevice(t *testing.T) {
 		require.NoError(t, err)
 		assert.Equal(t, []string{"a*b"}, got.Forgotten)
 	})
+}
+
+func TestChildrenAreForgottenWithTheirGateway(t *testing.T) {
+	listed, err := inventory.Read(strings.NewReader("client_id\ngw/listed\n"))
+	require.NoError(t, err)
+	for _, pattern := range []string{"gw", "gw*"} {
+		onFakeClock(t, func(t *testing.T) {
+			s := withAudit(t, zigbee)
+			s.Inventory = listed
+			b := newBroker(t, s)
+			gw := b.connect(hello{ID: "gw"})
+			relay(t, gw, "b", "a", "listed")
+			disconnect(t, gw)
+			time.Sleep(time.Second)
+			for _, dryRun := range []bool{true, false} {
+				got, err := b.ForgetAll(t.Context(), Selection{Pattern: pattern, DryRun: dryRun})
+				require.NoError(t, err)
+				assert.Equal(t, []string{"gw", "gw/a", "gw/b"}, got.Forgotten)
+			}
+			assert.Equal(t, []string{"gw/listed"}, b.deviceIDs())
+			b.stop()
+			assert.Len(t, rows(t, s.Store.Actions(t.Context(), storage.ActionQuery{})), 3)
+		})
+	}
 }

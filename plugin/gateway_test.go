@@ -177,6 +177,80 @@ func TestOnlyChildOfAQuietGatewayTimesOutOnTime(t *testing.T) {
 	})
 }
 
+// requireOneIncident checks that a gateway's death is one incident, and no fault of its children.
+func (b *broker) requireOneIncident(children ...string) {
+	b.t.Helper()
+	incidents, err := analysis.Of(b.opts.Store).Incidents(b.t.Context(), analysis.IncidentQuery{OpenOnly: true})
+	require.NoError(b.t, err)
+	require.Len(b.t, incidents, 1)
+	assert.ElementsMatch(b.t, append(children, "gw"), incidents[0].Missing)
+	for _, id := range children {
+		u, err := analysis.Of(b.opts.Store).Uptime(b.t.Context(), id, storage.Window{})
+		require.NoError(b.t, err)
+		assert.Zero(b.t, u.Down)
+		assert.Zero(b.t, u.Outages)
+	}
+}
+
+func TestFewChildrenAreExcusedOnceTheirGatewayIsFoundDead(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		b := newBroker(t, withAudit(t, zigbee, Rule{ClientID: "gw/a", Group: "elsewhere"}))
+		relay(t, b.connect(hello{ID: "gw", Keepalive: 60}), "a", "b")
+		time.Sleep(16 * time.Second)
+		b.requireChildren("gw/a offline timeout elsewhere", "gw/b offline timeout")
+		time.Sleep(5 * time.Minute)
+		b.requireChildren("gw/a offline gateway elsewhere", "gw/b offline gateway")
+		b.requireOneIncident("gw/a", "gw/b")
+		assert.Contains(t, b.why("gw/a"), "The gateway went at 00:01:30")
+
+		gw := b.connect(hello{ID: "gw", Keepalive: 60})
+		time.Sleep(14 * time.Second)
+		relay(t, gw, "a")
+		time.Sleep(2 * time.Second)
+		b.requireChildren("gw/a online elsewhere", "gw/b offline timeout")
+	})
+}
+
+func TestChildIsExcusedOnlyIfItsGatewayWasDead(t *testing.T) {
+	replace := func(_ *testing.T, b *broker, _ *client) { b.connect(hello{ID: "gw"}) }
+	for name, c := range map[string]struct {
+		quiet time.Duration
+		then  func(*testing.T, *broker, *client)
+		want  string
+	}{
+		"heard again":             {20 * time.Second, func(t *testing.T, _ *broker, gw *client) { relay(t, gw); time.Sleep(time.Hour) }, "gw/a offline timeout"},
+		"left in good order":      {70 * time.Second, func(t *testing.T, _ *broker, gw *client) { disconnect(t, gw) }, "gw/a offline timeout"},
+		"replaced while lively":   {20 * time.Second, replace, "gw/a offline timeout"},
+		"back after missed pings": {70 * time.Second, replace, "gw/a online"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			inBubble(t, withPresence(zigbee), func(t *testing.T, b *broker) {
+				gw := b.connect(hello{ID: "gw", Keepalive: 60})
+				relay(t, gw, "a")
+				time.Sleep(c.quiet)
+				c.then(t, b, gw)
+				b.requireChildren(c.want)
+			})
+		})
+	}
+}
+
+func TestDeadGatewayIsOneIncidentAmongBrokers(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
+		a, b := twoPeers(t, Rule{ClientID: "gw", Children: "zigbee/+", PublishEvery: time.Second})
+		relay(t, a.connect(hello{ID: "gw", Keepalive: 600}), "x", "y")
+		for _, id := range []string{"gw/x", "gw/y"} {
+			b.awaitDevice(id, func(d storage.Device) bool { return d.Reason == storage.EndTimeout })
+		}
+		require.NoError(t, a.SetTimeout("gw", time.Second))
+		for _, id := range []string{"gw/x", "gw/y"} {
+			b.awaitDevice(id, func(d storage.Device) bool { return d.Reason == storage.EndGateway })
+		}
+		b.awaitState("gw", storage.Offline, "a")
+		b.requireOneIncident("gw/x", "gw/y")
+	})
+}
+
 func TestGatewayThatKeepsReconnectingHidesNoDeadChild(t *testing.T) {
 	for name, leave := range map[string]func(*testing.T, *client){"in good order": disconnect, "taken over": func(*testing.T, *client) {}} {
 		t.Run(name, func(t *testing.T) {
@@ -390,6 +464,7 @@ func TestInventoryListsChildren(t *testing.T) {
 		missing, err := b.Device("gw/b")
 		require.NoError(t, err)
 		assert.Equal(t, storage.NeverSeen, missing.State)
+		assert.Contains(t, b.why("gw/b"), "check that a children rule matches")
 	})
 }
 

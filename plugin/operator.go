@@ -71,14 +71,6 @@ func (o Operator) SetTimeout(clientID string, timeout time.Duration) error {
 	return o.recordOnClient(storage.ActionSetTimeout, clientID, detail, o.hook.leases.SetTimeout(clientID, timeout))
 }
 
-// Forget is [Hook.Forget].
-func (o Operator) Forget(clientID string) error {
-	if o.hook.devices == nil {
-		return aboutClient(clientID, ErrUnknownDevice)
-	}
-	return o.recordOnClient(storage.ActionForget, clientID, "", o.hook.devices.Forget(clientID))
-}
-
 // Revoke takes a lock from whoever holds it. It needs [Options.Locks].
 func (o Operator) Revoke(ctx context.Context, name string) (lock.Grant, error) {
 	if o.hook.locks == nil {

@@ -6,7 +6,8 @@ import (
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// A later state of a session replaces an earlier one, but its end is final.
+// A later state of a session replaces an earlier one, but its end is final, except
+// that a child's timeout gives way to the finding that its gateway was dead.
 // connected_at changes only when the wall clock has stepped.
 var insertSessions = stmt.NewInsert("session_leases", `
 	id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
@@ -26,7 +27,7 @@ var insertSessions = stmt.NewInsert("session_leases", `
 		duration_ms  = excluded.duration_ms,
 		end_reason   = excluded.end_reason,
 		sleep_ms     = excluded.sleep_ms
-	WHERE session_leases.ended_at IS NULL`)
+	WHERE session_leases.ended_at IS NULL OR session_leases.end_reason = 'timeout' AND excluded.end_reason = 'gateway'`)
 
 func openSessionRow(runID int64, s Session) stmt.Row {
 	return appendLease(stmt.NewRow(), runID, s).Null().Null().Null().Millis(s.Sleep).Done()

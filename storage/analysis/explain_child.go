@@ -22,7 +22,10 @@ func (t *explainer) childCause() {
 	d, s := t.Device, t.session()
 	t.say("It is a child of the gateway %s.", wording.Quote(t.gateway()))
 	if d.State != storage.Online {
-		t.childEnd(storage.Session{EndReason: d.Reason, EndedAt: d.Since, Timeout: s.Timeout})
+		if s.EndReason != d.Reason { // the audit has yet to hear, or has been pruned
+			s = storage.Session{EndReason: d.Reason, EndedAt: d.Since}
+		}
+		t.childEnd(s)
 		return
 	}
 	if s.ID != 0 && s.LastPacket == "" && !d.LastSeenAt.After(s.ConnectedAt) {

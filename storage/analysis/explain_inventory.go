@@ -1,6 +1,10 @@
 package analysis
 
-import "github.com/keepwatch/keepwatch/internal/wording"
+import (
+	"strings"
+
+	"github.com/keepwatch/keepwatch/internal/wording"
+)
 
 // neverSeen tells of a listed device that presence has not met.
 func (t *explainer) neverSeen() {
@@ -15,5 +19,8 @@ func (t *explainer) neverSeen() {
 	t.refusals()
 	if len(t.Sessions)+len(t.Refusals) == 0 {
 		t.say("No connection with its id was refused. Check that it has power, the broker's address, and exactly this client id.")
+		if strings.Contains(d.ClientID, "/") {
+			t.say("If it is a gateway's child, check that a children rule matches the topic that the gateway publishes for it.")
+		}
 	}
 }

@@ -132,17 +132,18 @@ func (t *Table) describeChild(c *child, limit time.Duration) storage.Session {
 	return r
 }
 
-// endChild records the end of the child's session, if it has one. Its state is left
-// to the caller. c may be nil.
-func (t *Table) endChild(c *child, reason storage.EndReason) {
+// endChild records the end of the child's session, if it has one, and returns that. Its
+// state is left to the caller. c may be nil.
+func (t *Table) endChild(c *child, reason storage.EndReason) (r storage.Session) {
 	if c == nil || !c.hasSession() {
-		return
+		return r
 	}
 	c.entry.Load().Stop()
-	r := t.describeChild(c, t.childPolicy(c).Limit)
+	r = t.describeChild(c, t.childPolicy(c).Limit)
 	r.EndedAt, r.Duration, r.EndReason = t.now(), time.Since(t.started)-c.began, reason
 	c.entry.Store(nil)
 	t.line.Events.Record(event.Ended{Session: r})
+	return r
 }
 
 // Recheck is for the wheel.
@@ -162,13 +163,14 @@ func (t *Table) judgeChild(c *child) {
 	d, entry, policy := c.device, c.entry.Load(), t.childPolicy(c)
 	limit := policy.Limit
 	running := entry.SetTimeout(c.wait(limit)) // if a message has come just in time
+	doubtful := t.inDoubt(c.gateway, time.Since(entry.LastSeen())-policy.Every)
 	switch {
 	case running:
 		return
 	case limit == 0: // its rule has just gone
 		t.watchChild(c, limit)
 		return
-	case t.inDoubt(c.gateway, time.Since(entry.LastSeen())-policy.Every, limit):
+	case doubtful && t.worthAwaiting(c.gateway, limit):
 		t.awaitGateway(c)
 		return
 	}
@@ -177,7 +179,10 @@ func (t *Table) judgeChild(c *child) {
 	timeout.Topic, timeout.LastPacket = rules.ChildTopic(c.filter.Value(), t.childName(c)), "PUBLISH"
 	timeout.LastSeenAt, timeout.Silence = t.childLastSeen(c), timeout.Silence+c.missingFor()
 	t.line.Events.Emit(event.TimedOut{Timeout: timeout})
-	t.endChild(c, storage.EndTimeout)
+	ended := t.endChild(c, storage.EndTimeout)
+	if doubtful {
+		c.gateway.blame(c, ended)
+	}
 
 	now := t.condition(d)
 	now.State, now.Reason, now.Flapping = storage.Offline, storage.EndTimeout, t.countDrop(d) || now.Flapping

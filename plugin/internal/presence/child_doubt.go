@@ -4,12 +4,15 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
+	"github.com/keepwatch/keepwatch/plugin/internal/event"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // A gateway that loses its power or its network says nothing, and the limits of its
 // children may run out before its own. This file holds their timeouts back until the
-// gateway has either been heard again or gone.
+// gateway has either been heard again or gone. Where that would take too long, a child
+// times out on time, and is excused if its gateway turns out to have been dead.
 
 const (
 	// doubtStep is how often a gateway in doubt is looked at, since its packets take no
@@ -23,6 +26,13 @@ const (
 type doubt struct {
 	children []*child // whose time has run out
 	alarm    timeline.Alarm
+	blamed   []blamedChild // oldest first
+}
+
+// A blamedChild has timed out although its gateway had not been heard either.
+type blamedChild struct {
+	*child
+	ended storage.Session
 }
 
 func (d *doubt) clear() {
@@ -32,21 +42,23 @@ func (d *doubt) clear() {
 
 // inDoubt reports whether the gateway may be why a child is so late with its message.
 // It is not if it has been heard since that was due.
+func (t *Table) inDoubt(g *gateway, late time.Duration) bool {
+	return t.silence(g.session.Lease.DescribeLocked()) > max(late, 2*doubtStep)
+}
+
+// worthAwaiting reports whether a child with a limit should wait for its gateway.
 //
 // The silence of one or two children says little about their gateway, so they wait
 // only for one whose own limit is about to run out.
-func (t *Table) inDoubt(g *gateway, late, limit time.Duration) bool {
+func (t *Table) worthAwaiting(g *gateway, limit time.Duration) bool {
 	r := g.session.Lease.DescribeLocked()
-	quiet := t.silence(r)
 	switch {
-	case quiet <= max(late, 2*doubtStep):
-		return false
 	case r.Sleep != 0: // it may have left its connection open
 		return true
 	case r.Timeout == 0: // nothing would end the wait
 		return false
 	}
-	return r.Timeout-quiet <= max(limit, briefDoubt) || g.hasLive(outage.MinDevices)
+	return r.Timeout-t.silence(r) <= max(limit, briefDoubt) || g.hasLive(outage.MinDevices)
 }
 
 // hasLive reports whether at least n of the children have a session.
@@ -85,4 +97,51 @@ func (t *Table) watchDoubt(g *gateway, since time.Time) {
 			}
 		})
 	})
+}
+
+// blame notes the end of a child's session that could not wait for its gateway.
+func (g *gateway) blame(c *child, ended storage.Session) {
+	g.doubt.confirmBlame(g.session.Lease.DescribeLocked())
+	g.doubt.blamed = append(g.doubt.blamed, blamedChild{c, ended})
+}
+
+// confirmBlame lets the timeouts stand if the gateway's session r has been heard since.
+func (d *doubt) confirmBlame(r storage.Session) {
+	if len(d.blamed) > 0 && !r.LastSeenAt.Before(d.blamed[0].ended.EndedAt) {
+		d.blamed = nil
+	}
+}
+
+// excuseChildren follows the end of the gateway's session r. If that had long been dead,
+// the children that timed out meanwhile have gone with it, like the others.
+func (t *Table) excuseChildren(g *gateway, r storage.Session) {
+	g.doubt.confirmBlame(r)
+	blamed := g.doubt.blamed
+	g.doubt.blamed = nil
+	if !diedSilently(r) {
+		return
+	}
+	for _, b := range blamed {
+		d, s := b.device, b.ended
+		if d.child != b.child || d.sessionID != s.ID { // it has been forgotten, or heard elsewhere
+			continue
+		}
+		s.EndedAt, s.Duration, s.EndReason = r.EndedAt, s.Duration+r.EndedAt.Sub(s.EndedAt), storage.EndGateway
+		t.line.Events.Record(event.Ended{Session: s})
+		b.missing.Add(int64(max(r.LastSeenAt.Sub(s.LastSeenAt), 0)))
+		d.drops.count = max(d.drops.count-1, 0)
+		t.strand(d)
+	}
+}
+
+// diedSilently reports whether a session was quiet for longer than a live client is.
+// With keepalive 0 there is no telling, unless it has a limit all the same.
+func diedSilently(r storage.Session) bool {
+	switch r.EndReason {
+	case storage.EndTimeout:
+		return true
+	case storage.EndConnectionLost, storage.EndTakenOver:
+		return r.Keepalive != 0 && r.EndedAt.Sub(r.LastSeenAt) > r.Keepalive
+	}
+	return false
 }

@@ -153,6 +153,7 @@ func (t *Table) detachChildren(s *Session, r storage.Session, resuming bool) {
 	g.session = nil
 	g.checkpoint.Stop()
 	g.doubt.clear()
+	t.excuseChildren(g, r)
 
 	until := t.now()
 	if r.EndReason == storage.EndTimeout {
@@ -205,21 +206,16 @@ func (t *Table) abandonChildren(g *gateway) {
 	}
 }
 
-// forgetChildren takes the children of a gateway that is being forgotten along, unless
-// the inventory lists them.
-func (t *Table) forgetChildren(gatewayID string) {
-	g := t.gateways[gatewayID]
-	if g == nil {
-		return
-	}
-	for _, c := range g.all() {
-		d := c.device
-		t.pending.release(d)
-		if id, was := t.status(d).ID, t.condition(d); !was.State.Connected() && !t.config.Rules.Inventory().Has(id) {
-			t.line.Events.Emit(t.remove(d))
-			t.recordMove(id, d, inGroup(was.Group), outside)
+// ChildrenOf returns the ids of a gateway's children, in no order.
+func (t *Table) ChildrenOf(gatewayID string) (ids []string) {
+	t.line.Lock()
+	defer t.line.Unlock()
+	if g := t.gateways[gatewayID]; g != nil {
+		for _, c := range g.children {
+			ids = append(ids, t.status(c.device).ID)
 		}
 	}
+	return ids
 }
 
 // renewChild gives a new session to d if it is a child that has one, since a peer that

@@ -158,7 +158,6 @@ func (t *Table) Forget(id string) error {
 		return ErrConnected
 	}
 	t.endHalfOpen(d)
-	t.forgetChildren(id)
 	was := inGroup(t.condition(d).Group)
 	t.line.Events.Emit(t.remove(d))
 	t.recordMove(id, d, was, outside)
