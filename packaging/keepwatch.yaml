@@ -137,7 +137,8 @@ limits:
 
 # A URL that is called while all is well, so that someone notices when it is not.
 heartbeat:
-  #url: https://example.com/ping
+  #url: "" # or KEEPWATCH_HEARTBEAT_URL
+  #url_file: heartbeat.url
   every: 1m
 
 # The dashboard, the API, /healthz and /metrics. Beyond loopback it needs a token.

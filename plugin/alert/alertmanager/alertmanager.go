@@ -77,7 +77,8 @@ type postable struct {
 	GeneratorURL string      `json:"generatorURL,omitzero"`
 }
 
-// The labels identify an alert, so none of them may change while it is open.
+// The labels identify an alert, so none of them may change while it is open. Alertmanager's
+// default templates put them into chat messages as they are.
 type labels struct {
 	AlertName string            `json:"alertname"`
 	ID        string            `json:"alert_id"`
@@ -104,7 +105,7 @@ func postableOf(a storage.Alert) postable {
 	return postable{
 		Labels: labels{
 			AlertName: "keepwatch_" + string(a.Kind), ID: strconv.FormatInt(a.ID, 10),
-			Name: a.Name, Kind: a.Kind, Group: a.Group, ClientID: a.ClientID,
+			Name: a.Name, Kind: a.Kind, Group: a.Group, ClientID: inert.Text(a.ClientID),
 		},
 		Annotations: annotations{Summary: inert.Text(a.Message()), Count: strconv.Itoa(len(a.Devices))},
 		StartsAt:    start.UTC(), EndsAt: end.UTC(), GeneratorURL: a.Link,

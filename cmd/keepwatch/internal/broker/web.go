@@ -83,6 +83,9 @@ func (b *Broker) routes() http.Handler {
 	registry := prometheus.NewRegistry()
 	registry.MustRegister(b.metrics, metrics.Alerts(b.alerter.Health), b.reloadOK,
 		collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+	incidents := metrics.NewIncidents(&b.hook, b.store)
+	registry.MustRegister(incidents)
+	b.web.server.RegisterOnShutdown(incidents.Close)
 
 	var stateErr func() error
 	if b.persisted != nil {

@@ -129,19 +129,21 @@ func (a *Alert) receivers() (all []alert.Receiver, key string, err error) {
 
 // Heartbeat is the URL that is called while all is well.
 type Heartbeat struct {
-	URL         string        `key:"url"`
-	URLFile     Path          `key:"url_file"`
-	URLVariable string        `key:"url_variable"`
-	Every       time.Duration `key:"every"`
+	URL     string        `key:"url"`
+	URLFile Path          `key:"url_file"`
+	Every   time.Duration `key:"every"`
 }
 
-func (h Heartbeat) url() secretSetting { return secretSetting{"url", h.URL, h.URLFile, h.URLVariable} }
+func (h Heartbeat) url() secretSetting { return secretSetting{"url", h.URL, h.URLFile, ""} }
 
 func (h Heartbeat) validate() (string, error) {
 	if h.Every < time.Second {
 		return "every", errors.New("want 1s or more")
 	}
-	return h.url().validate()
+	if h.url().sources() > 1 {
+		return "url_file", errors.New("want only one of url and url_file")
+	}
+	return "", nil
 }
 
 // pinger returns nil if there is no URL.
@@ -173,8 +175,7 @@ func (c *Config) AlertOptions() (opts alert.Options, err error) {
 }
 
 // secretVariables returns the variables that the settings name.
-func (c *Config) secretVariables() []string {
-	names := []string{c.Heartbeat.URLVariable}
+func (c *Config) secretVariables() (names []string) {
 	for _, t := range c.HTTP.Tokens {
 		names = append(names, t.SecretVariable)
 	}
