@@ -19,7 +19,7 @@ type memo struct {
 	Trouble string `json:"trouble,omitempty"` // the key of a broker's
 }
 
-func (m memo) String() string {
+func (m memo) key() string {
 	encoded, _ := json.Marshal(m) // strings and numbers cannot fail
 	return string(encoded)
 }
@@ -33,7 +33,7 @@ func memoOf(a storage.Alert) (m memo) {
 func (k *Desk) Alerts() (open []storage.Alert) {
 	for _, t := range k.openTickets() {
 		a := t.alert
-		a.Key = t.memo.String()
+		a.Key = t.key()
 		open = append(open, a)
 	}
 	return open

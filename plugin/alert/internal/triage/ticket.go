@@ -70,7 +70,7 @@ func (k *Desk) fire(c cause, now time.Time) {
 		}
 	}
 	t.Label = k.label(c, *a)
-	a.Since, a.Key = a.Since.Round(0).UTC(), t.memo.String()
+	a.Since, a.Key = a.Since.Round(0).UTC(), t.key()
 	a.Text, a.Link = k.firingText(c, t, now), k.config.Style.link(c, *a)
 	t.alert, t.changed = k.config.Sink.Fire(*a), false
 	k.tickets[t.alert.ID] = t
@@ -152,7 +152,7 @@ func (t *ticket) ring(k *Desk, now time.Time) {
 		return
 	}
 	if t.changed {
-		t.alert.Key, t.changed = t.memo.String(), false
+		t.alert.Key, t.changed = t.key(), false
 		k.config.Sink.Update(t.alert)
 	}
 	if !k.onlyStragglersLeft(t) {
