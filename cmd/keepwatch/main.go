@@ -40,7 +40,7 @@ func run(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 	}
 	root.AddCommand(
 		serveCommand(), checkCommand(), demoCommand(),
-		devicesCommand(), groupsCommand(), whyCommand(), uptimeCommand(), incidentsCommand(), adviseCommand(),
+		devicesCommand(), groupsCommand(), whyCommand(), uptimeCommand(), incidentsCommand(), alertsCommand(), adviseCommand(),
 		timeoutsCommand(), sessionsCommand(),
 		refusalsCommand(), denialsCommand(), actionsCommand(),
 		muteCommand(), unmuteCommand(), mutesCommand(),

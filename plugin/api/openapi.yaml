@@ -306,7 +306,7 @@ paths:
         refused is a Refusal, and of denied a Denial; each comes again as its count grows. That of
         stalled is {ended_at, duration_ms}, and of forgotten {client_id, seq}. A client that falls 1 MiB behind
         gets missed, with {count}, in place of the events that did not fit. Of the other brokers on a shared audit,
-        only presence and forgotten are sent.
+        only presence, forgotten and alert are sent. The data of alert is an Alert that has fired or been resolved.
       x-role: read-only
       parameters:
         - {$ref: "#/components/parameters/onlyClient"}
