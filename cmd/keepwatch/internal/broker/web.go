@@ -96,11 +96,23 @@ func (b *Broker) routes() http.Handler {
 	guard, mux := &b.web.guard, http.NewServeMux()
 	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.alerter.Health, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
-	handler := api.New(api.Options{Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Guard: guard, Log: b.log.Always})
+	handler := api.New(api.Options{
+		Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, MQTTAddr: b.plainAddr(), Guard: guard, Log: b.log.Always,
+	})
 	b.web.server.RegisterOnShutdown(handler.Close)
 	mux.Handle(api.Prefix, handler)
 	mux.Handle("/", guard.Public(dashboard.Handler()))
 	return mux
+}
+
+// plainAddr returns the address of the first listener for plain MQTT, or nil.
+func (b *Broker) plainAddr() net.Addr {
+	for _, l := range b.listeners {
+		if l.Protocol() == "tcp" {
+			return l.Addr()
+		}
+	}
+	return nil
 }
 
 // healthz says "degraded" while the audit cannot be written, and from the first
