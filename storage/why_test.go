@@ -89,11 +89,19 @@ func TestWhyHasWordsForEveryEnd(t *testing.T) {
 	s := storyIn(newFile(t)) // among several brokers, there are more sentences
 	for _, reason := range storage.EndReasons() {
 		s.addrs[string(reason)] = string(reason)
-		s.stay(string(reason), "0", "1h", reason)
+		s.stay(string(reason), "0", "1h", reason, func(x *storage.Session) {
+			if reason == storage.EndGateway { // which ends only a child's session
+				x.Protocol, x.Listener = storage.Child, "gw"
+			}
+		})
 	}
 	s.flush()
 	for _, reason := range storage.EndReasons() {
-		assert.Len(t, must(s.Why(t.Context(), string(reason))).Sentences(time.UTC), 3, reason)
+		want := 3
+		if reason == storage.EndGateway {
+			want++ // it also says whose child it is
+		}
+		assert.Len(t, must(s.Why(t.Context(), string(reason))).Sentences(time.UTC), want, reason)
 	}
 }
 

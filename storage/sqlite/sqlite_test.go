@@ -227,7 +227,7 @@ func TestBackup(t *testing.T) {
 	assert.ErrorIs(t, sqlite.Backup(t.Context(), path, dest), fs.ErrExist)
 	assert.Equal(t, before, snapshot(t, dest))
 
-	assert.Equal(t, []storage.EndReason{storage.EndBrokerCrash}, endReasons(t, dest), "no broker runs on the copy")
+	assert.Equal(t, []storage.EndReason{storage.EndRestore}, endReasons(t, dest), "no broker runs on the copy")
 	serve(t, dest)
 	assert.Len(t, endReasons(t, dest), 2)
 }
