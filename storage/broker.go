@@ -52,6 +52,8 @@ func (s *Store) Runs(ctx context.Context) ([]brokerrun.Record, error) {
 	migrated, err := s.Source().Has(ctx, 2)
 	if migrated {
 		err = brokerrun.MarkRestored(ctx, s.db.Reader(), runs)
+	} else if err == nil {
+		err = brokerrun.MarkRestoredAtVersion1(ctx, s.db.Reader(), runs)
 	}
 	var covered int64 = column.FirstMilli
 	for i := range runs {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/migration"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
@@ -99,10 +100,14 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			if _, err := tx.ExecContext(ctx, to.traits.Empty+table.name); err != nil {
 				return err
 			}
-			if table.since > version {
+			exists, err := from.traits.HasTable(ctx, source, table.name)
+			if err != nil {
+				return err
+			}
+			if !exists {
 				continue
 			}
-			err := copyTable(ctx, source, tx, table.name, func(n int) {
+			err = copyTable(ctx, source, tx, table.name, func(n int) {
 				rows += int64(n)
 				if progress != nil {
 					progress(rows)
@@ -110,6 +115,11 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			})
 			if err != nil {
 				return fmt.Errorf("table %s: %w", table.name, err)
+			}
+		}
+		if version == 1 {
+			if _, err := tx.ExecContext(ctx, migration.FromVersion1); err != nil {
+				return err
 			}
 		}
 		for _, run := range running {

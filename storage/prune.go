@@ -7,20 +7,14 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/clock"
-	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-const (
-	// pruneBatch is how many rows one transaction deletes. Each rewrites a page
-	// of the client id index, so a larger batch would hold the write lock longer
-	// and gain little.
-	pruneBatch = 1000
-
-	// maintenanceInterval is the longest time between rounds of maintenance.
-	maintenanceInterval = time.Hour
-)
+// pruneBatch is how many rows one transaction deletes. Each rewrites a page
+// of the client id index, so a larger batch would hold the write lock longer
+// and gain little.
+const pruneBatch = 1000
 
 // Pruned counts deleted rows.
 type Pruned struct {
@@ -46,9 +40,9 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
 	var total Pruned
-	tables, version, err := s.prunable(ctx)
-	if err == nil && version >= 2 {
-		err = s.preserve(ctx, before, tables)
+	tables, version, err := s.prunable(ctx, before)
+	if err == nil {
+		err = s.preserve(ctx, before, tables, version)
 	}
 	if err != nil {
 		return total, fmt.Errorf("prune %s: %w", s.Name(), err)
@@ -80,7 +74,7 @@ func (s *Store) CountExpired(ctx context.Context, before time.Time) (total Prune
 	defer s.Source().Explain(&err, "what has expired")
 	ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 	defer cancel()
-	tables, _, err := s.prunable(ctx)
+	tables, _, err := s.prunable(ctx, before)
 	if err != nil {
 		return Pruned{}, err
 	}
@@ -96,16 +90,18 @@ func (s *Store) CountExpired(ctx context.Context, before time.Time) (total Prune
 }
 
 // prunable returns the tables that Prune deletes from, and the schema's version.
-func (s *Store) prunable(ctx context.Context) (tables []table, version int, err error) {
+func (s *Store) prunable(ctx context.Context, before time.Time) (tables []table, version int, err error) {
 	version, err = s.traits.SchemaVersion(ctx, s.db.Reader())
+	further := map[string]string{"broker_runs": runOfNothingKept}
+	if err == nil && version < 2 {
+		further, err = s.spareAtVersion1(ctx, before)
+	}
 	for _, t := range catalog {
-		switch {
-		case t.expired == "" || t.since > version:
+		if t.expired == "" || t.since > version {
 			continue
-		case t.name == "session_leases" && version < 2:
-			t.expired += " AND " + replaceableAtVersion1
-		case t.name == "broker_runs" && version >= 2:
-			t.expired += " AND " + runOfNothingKept
+		}
+		if cond := further[t.name]; cond != "" {
+			t.expired += " AND " + cond
 		}
 		tables = append(tables, t)
 	}
@@ -124,37 +120,3 @@ const expiredRun = `alive_at < $1 AND EXISTS (
 			UNION ALL SELECT id FROM broker_runs WHERE settled_at IS NULL
 			UNION ALL SELECT (SELECT run_id FROM session_leases WHERE (ended_at < $1) IS NOT TRUE ORDER BY id LIMIT 1)
 			UNION ALL SELECT min(run_id) FROM stalls WHERE ended_at >= $1) AS runs))`
-
-// maintain applies the retention and tidies, now and then at intervals, until ctx
-// is done.
-func (r *Run) maintain(ctx context.Context, retention time.Duration) {
-	interval := maintenanceInterval
-	if retention > 0 {
-		interval = min(max(retention/10, time.Second), interval)
-	}
-	for ctx.Err() == nil {
-		if retention > 0 {
-			r.applyRetention(ctx, retention, interval)
-		}
-		r.tidy(ctx)
-		clock.Sleep(ctx, interval)
-	}
-}
-
-func (r *Run) applyRetention(ctx context.Context, retention, retryIn time.Duration) {
-	before := r.Now().Add(-retention)
-	n, err := r.store.Prune(ctx, before, nil)
-	if n != (Pruned{}) {
-		r.log.Info("deleted records that are older than the retention", "retention", when.Format(retention), "before", before.UTC(),
-			"sessions", n.Sessions, "timeouts", n.Timeouts, "stalls", n.Stalls, "runs", n.Runs, "lock_grants", n.Grants, "others", n.Others)
-	}
-	if err != nil && ctx.Err() == nil {
-		r.log.Warn("cannot apply the audit's retention; will try again", "err", err, "in", retryIn)
-	}
-}
-
-func (r *Run) tidy(ctx context.Context) {
-	if err := r.mode.Tidy(ctx); err != nil && ctx.Err() == nil {
-		r.log.Warn("cannot tidy the audit; queries may be slower", "err", err)
-	}
-}

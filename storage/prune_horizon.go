@@ -3,7 +3,6 @@ package storage
 import (
 	"context"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -16,7 +15,7 @@ import (
 // time if none has. Answers about earlier times may be incomplete.
 func (s *Store) PrunedBefore(ctx context.Context) (before time.Time, err error) {
 	defer s.Source().Explain(&err, "how far history is pruned")
-	recorded, err := s.Source().Has(ctx, 2)
+	recorded, err := s.traits.HasTable(ctx, s.db.Reader(), "pruning")
 	if !recorded {
 		return time.Time{}, err
 	}
@@ -26,7 +25,7 @@ func (s *Store) PrunedBefore(ctx context.Context) (before time.Time, err error) 
 
 // preserve readies the audit for the loss of what has expired in tables, if anything
 // has. It saves what later windows need of that, and then moves the horizon.
-func (s *Store) preserve(ctx context.Context, before time.Time, tables []table) error {
+func (s *Store) preserve(ctx context.Context, before time.Time, tables []table, version int) error {
 	conds := make([]string, len(tables))
 	for i, t := range tables {
 		conds[i] = "EXISTS (SELECT 1 FROM " + t.name + " WHERE " + t.expired + ")"
@@ -36,16 +35,25 @@ func (s *Store) preserve(ctx context.Context, before time.Time, tables []table) 
 	if !expired {
 		return err
 	}
-	if err := s.keepSilences(ctx, before); err != nil {
-		return err
+	if version < 2 {
+		err = s.addHorizon(ctx)
+	} else {
+		err = s.keep(ctx, before)
 	}
-	if err := s.keepLastSessions(ctx, before); err != nil {
+	if err != nil {
 		return err
 	}
 	_, err = s.db.Writer().ExecContext(ctx, `INSERT INTO pruning (id, before_at) VALUES (1, $1)
 		ON CONFLICT (id) DO UPDATE SET before_at = excluded.before_at WHERE excluded.before_at > pruning.before_at`,
 		column.FormatMilli(min(before.UnixMilli(), time.Now().UnixMilli())))
 	return err
+}
+
+func (s *Store) keep(ctx context.Context, before time.Time) error {
+	if err := s.keepSilences(ctx, before); err != nil {
+		return err
+	}
+	return s.keepLastSessions(ctx, before)
 }
 
 // keepLastSessions copies each device's last session to have ended before a time to
@@ -58,18 +66,14 @@ func (s *Store) keepLastSessions(ctx context.Context, before time.Time) error {
 			WHERE ended_at < $1 AND (NOT tool OR EXISTS (SELECT 1 FROM membership_changes WHERE client_id = s.client_id AND session_id = s.id)
 				OR EXISTS (SELECT 1 FROM ignored_devices WHERE client_id = s.client_id AND session_id = s.id))
 			GROUP BY client_id || '') AS last
-		WHERE `+matters("last")+` ORDER BY client_id`, column.FormatTime(before)))
+		WHERE `+matters("last")+` AND NOT `+superseded("last", "id")+` ORDER BY client_id`, column.FormatTime(before)))
 	if err != nil {
 		return err
 	}
 	for some := range slices.Chunk(ids, pruneBatch) {
-		list := make([]string, len(some))
-		for i, id := range some {
-			list[i] = strconv.FormatInt(id, 10)
-		}
 		_, err := s.db.Writer().ExecContext(ctx, `
 			INSERT INTO last_pruned_sessions (`+lastSessionColumns+`)
-			SELECT `+lastSessionColumns+` FROM session_leases WHERE id IN (`+strings.Join(list, ", ")+`) AND ended_at IS NOT NULL ORDER BY client_id
+			SELECT `+lastSessionColumns+` FROM session_leases WHERE id IN (`+stmt.Numbers(some)+`) AND ended_at IS NOT NULL ORDER BY client_id
 			ON CONFLICT (client_id) DO UPDATE SET
 				id = excluded.id, run_id = excluded.run_id, keepalive_s = excluded.keepalive_s, connected_at = excluded.connected_at,
 				last_seen_at = excluded.last_seen_at, ended_at = excluded.ended_at, end_reason = excluded.end_reason,
@@ -100,12 +104,17 @@ func matters(table string) string {
 		OR EXISTS (SELECT 1 FROM session_leases` + ofClient + ` AND (m.ended_at < $1) IS NOT TRUE))`
 }
 
+// superseded is SQL for whether, before $1, a device had a session after the one whose
+// id is in a column of a table.
+func superseded(table, id string) string {
+	return `EXISTS (SELECT 1 FROM session_leases AS later WHERE later.client_id = ` + table + `.client_id
+		AND later.id > ` + table + "." + id + ` AND (later.connected_at < $1 AND NOT later.tool) IS TRUE)`
+}
+
 // These are SQL for rows that no answer about the time after $1 needs.
 var (
-	expiredLastSession = `ended_at < $1 AND NOT ` + matters("last_pruned_sessions")
-	expiredChange      = `changed_at < $1 AND (NOT ` + matters("membership_changes") + ` OR EXISTS (
-		SELECT 1 FROM session_leases AS later WHERE later.client_id = membership_changes.client_id
-			AND later.id > membership_changes.session_id AND (later.connected_at < $1 AND NOT later.tool) IS TRUE))`
+	expiredLastSession = `ended_at < $1 AND (NOT ` + matters("last_pruned_sessions") + ` OR ` + superseded("last_pruned_sessions", "id") + `)`
+	expiredChange      = `changed_at < $1 AND (NOT ` + matters("membership_changes") + ` OR ` + superseded("membership_changes", "session_id") + `)`
 )
 
 const (
@@ -118,10 +127,4 @@ const (
 		SELECT max(id) AS run_id FROM broker_runs
 		UNION ALL SELECT run_id FROM last_pruned_sessions WHERE sleep_ms > 0 OR end_reason IN ('shutdown', 'broker_crash', 'restore')
 		UNION ALL SELECT run_id FROM kept_silences WHERE kind = 'cut_off') AS kept)`
-
-	// replaceableAtVersion1 leaves each device's last session in place, where there
-	// is no table to copy it to.
-	replaceableAtVersion1 = `(NOT EXISTS (SELECT 1 FROM device_states AS d WHERE d.client_id = session_leases.client_id) OR EXISTS (
-		SELECT 1 FROM session_leases AS later WHERE later.client_id = session_leases.client_id
-			AND later.id > session_leases.id AND (later.connected_at < $1 AND NOT later.tool) IS TRUE))`
 )

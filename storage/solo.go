@@ -16,6 +16,8 @@ type soloEngine struct{ file File }
 
 var sqliteDialect = stmt.Dialect{
 	SelectVersion: `PRAGMA user_version`,
+	SelectTable:   `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
+	TimeType:      "TEXT",
 	Match:         stmt.Glob,
 	Steered:       true,
 	Empty:         "DELETE FROM ",

@@ -82,3 +82,63 @@ func TestAuditsOfTheFirstReleaseOpenWhole(t *testing.T) {
 		})
 	}
 }
+
+// onVersion1 runs a test on an audit of the first release, on each engine.
+func onVersion1(t *testing.T, test func(t *testing.T, db string)) {
+	t.Parallel()
+	for engine, load := range map[string]func(*testing.T) string{"sqlite": sqliteV1, "postgres": postgresV1} {
+		t.Run(engine, func(t *testing.T) {
+			t.Parallel()
+			test(t, load(t))
+		})
+	}
+}
+
+// inEachForm checks an audit at version 1, then a copy of it, and then itself once it is migrated.
+func inEachForm(t *testing.T, db string, check func(db, form string)) {
+	check(db, "at version 1")
+	copied := tempDB(t)
+	output(t, "keepwatch", "copy", db, copied)
+	check(copied, "copied")
+	require.NoError(t, startServer(t, db, "--node=hub").stop(syscall.SIGTERM))
+	check(db, "migrated")
+}
+
+func TestPruningAtVersion1LeavesThePastAndSaysHowFarItWent(t *testing.T) {
+	onVersion1(t, func(t *testing.T, db string) {
+		// Three go together, and only stay comes back.
+		query(t, db, `UPDATE session_leases SET end_reason = 'connection_lost',
+			(last_seen_at, ended_at) = (SELECT ended_at, ended_at FROM session_leases WHERE client_id = 'mute')
+			WHERE client_id IN ('kick', 'stay') AND run_id = 1`)
+		const horizon = "2027-01-03"
+		after := func(db, command string) string {
+			return output(t, "keepwatch", command, "--since", horizon, "--until", horizon+" 12:00:00", "--format=csv", "--db", db)
+		}
+		incidents, uptime := after(db, "incidents"), after(db, "uptime")
+		require.Contains(t, incidents, "3 devices at 127.0.0.1")
+
+		assert.Contains(t, output(t, "keepwatch", "prune", "--before", horizon, "--db", db), "Deleted 1 session,")
+		inEachForm(t, db, func(db, form string) {
+			assert.Equal(t, incidents, after(db, "incidents"), form)
+			assert.Equal(t, uptime, after(db, "uptime"), form)
+			assert.Contains(t, output(t, "keepwatch", "uptime", "--since=2027-01-01", "--db", db), "History before "+horizon, form)
+		})
+	})
+}
+
+func TestABackupAtVersion1IsNoCleanStop(t *testing.T) {
+	onVersion1(t, func(t *testing.T, db string) {
+		query(t, db, `UPDATE session_leases SET end_reason = 'restore' WHERE end_reason = 'shutdown'`) // as a backup leaves it
+		inEachForm(t, db, func(db, form string) {
+			assert.Regexp(t, `run-1 +restore`, output(t, "keepwatch", "incidents", "--since=2027-01-01", "--db", db), form)
+		})
+	})
+}
+
+func TestACopyFromVersion1KnowsWhenADeviceWasForgotten(t *testing.T) {
+	onVersion1(t, func(t *testing.T, db string) {
+		copied := tempDB(t)
+		output(t, "keepwatch", "copy", db, copied)
+		assert.Equal(t, "gone", query(t, copied, `SELECT client_id FROM membership_changes WHERE NOT in_fleet`))
+	})
+}

@@ -20,6 +20,8 @@ var postgresDialect = stmt.Dialect{
 	EndCopy:       endCopy,
 	Empty:         "TRUNCATE ",
 	SelectVersion: `SELECT version FROM keepwatch_schema`,
+	SelectTable:   `SELECT to_regclass($1) IS NOT NULL`,
+	TimeType:      "timestamptz(3)",
 }
 
 // endCopy makes the ids of every table, and the fencing tokens, go on from the highest

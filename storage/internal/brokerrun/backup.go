@@ -10,7 +10,7 @@ import (
 
 // EndInBackup ends, in a backup, a run that was running when that was taken. The run
 // and its sessions would otherwise look as if they had crashed. Version 1 of the
-// schema can only say that it stopped.
+// schema can say so only in the sessions.
 func EndInBackup(ctx context.Context, backup *sql.Tx, version int, run int64) error {
 	statements := []string{
 		`UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = 'restore'
@@ -35,7 +35,16 @@ func Unended(ctx context.Context, db stmt.Querier) ([]int64, error) {
 
 // MarkRestored sets Restored in runs. It needs version 2 of the schema.
 func MarkRestored(ctx context.Context, db stmt.Querier, runs []Record) error {
-	restored, err := stmt.Collect(stmt.Select(ctx, db, stmt.ScanOne[int64], `SELECT run_id FROM restored_runs`))
+	return markRestored(ctx, db, runs, `SELECT run_id FROM restored_runs`)
+}
+
+// MarkRestoredAtVersion1 is [MarkRestored] for an audit that has not been migrated.
+func MarkRestoredAtVersion1(ctx context.Context, db stmt.Querier, runs []Record) error {
+	return markRestored(ctx, db, runs, `SELECT DISTINCT run_id FROM session_leases WHERE end_reason = 'restore'`)
+}
+
+func markRestored(ctx context.Context, db stmt.Querier, runs []Record, query string) error {
+	restored, err := stmt.Collect(stmt.Select(ctx, db, stmt.ScanOne[int64], query))
 	for i := range runs {
 		runs[i].Restored = slices.Contains(restored, runs[i].ID)
 	}

@@ -12,6 +12,7 @@ package migration
 import (
 	"context"
 	"database/sql"
+	_ "embed"
 	"errors"
 	"fmt"
 	"io/fs"
@@ -20,6 +21,12 @@ import (
 
 // Scripts are SQL. The one at index n takes a database from version n to n+1.
 type Scripts []string
+
+// FromVersion1 fills the tables of version 2 from the rows of version 1, on either
+// engine. It ends the migration to version 2, and a copy of an audit that has not had it.
+//
+//go:embed from_version_1.sql
+var FromVersion1 string
 
 // MustLoad returns the scripts in an embedded folder called migrations, by name.
 func MustLoad(embedded fs.FS) (scripts Scripts) {
@@ -38,6 +45,7 @@ func MustLoad(embedded fs.FS) (scripts Scripts) {
 		}
 		scripts[len(scripts)-1] += string(part)
 	}
+	scripts[1] += FromVersion1
 	return scripts
 }
 

@@ -16,12 +16,11 @@ var insertKept = stmt.NewInsert("kept_silences",
 	"session_id, run_id, client_id, remote_addr, group_name, kind, last_seen_at, noticed_at, back_at, left_at",
 	" ON CONFLICT (session_id, noticed_at) DO UPDATE SET back_at = excluded.back_at, left_at = excluded.left_at")
 
-// Keep saves the silences before a time that later incidents depend on, so that all
-// else before it can be pruned. It drops those saved earlier that no longer matter.
-func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Record, before int64) error {
+// Needed returns the silences before a time that later incidents depend on.
+func (r Reader) Needed(ctx context.Context, runs []brokerrun.Record, before int64) (Set, error) {
 	needed, err := r.Relevant(ctx, before, before)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	waiting := needed.RunsCutOff()
 	maps.DeleteFunc(needed, func(_ Key, x Record) bool { return x.Kind == CutOff })
@@ -32,9 +31,19 @@ func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Recor
 		}
 		cut, err := r.CutOffBy(ctx, run.ID, run.To())
 		if err != nil {
-			return err
+			return nil, err
 		}
 		maps.Copy(needed, cut)
+	}
+	return needed, nil
+}
+
+// Keep saves those that are [Reader.Needed], so that all else before that time can be
+// pruned. It drops those saved earlier that no longer matter.
+func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Record, before int64) error {
+	needed, err := r.Needed(ctx, runs, before)
+	if err != nil {
+		return err
 	}
 	records := slices.Collect(maps.Values(needed))
 	if err := r.Follow(ctx, records); err != nil {
@@ -54,7 +63,7 @@ func (r Reader) Keep(ctx context.Context, writer *sql.DB, runs []brokerrun.Recor
 	}
 	stale := slices.DeleteFunc(saved, func(id int64) bool { return sessions[id] })
 	for some := range slices.Chunk(stale, keepBatch) {
-		if _, err := writer.ExecContext(ctx, `DELETE FROM kept_silences WHERE session_id IN (`+numbers(some)+`)`); err != nil {
+		if _, err := writer.ExecContext(ctx, `DELETE FROM kept_silences WHERE session_id IN (`+stmt.Numbers(some)+`)`); err != nil {
 			return err
 		}
 	}

@@ -90,15 +90,11 @@ func (r Reader) Follow(ctx context.Context, all []Record) error {
 			coalesce((SELECT left_at` + kept + `, (SELECT min(changed_at) FROM membership_changes
 				WHERE client_id = client AND session_id >= session AND NOT in_fleet AND changed_at >= noticed))`
 	}
-	instant := "timestamptz"
-	if r.db.Dialect.Steered {
-		instant = "TEXT"
-	}
 	for some := range slices.Chunk(all, stmt.RowsPerInsert) {
 		var args stmt.Args
 		wanted := make([]string, len(some))
 		for i, x := range some {
-			wanted[i] = args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT), CAST(%s AS "+instant+"))",
+			wanted[i] = args.Bind("(CAST(%s AS INTEGER), CAST(%s AS TEXT), CAST(%s AS BIGINT), CAST(%s AS "+r.db.Dialect.TimeType+"))",
 				i, x.ClientID, x.Session, column.FormatMilli(x.Noticed))
 		}
 		scan := func(rows *sql.Rows) (i int, err error) {

@@ -10,7 +10,6 @@ package silences
 import (
 	"context"
 	"database/sql"
-	"strconv"
 	"strings"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
@@ -227,22 +226,13 @@ func (r Reader) Of(ctx context.Context, ids ...int64) (Set, error) {
 	if len(ids) == 0 {
 		return found, nil
 	}
-	list := numbers(ids)
+	list := stmt.Numbers(ids)
 	for _, from := range []source{cutOffs, sessions, stranded, r.wakeUps(), kept} {
 		if err := r.read(ctx, found, from, nil, from.session+" IN ("+list+")"); err != nil {
 			return nil, err
 		}
 	}
 	return found, nil
-}
-
-// numbers is SQL for a list of any length, which placeholders could not be.
-func numbers(ids []int64) string {
-	var list []byte
-	for _, id := range ids {
-		list = append(strconv.AppendInt(list, id, 10), ',')
-	}
-	return strings.TrimSuffix(string(list), ",")
 }
 
 // CutOffBy returns the sessions that ended with a run, which went down at a given time.

@@ -21,6 +21,8 @@ type Dialect struct {
 
 	Empty         string // is followed by a table, and deletes all its rows
 	SelectVersion string // of the schema
+	SelectTable   string // whether there is one with the name $1
+	TimeType      string // of a column
 }
 
 // SchemaVersion returns the number of the last migration that db has had.
@@ -29,6 +31,14 @@ func (d *Dialect) SchemaVersion(ctx context.Context, db Querier) (version int, e
 		break
 	}
 	return version, err
+}
+
+// HasTable reports whether db has a table.
+func (d *Dialect) HasTable(ctx context.Context, db Querier, name string) (exists bool, err error) {
+	for exists, err = range Select(ctx, db, ScanOne[bool], d.SelectTable, name) {
+		break
+	}
+	return exists, err
 }
 
 // ExecIfAny runs a statement of a Dialect, unless the engine needs none.
