@@ -32,6 +32,7 @@ func (d Device) Problem() bool {
 type DeviceQuery struct {
 	ProblemsOnly bool // see [Device.Problem]
 	UnlistedOnly bool // those that are not in the inventory
+	Ungrouped    bool // those that are in no group
 	State        State
 	Group        string
 	Gateway      string // only its children
@@ -143,6 +144,9 @@ func (l deviceList) part(ctx context.Context, part byte, q DeviceQuery, after st
 		}
 		if q.Group != "" {
 			f.Add("group_name = %s", q.Group)
+		}
+		if q.Ungrouped {
+			f.Add("group_name IS NULL")
 		}
 		if q.Search != "" {
 			f.Contains("client_id", name, q.Search)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/calendar"
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/internal/when"
 	"github.com/keepwatch/keepwatch/storage"
@@ -25,7 +26,8 @@ func (h *Handler) freshen(d *storage.Device) (open storage.Session, ok bool) {
 func (h *Handler) devices(p *params) answer {
 	q := storage.DeviceQuery{
 		Search: p.text("search"), State: choice(p, "state", storage.States()), Group: p.text("group"), Gateway: p.text("gateway"),
-		ProblemsOnly: p.flag("problems"), UnlistedOnly: p.flag("unlisted"), Cursor: p.text("cursor"), Limit: p.limit(),
+		ProblemsOnly: p.flag("problems"), UnlistedOnly: p.flag("unlisted"), Ungrouped: p.flag("ungrouped"),
+		Cursor: p.text("cursor"), Limit: p.limit(),
 	}
 	return func(ctx context.Context) (any, error) { return h.devicePage(ctx, q) }
 }
@@ -80,12 +82,20 @@ func (h *Handler) groups(*params) answer {
 	}
 }
 
-func (h *Handler) why(p *params) answer {
-	clientID, zone := p.required("client_id"), time.UTC
-	// An offset, where a name would need the host to have a zone database.
-	if east := int(p.number("utc_offset", 0, -12*60, 14*60)) * 60; east != 0 {
-		zone = time.FixedZone(p.now.In(time.FixedZone("", east)).Format("UTC-07:00"), east)
+// zone reads a time zone, by its name or as a fixed offset. The default is UTC.
+func (p *params) zone() *time.Location {
+	zone, east := parsed(p, "tz", time.UTC, calendar.Zone), int(p.number("utc_offset", 0, -12*60, 14*60))*60
+	if east == 0 {
+		return zone
 	}
+	if p.values.Get("tz") != "" {
+		p.fail("give tz or utc_offset, not both")
+	}
+	return time.FixedZone(p.now.In(time.FixedZone("", east)).Format("UTC-07:00"), east)
+}
+
+func (h *Handler) why(p *params) answer {
+	clientID, zone := p.required("client_id"), p.zone()
 	at := parsed(p, "at", nil, func(s string) (*time.Time, error) {
 		t, err := when.Instant(s, p.now)
 		return &t, err
