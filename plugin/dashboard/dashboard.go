@@ -12,6 +12,7 @@ import (
 	"embed"
 	"io/fs"
 	"net/http"
+	_ "time/tzdata" // the page names the browser's zone to the API, and a host may have no zones
 )
 
 //go:embed static

@@ -1,16 +1,14 @@
 package dashboard_test
 
 import (
-	"context"
 	"fmt"
 	"net/http"
 	"net/http/httptest"
+	"strings"
 	"sync"
 	"testing"
 	"time"
 
-	"github.com/chromedp/cdproto/cdp"
-	"github.com/chromedp/cdproto/emulation"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
@@ -19,263 +17,226 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/browsertest"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
-	"github.com/keepwatch/keepwatch/plugin/api"
-	"github.com/keepwatch/keepwatch/storage"
 )
 
-// To see the screenshots: go test -artifacts -outputdir DIR ./plugin/dashboard
-
-const fits = `document.documentElement.scrollWidth <= document.documentElement.clientWidth`
-
-func open(t testing.TB, url string) *browsertest.Tab {
-	tab := browsertest.Open(t)
-	tab.Do(chromedp.EmulateViewport(1280, 1010), chromedp.Navigate(url))
-	return tab
-}
-
-func command[P, R any](cmd cdp.Command[P, R], params P) chromedp.Action[chromedp.Void] {
-	return chromedp.Func(func(ctx context.Context, _ *chromedp.Target) error {
-		_, err := chromedp.Call(ctx, cmd, params)
-		return err
-	})
-}
-
-func scheme(name string) chromedp.Action[chromedp.Void] {
-	return command(emulation.SetEmulatedMedia, emulation.SetEmulatedMediaParams{
-		Features: []*emulation.MediaFeature{{Name: "prefers-color-scheme", Value: name}},
-	})
-}
-
-func press(tab *browsertest.Tab, label string) {
-	// A button that is still hidden has its text, but takes no focus.
-	tab.Wait(fmt.Sprintf(`[...document.querySelectorAll("button")].find((b) =>
-		b.innerText.startsWith(%q) && !b.focus() && document.activeElement === b)`, label))
-	tab.Do(chromedp.KeyEvent(kb.Enter))
-}
-
-func waitRows(tab *browsertest.Tab, n int) {
-	tab.Wait(fmt.Sprintf(`document.querySelectorAll("tbody tr").length === %d`, n))
-}
-
 func TestFleet(t *testing.T) {
+	t.Parallel()
 	s := newFleet(t)
-	tab := open(t, s.url)
-	is := func(expression string) bool { return browsertest.Eval[bool](tab, expression) }
-
-	for state, n := range map[string]string{"online": "124", "stale": "2", "sleeping": "11", "overdue": "1", "offline": "4"} {
-		tab.Wait(fmt.Sprintf(`document.querySelector("[data-state=%s] .figure")?.innerText === %q`, state, n))
+	p := open(t, s.url)
+	for state, n := range map[string]int{"online": 128, "stale": 2, "sleeping": 11, "overdue": 1, "offline": 5, "never_seen": 1} {
+		p.waitTile(state, n)
 	}
-	tab.WaitText(".fleet tbody tr", "Stale")
-	tab.Do(chromedp.Reload()) // now that the audit has caught up
-	tab.WaitText(".incidents .open", "12 devices in north-field went silent")
-	tab.WaitText("#audit", "Audit lag")
-	tab.Wait(`document.querySelector(".strip .broker_down") && document.querySelector(".chart .bar:not([height='0'])")`)
-	tab.Screenshot("fleet")
-	assert.False(t, is(`document.querySelector(".broker, #node strong") !== null`), "there can be no other broker")
+	p.WaitText(".incidents .open", "12 devices in north-field went silent")
+	p.WaitText(".incidents .open", "pump-03 (Borehole pump)")
+	p.Wait(`document.querySelector(".strip .broker_down") && document.querySelector(".chart .bar:not([height='0'])")`)
+	assert.False(t, p.is(`document.querySelector(".broker, #node strong")`), "there can be no other broker")
 
-	press(tab, "Next")
-	tab.WaitText(".card-foot", "26–50")
-	press(tab, "24 hours")
-	tab.WaitText(".note", "by 15 minutes")
-	press(tab, "Next")
-	tab.WaitText(".card-foot", "51–75") // the chart's range has left the page alone
-	press(tab, "Problems only")
-	waitRows(tab, 7)
-	tab.Do(scheme("dark"))
-	tab.Screenshot("fleet-dark")
-	tab.Do(scheme("light"), chromedp.EmulateViewport(360, 1400))
-	assert.True(t, is(fits), "the fleet fits a phone")
-	tab.Screenshot("fleet-phone")
-	press(tab, "Offline")
-	waitRows(tab, 4)
+	// Sites lead to their devices.
+	p.WaitText(".site", "12 devices, 4 problems")
+	p.press(".sites", "depot")
+	p.waitTile("stale", 2)
+	p.waitRows(3)
+	p.WaitText(".fleet", "Main valve")
+	p.press("main", "← All sites")
+	p.press(".sites", "In no group")
+	p.waitRows(5)
+	p.WaitText(".fleet", "through hub")
+	p.press(".fleet", "hub")
+	p.WaitText(".stack .fleet", "hub/door")
 
-	tab.Do(chromedp.KeyEvent("/" + kb.Backspace + "MP-03")) // unlike a keyboard, chromedp types the slash as well
-	waitRows(tab, 1)
-	tab.Do(chromedp.KeyEvent("\t\t" + kb.Enter))
-	tab.WaitText(".why", "11 others in north-field went silent")
-	assert.True(t, is(fits), "a device fits a phone")
-	tab.Screenshot("device-phone")
+	// The address holds the page of the list, and what was typed.
+	p.visit("#/")
+	p.enter("#search", "METER")
+	p.Wait(`location.hash === "#/?search=METER"`)
+	p.press(".fleet", "Next")
+	p.WaitText(".fleet .pager", "26–50")
+	p.press(".fleet", "meter-030")
+	p.WaitText(".why", "meter-030")
+	for _, disturb := range []func(){
+		func() { p.Wait(`!history.back()`) },
+		func() { p.Do(chromedp.Reload()) },
+		func() { p.press("header", "Times in") },
+		func() { p.press("main", "24 hours"); p.WaitText(".note", "by 15 minutes") },
+	} {
+		disturb()
+		p.WaitText(".fleet .pager", "26–50")
+		p.WaitText(".fleet tbody tr", "meter-025")
+		assert.True(t, p.is(`search.value === "METER"`))
+	}
+	p.press(".fleet", "Previous")
+	p.WaitText(".fleet .pager", "1–25")
 
-	india := command(emulation.SetTimezoneOverride, emulation.SetTimezoneOverrideParams{TimezoneID: "Asia/Kolkata"})
-	tab.Do(chromedp.EmulateViewport(1280, 1010), india, chromedp.Reload())
-	tab.WaitText(".why", "UTC+05:30")
-	tab.WaitText("tbody", "GMT+5:30")
-	tab.Screenshot("device")
-	press(tab, "Times in")
-	tab.WaitText(".why", "UTC.")
+	// An address that was written by hand.
+	p.visit("#/?problems=false&state=Offline")
+	p.waitRows(5)
+	assert.Equal(t, []string{"Offline", "1 hour"}, p.texts(`[aria-pressed=true] .badge, [aria-pressed=true]:not(.tile)`))
+	p.press("main", "Problems only")
+	p.waitRows(4)
+	p.Do(chromedp.KeyEvent("/"))
+	assert.True(t, p.is(`document.activeElement === search`))
 
-	tab.Wait(`!history.back()`)
-	tab.Wait(`document.querySelector("#search")?.value === "MP-03"`)
+	for fragment, texts := range map[string][]string{
+		"#/?state=gone":             {"want one of online"},
+		"#/?group=harbor":           {"Did you mean harbour"},
+		"#/nowhere":                 {"No such page"},
+		"#/incident?id=0":           {"Not a known incident"},
+		"#/device?id=pump-3":        {"Did you mean pump-03"},
+		"#/device?id=Borehole+pump": {"11 others in north-field went silent", "floor\ncellar", "4 are still missing", "Timeout"},
+		"#/device?id=valve-1":       {"Never seen", "No sessions"},
+		"#/device?id=valve-9":       {"refused"},
+		"#/refusals":                {"valve-9", "Wrong user or password", "21"},
+		"#/advice":                  {urnA, "Set the keepalive to 10 s"},
+		"#/alerts":                  {"webhook: firing, failing after 7 attempts", "status 502", "meter-007 is back", "webhook: resolved, delivered"},
+	} {
+		p.visit(fragment)
+		for _, text := range texts {
+			p.WaitText("main", text)
+		}
+	}
+	p.visit("#/alerts?only=open")
+	p.waitCount(".alerts tbody tr", 1)
+}
 
-	tab.Wait(`location.hash = "#/device?id=pump-3"`)
-	tab.WaitText(".empty", "Did you mean pump-03")
-	tab.Screenshot("unknown")
+func TestTheLargestOutageStaysInView(t *testing.T) {
+	t.Parallel()
+	s := newSite(t, func(h *history) {
+		h.outage("meter", 130, 26*time.Hour)
+		h.outage("pump", 3, 20*time.Minute)
+		h.outage("cam", 3, 10*time.Minute)
+	})
+	p := open(t, s.url)
+	p.WaitText(".incidents .open", "130 devices in harbour")
+	p.waitCount(".incidents .open", 3)
+
+	// The banner follows the counts, and does not wait for its own turn.
+	s.connect("meter-000")
+	p.waitTile("online", 1)
+	p.press(".incidents", "126 more")
+	p.WaitText(".struck tbody tr", "meter-001")
+	assert.NotContains(t, p.text(), "pump-")
+	p.press(".struck", "Returned")
+	p.waitCount(".struck tbody tr", 1)
+	p.WaitText(".struck tbody tr", "meter-000")
+}
+
+func TestIDsAreTextAndCanBeToldApart(t *testing.T) {
+	t.Parallel()
+	const markup = `<img src=x onerror="document.title='run'">/../%2F?a=b&c#`
+	long := strings.Repeat("x", 200)
+	s := newSite(t, nil)
+	p := open(t, s.url)
+	p.WaitText(".fleet", "mosquitto_sub -h "+strings.Replace(s.mqtt, ":", " -p ", 1))
+	p.WaitText(".chart", "No timeouts")
+
+	shown := map[string]string{
+		markup + "\u202e": markup + `\u{202e}`, "a b": "a b", "a  b": "a␣␣b", " a b": "␣a b", "   ": "␣␣␣", "a\u00a0b": `a\u{a0}b`,
+		"a␣␣b": `a\u{2423}\u{2423}b`, "Датчик": "Датчик", long + "1" + long: "", long + "2" + long: "",
+	}
+	for id := range shown {
+		s.connect(id)
+	}
+	p.waitRows(len(shown))
+	distinct := map[string]bool{}
+	for _, text := range p.texts(".fleet tbody a") {
+		distinct[text] = true
+	}
+	assert.Len(t, distinct, len(shown))
+	for id, text := range shown {
+		assert.True(t, text == "" || distinct[text], "%q is shown as %q", id, text)
+	}
+
+	for typed, text := range map[string]string{"датчик": "Датчик", "   ": "␣␣␣", "<img ": markup} {
+		p.enter("#search", typed)
+		p.waitRows(1)
+		p.press(".fleet", text)
+		p.WaitText("h1", text)
+		p.WaitText(".state", "Online")
+		assert.False(t, p.is(`document.querySelector("main img")`))
+		p.visit("#/")
+		p.waitRows(len(shown))
+	}
+	assert.Equal(t, "TypeError", browsertest.Eval[string](p.Tab, `try { document.body.innerHTML = "<b>" } catch (e) { e.name }`),
+		"the policy forbids parsing markup")
+	assert.True(t, p.is(`performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`))
 }
 
 func TestSeveralBrokers(t *testing.T) {
+	t.Parallel()
 	const far = "<b>keepwatch-7d9f8b6c5-x2x4q.eu-west"
-	url := pgtest.URL(t)
-	a, b, gone := sharedSite(t, url, "edge-a"), sharedSite(t, url, far), sharedSite(t, url, "edge-c")
+	database := pgtest.URL(t)
+	a, b, gone := sharedSite(t, database, "edge-a"), sharedSite(t, database, far), sharedSite(t, database, "edge-c")
 	a.connect("meter-001")
 	gone.connect("pump-01")
 	gone.connect("meter-002")
 	require.NoError(t, gone.hook.Stop())
 	b.connect("meter-002")
 
-	tab := open(t, a.url)
-	tab.WaitText("#node", "Broker edge-a")
-	tab.WaitText(".incidents", "Broker edge-c was stopped")
-	tab.WaitText(".fleet tbody tr:nth-child(2) .broker", "edge-a")
-	tab.WaitText(".fleet tbody tr:nth-child(3) .broker", far)
-	tab.WaitText(".fleet tbody tr:nth-child(3)", "≤")
-	tab.Wait(`document.querySelector(".fleet").innerText.match(/≤/g)?.length === 1`)
-	tab.Screenshot("shared")
-	tab.Do(chromedp.EmulateViewport(1000, 800))
-	tab.Screenshot("shared-tablet")
-	tab.Do(chromedp.EmulateViewport(360, 1300))
-	assert.True(t, browsertest.Eval[bool](tab, fits), "the fleet fits a phone")
-	tab.Screenshot("shared-phone")
+	p := open(t, a.url)
+	p.WaitText("#node", "Broker edge-a")
+	p.WaitText(".fleet tbody tr:nth-child(2) .broker", "edge-a")
+	p.WaitText(".fleet tbody tr:nth-child(3) .broker", far)
+	p.WaitText(".fleet tbody tr:nth-child(3)", "≤")
+	p.Wait(`document.querySelector(".fleet").innerText.match(/≤/g)?.length === 1`)
+	p.WaitText(".incidents", "Broker edge-c was stopped")
+	p.checkWidths(t, "shared")
 
-	tab.Do(chromedp.Navigate(b.url + "#/device?id=meter-002"))
-	tab.WaitText(".facts", far)
-	tab.WaitText("tbody tr:nth-child(2) .broker", "edge-c")
-	assert.True(t, browsertest.Eval[bool](tab, fits), "a device fits a phone")
-	tab.Screenshot("shared-device-phone")
-	tab.Do(chromedp.EmulateViewport(1280, 800))
-	tab.Screenshot("shared-device")
-}
-
-func TestFirstDeviceWithMarkupInItsID(t *testing.T) {
-	const id = `<img src=x onerror="document.title='run'">/../%2F?a=b&c#` + "\u202e"
-	const shown = `<img src=x onerror="document.title='run'">/../%2F?a=b&c#\u{202e}`
-	s := newSite(t, nil)
-	tab := open(t, s.url)
-	tab.WaitText(".fleet", "No devices yet")
-	tab.WaitText(".chart", "No timeouts")
-	tab.Screenshot("empty")
-
-	s.connect(id)
-	tab.WaitText(".fleet a", shown)
-	tab.Do(chromedp.Click(".fleet a"))
-	tab.WaitText("h1", shown)
-	tab.WaitText(".why", "<img src=x")
-	tab.Screenshot("markup")
-	assert.Zero(t, browsertest.Eval[int](tab, `document.querySelectorAll("main img").length`))
-	assert.Equal(t, "TypeError", browsertest.Eval[string](tab, `try { document.body.innerHTML = "<b>" } catch (e) { e.name }`),
-		"the policy forbids parsing markup")
-	assert.True(t, browsertest.Eval[bool](tab, `performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`))
+	p.visit("#/device?id=meter-002")
+	p.WaitText(".facts", far)
+	p.WaitText(".sessions tbody tr:nth-child(2) .broker", "edge-c")
+	p.checkWidths(t, "shared-device")
+	p.press("main", "Kick")
+	p.press("dialog", "Kick")
+	p.WaitText(".sessions tbody tr", "Kicked")
 }
 
 func TestLocks(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, nil)
-	tab := open(t, s.url)
-	const hidden = `document.querySelector(".locks")?.hidden`
-	tab.WaitText(".fleet", "No devices yet")
-	tab.Wait(hidden)
+	p := open(t, s.url)
+	p.waitLoaded()
+	assert.False(t, p.is(`document.querySelector(".locks").checkVisibility() || document.querySelector(".sites").checkVisibility()`))
 
+	const prefix = "controllers/europe-west/group/site-"
 	acquire := func(name, owner string) (lock.Grant, error) {
 		who := lock.Claimant{Identity: "token:jobs", Owner: owner}
-		return s.locks.Acquire(t.Context(), lock.Request{Name: name, Claimant: who, TTL: time.Hour, Wait: time.Hour})
+		return s.hook.Locks().Acquire(t.Context(), lock.Request{Name: prefix + name, Claimant: who, TTL: time.Hour, Wait: time.Hour})
 	}
 	for i := range 11 {
-		_, err := acquire(fmt.Sprintf("group/site-%02d", i), fmt.Sprint("controller-", i))
+		_, err := acquire(fmt.Sprintf("%02d", i), fmt.Sprint("controller-", i))
 		require.NoError(t, err)
 	}
 	var waiters sync.WaitGroup
 	t.Cleanup(waiters.Wait)
 	for _, owner := range []string{"<b>ann", "bo"} {
-		waiters.Go(func() { _, _ = acquire("group/site-00", owner) })
+		waiters.Go(func() { _, _ = acquire("00", owner) })
 	}
-	for _, text := range []string{"group/site-00", "controller-0", "token:jobs", "<b>ann", "bo"} {
-		tab.WaitText(".locks tbody tr", text)
+	for _, text := range []string{prefix + "00", "controller-0", "token:jobs", "<b>ann", "bo"} {
+		p.WaitText(".locks tbody tr", text)
 	}
-	tab.WaitText(".locks", "The first 10 locks")
-	tab.Screenshot("locks")
+	p.checkWidths(t, "locks")
+	p.press(".locks", "Next")
+	p.WaitText(".locks tbody tr", "controller-10")
 
-	tab.Do(chromedp.Click(".locks input"), chromedp.KeyEvent("group/site-1"))
-	tab.WaitText(".locks tbody tr", "controller-10")
-	tab.Do(chromedp.KeyEvent("x"))
-	tab.WaitText(".locks", "No held lock")
-}
-
-func TestTokenAndLostLink(t *testing.T) {
-	const secret = "0123456789abcdef"
-	s := newSite(t, nil)
-	require.NoError(t, s.guard.SetTokens([]api.Token{{Name: "wall", Role: api.ReadOnly, Secret: secret}}))
-	s.connect("gw-07")
-	tab := open(t, s.url)
-	tab.WaitText("h1", "needs a token")
-	tab.Do(chromedp.KeyEvent("wrong" + kb.Enter))
-	tab.WaitText(".refused", "did not accept")
-	tab.Screenshot("sign-in")
-	tab.Do(chromedp.KeyEvent(secret + kb.Enter))
-	tab.WaitText(".fleet", "gw-07")
-
-	s.unplugged.Store(true)
-	tab.WaitText("#trouble", "not answering")
-	tab.WaitText(".fleet", "gw-07")
-	tab.Screenshot("disconnected")
-	s.unplugged.Store(false)
-	tab.WaitText("#link", "Live")
-
-	press(tab, "Sign out")
-	tab.WaitText("h1", "needs a token")
-	assert.NotContains(t, browsertest.Eval[string](tab, "document.body.innerText"), "gw-07")
-}
-
-func TestUnsavedMQTTStateIsShown(t *testing.T) {
-	s := newSite(t, nil)
-	s.diskFull.Store(true)
-	tab := open(t, s.url)
-	tab.WaitText("#trouble", "MQTT state cannot be saved")
-	tab.WaitText("#trouble", "disk full")
+	p.enter(".locks input", prefix+"03")
+	p.WaitText(".locks tbody tr", "controller-3")
+	p.Do(chromedp.KeyEvent("x" + kb.Tab))
+	p.WaitText(".locks", "No held lock")
+	p.Do(chromedp.Reload())
+	p.WaitText(".locks", "No held lock")
 }
 
 func TestPageFromElsewhereCannotAct(t *testing.T) {
+	t.Parallel()
 	s := newSite(t, nil)
 	device := s.connect("gw-07")
 	elsewhere := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { fmt.Fprint(w, "<p>hello") }))
 	t.Cleanup(elsewhere.Close)
-	tab := open(t, elsewhere.URL)
+	p := open(t, elsewhere.URL)
 
 	attempt := func(route, options string) string {
-		return browsertest.Eval[string](tab, fmt.Sprintf(`fetch(%q, %s).then((r) => r.text(), () => "")`, s.url+"api/v1/"+route, options))
+		return browsertest.Eval[string](p.Tab, fmt.Sprintf(`fetch(%q, %s).then((r) => r.text(), () => "")`, s.url+"api/v1/"+route, options))
 	}
 	assert.Empty(t, attempt("devices", `{}`))
 	assert.Empty(t, attempt("kick", `{method: "POST", mode: "no-cors", body: '{"client_id":"gw-07"}'}`))
 	assert.NoError(t, device.Ping())
-}
-
-// BenchmarkLargeFleet times what a user waits for, at 100,000 devices.
-func BenchmarkLargeFleet(b *testing.B) {
-	s := newSite(b, func(h *history) {
-		for i := range 100_000 {
-			reason, ago := storage.EndDisconnect, time.Duration(i)*800*time.Millisecond
-			if i%20 == 0 {
-				reason = storage.EndTimeout
-			}
-			h.session(fmt.Sprintf("meter-%06d", i), 25*time.Hour, ago, reason, storage.Offline)
-		}
-	})
-	tab := open(b, s.url)
-	step := func(name string, do func(i int)) {
-		const rounds = 10
-		start := time.Now()
-		for i := range rounds {
-			do(i)
-		}
-		b.ReportMetric(float64(time.Since(start).Milliseconds())/rounds, name+"-ms")
-	}
-	for b.Loop() {
-		step("load", func(int) { tab.Do(chromedp.Navigate(s.url)); waitRows(tab, 25) })
-		tab.Wait(`!new PerformanceObserver((l) => window.janks += l.getEntries().length).observe({type: "longtask"}) && !(window.janks = 0)`)
-		step("page", func(i int) { press(tab, "Next"); tab.WaitText(".card-foot", fmt.Sprintf("%d–", 26+25*i)) })
-		step("search", func(i int) {
-			id := fmt.Sprintf("%06d", 99_990+i)
-			tab.Wait(fmt.Sprintf(`(search.value = %q) && search.dispatchEvent(new Event("input"))`, id))
-			tab.WaitText("tbody", id)
-		})
-		b.ReportMetric(browsertest.Eval[float64](tab, "janks"), "long-tasks")
-		b.ReportMetric(browsertest.Eval[float64](tab, "performance.memory.usedJSHeapSize / 1e6"), "heap-MB")
-	}
 }

@@ -2,9 +2,7 @@ package dashboard_test
 
 import (
 	"errors"
-	"fmt"
 	"log/slog"
-	"math/rand/v2"
 	"net"
 	"net/http"
 	"net/http/httptest"
@@ -21,10 +19,10 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
-	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/postgres"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
@@ -41,12 +39,43 @@ var quiet = slog.New(slog.DiscardHandler)
 type site struct {
 	t         testing.TB
 	url, mqtt string
+	store     *storage.Store
+	node      string
+	server    *mqtt.Server
 	hook      *plugin.Hook
 	guard     api.Guard
-	locks     *lock.Manager
-	unplugged atomic.Bool
+	handler   atomic.Pointer[http.ServeMux]
+	hindrance atomic.Pointer[hindrance]
 	diskFull  atomic.Bool // for MQTT state
 }
+
+// A hindrance meets each request for a route, or for any if that is "", before the broker does.
+type hindrance struct {
+	route string
+	meet  func(*http.Request)
+}
+
+func away(*http.Request) { panic(http.ErrAbortHandler) }
+
+func hung(r *http.Request) {
+	<-r.Context().Done()
+	away(r)
+}
+
+// heldUntil delays requests until release is closed.
+func heldUntil(release <-chan struct{}) func(*http.Request) {
+	return func(r *http.Request) {
+		select {
+		case <-release:
+		case <-r.Context().Done():
+		}
+	}
+}
+
+func (s *site) hinder(route string, meet func(*http.Request)) {
+	s.hindrance.Store(&hindrance{route, meet})
+}
+func (s *site) mend() { s.hindrance.Store(nil) }
 
 // newSite starts a broker on an audit to which past, unless nil, has given a history.
 func newSite(t testing.TB, past func(*history)) *site {
@@ -71,34 +100,58 @@ func sharedSite(t testing.TB, url, node string) *site {
 }
 
 func siteOn(t testing.TB, store *storage.Store, node string) *site {
-	server, hook, allow := mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook), new(auth.AllowHook)
-	require.NoError(t, server.AddHook(hook, &plugin.Options{
-		Server: server, Store: store, Node: node, Locks: true, Presence: &plugin.Presence{ACL: allow},
-		Rules: []plugin.Rule{
-			{ClientID: "meter-*", Group: "harbour"},
-			{ClientID: "pump-*", Group: "north-field"},
-			{ClientID: "soil-*", Group: "orchard", WakeEvery: time.Hour},
-			{ClientID: "cam-*", Group: "depot", PublishEvery: time.Second, Grace: time.Millisecond},
-		},
-	}))
-	require.NoError(t, server.AddHook(allow, nil))
-	tcp := listeners.NewTCP(listeners.Config{ID: "tcp", Address: "127.0.0.1:0"})
-	require.NoError(t, server.AddListener(tcp))
-	require.NoError(t, server.Serve())
-	t.Cleanup(func() { server.Close() })
-
-	s, mux := &site{t: t, hook: hook, mqtt: tcp.Address(), locks: hook.Locks()}, http.NewServeMux()
-	mux.Handle(api.Prefix, api.New(api.Options{Hook: hook, Store: store, Locks: s.locks, Persistence: s.persistenceErr, Guard: &s.guard, Log: quiet}))
-	mux.Handle("/", s.guard.Public(dashboard.Handler()))
+	s := &site{t: t, store: store, node: node}
+	s.start()
+	t.Cleanup(func() { s.server.Close() })
 	web := httptest.NewServer(http.StripPrefix("/fleet", http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
-		if s.unplugged.Load() {
-			panic(http.ErrAbortHandler)
+		route, isAPI := strings.CutPrefix(r.URL.Path, api.Prefix)
+		if h := s.hindrance.Load(); h != nil && isAPI && (h.route == "" || h.route == route) {
+			h.meet(r)
 		}
-		mux.ServeHTTP(w, r)
+		s.handler.Load().ServeHTTP(w, r)
 	})))
 	t.Cleanup(web.Close)
 	s.url = web.URL + "/fleet/"
 	return s
+}
+
+// groups has the group of the devices whose ids start with each word and a hyphen.
+var groups = map[string]string{"meter": "harbour", "pump": "north-field", "soil": "orchard", "cam": "depot"}
+
+func (s *site) start() {
+	allow := new(auth.AllowHook)
+	s.server, s.hook = mqtt.New(&mqtt.Options{Logger: quiet}), new(plugin.Hook)
+	rules := []plugin.Rule{
+		{ClientID: "soil-*", WakeEvery: time.Hour},
+		{ClientID: "cam-*", PublishEvery: time.Second, Grace: time.Millisecond},
+		{ClientID: "hub", Children: "zigbee/+", PublishEvery: time.Hour},
+	}
+	for word, group := range groups {
+		rules = append(rules, plugin.Rule{ClientID: word + "-*", Group: group})
+	}
+	require.NoError(s.t, s.server.AddHook(s.hook, &plugin.Options{
+		Server: s.server, Store: s.store, Node: s.node, Locks: true, Presence: &plugin.Presence{ACL: allow}, Rules: rules,
+	}))
+	require.NoError(s.t, s.server.AddHook(allow, nil))
+	socket, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(s.t, err)
+	require.NoError(s.t, s.server.AddListener(listeners.NewNet("tcp", socket)))
+	require.NoError(s.t, s.server.Serve())
+	s.mqtt = socket.Addr().String()
+
+	mux := http.NewServeMux()
+	mux.Handle(api.Prefix, api.New(api.Options{
+		Hook: s.hook, Store: s.store, Locks: s.hook.Locks(), Persistence: s.persistenceErr, MQTTAddr: socket.Addr(), Guard: &s.guard, Log: quiet,
+	}))
+	mux.Handle("/", s.guard.Public(dashboard.Handler()))
+	s.handler.Store(mux)
+}
+
+// list gives the broker an inventory.
+func (s *site) list(csv string) {
+	inv, err := inventory.Read(strings.NewReader(csv))
+	require.NoError(s.t, err)
+	require.NoError(s.t, s.hook.SetInventory(inv))
 }
 
 func (s *site) persistenceErr() error {
@@ -115,90 +168,4 @@ func (s *site) connect(id string) *mqtttest.Client {
 	c, err := mqtttest.Connect(conn, mqtttest.Hello{ID: id, Keepalive: 120})
 	require.NoError(s.t, err)
 	return c
-}
-
-// A history writes what an earlier broker saw. Its times are how long ago.
-type history struct {
-	run *storage.Run
-	now time.Time
-}
-
-// session records one, and leaves its device in state.
-func (h *history) session(id string, from, to time.Duration, reason storage.EndReason, state storage.State) {
-	s := storage.Session{
-		ID: h.run.NextSessionID(), ClientID: id, Username: "field", Listener: "tcp", Protocol: storage.MQTT311,
-		Keepalive: 10 * time.Second, Timeout: 15 * time.Second, LastPacket: "PUBLISH",
-		ConnectedAt: h.now.Add(-from), LastSeenAt: h.now.Add(-to), EndedAt: h.now.Add(-to), Duration: from - to, EndReason: reason,
-	}
-	if strings.HasPrefix(id, "pump-") {
-		s.Group = "north-field"
-	}
-	s.RemoteAddr = fmt.Sprintf("10.0.4.%d:%d", s.ID%250+1, 40000+s.ID%9973)
-	switch reason {
-	case storage.EndDisconnect:
-		s.Sleep = 90 * time.Minute
-	case storage.EndTimeout:
-		s.LastSeenAt = s.EndedAt.Add(-s.Timeout)
-		h.run.TimedOut(storage.Timeout{
-			SessionID: s.ID, ClientID: id, RemoteAddr: s.RemoteAddr, Kind: storage.KindKeepalive, Limit: s.Timeout, Silence: s.Timeout,
-			LastPacket: s.LastPacket, LastSeenAt: s.LastSeenAt, TimedOutAt: s.EndedAt, Enforced: true,
-		})
-	}
-	h.run.Ended(s)
-	h.run.DeviceChanged(storage.Device{
-		ClientID: id, State: state, Reason: reason, Since: s.EndedAt, Seq: s.ID,
-		SessionID: s.ID, Username: s.Username, RemoteAddr: s.RemoteAddr, LastSeenAt: s.LastSeenAt,
-	})
-}
-
-// newFleet returns a site with a day of history: 124 devices online, 2 stale,
-// 11 sleeping, 1 overdue, and 4 pumps still offline after 12 went silent together.
-func newFleet(t testing.TB) *site {
-	const day, failure = 25 * time.Hour, 17 * time.Minute
-	var returning []string
-	s := newSite(t, func(h *history) {
-		random := rand.New(rand.NewPCG(1, 2))
-		within := func(d time.Duration) time.Duration { return time.Duration(random.Int64N(int64(d))) }
-		// roughDay drops a device now and then, and returns when it last came back.
-		roughDay := func(id string, until time.Duration) time.Duration {
-			from := day
-			for to := from - within(14*time.Hour); to > until; to = from - within(14*time.Hour) {
-				h.session(id, from, to, storage.EndTimeout, storage.Offline)
-				from = to - within(min(40*time.Minute, to-until))
-			}
-			return from
-		}
-		comeBack := func(id string, from time.Duration) {
-			h.session(id, from, 0, storage.EndShutdown, storage.Offline)
-			returning = append(returning, id)
-		}
-		h.run.Stalled(storage.Stall{EndedAt: h.now.Add(-9 * time.Hour), Duration: 35 * time.Minute})
-		for i := range 118 {
-			id := fmt.Sprintf("meter-%03d", i)
-			if i >= 116 {
-				id = fmt.Sprintf("cam-gate-%d", i-115)
-			}
-			comeBack(id, roughDay(id, 0))
-		}
-		for i := range 12 {
-			id := fmt.Sprintf("pump-%02d", i)
-			h.session(id, roughDay(id, time.Hour), failure+within(3*time.Second), storage.EndTimeout, storage.Offline)
-			if i%3 != 0 {
-				comeBack(id, 9*time.Minute)
-			}
-		}
-		for i := range 12 {
-			state, last := storage.Sleeping, 2*time.Minute+within(30*time.Minute)
-			if i == 7 {
-				state, last = storage.Overdue, 4*time.Hour
-			}
-			for at := last + day; at >= last; at -= time.Hour {
-				h.session(fmt.Sprintf("soil-%02d", i), at+time.Minute, at, storage.EndDisconnect, state)
-			}
-		}
-	})
-	for _, id := range returning {
-		s.connect(id)
-	}
-	return s
 }

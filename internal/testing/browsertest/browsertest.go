@@ -3,6 +3,7 @@ package browsertest
 
 import (
 	"context"
+	"flag"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -114,10 +115,13 @@ func (tab *Tab) WaitText(selector, text string) {
 	tab.Wait(fmt.Sprintf("document.querySelector(%q)?.innerText.includes(%q)", selector, text))
 }
 
-// Screenshot saves what is in view as name.png among the test's artifacts, which
-// go test keeps if it is given -artifacts.
+// Screenshot saves the whole page as name.png among the test's artifacts. It does
+// nothing unless go test was given -artifacts, and so keeps them.
 func (tab *Tab) Screenshot(name string) {
 	tab.t.Helper()
-	png := Run(tab, chromedp.CaptureScreenshot())
+	if flag.Lookup("test.artifacts").Value.String() != "true" {
+		return
+	}
+	png := Run(tab, chromedp.FullScreenshot(100))
 	require.NoError(tab.t, os.WriteFile(filepath.Join(tab.t.ArtifactDir(), name+".png"), png, 0o600))
 }

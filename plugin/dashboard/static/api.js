@@ -1,55 +1,52 @@
 // Talks to the broker. The token lasts as long as the tab.
+import { query } from "./address.js";
 
 const key = "keepwatch.token";
 
 export const hasToken = () => sessionStorage.getItem(key) !== null;
 export const setToken = (token) => (token ? sessionStorage.setItem(key, token) : sessionStorage.removeItem(key));
 
-// get returns a route's answer. An array repeats its parameter, and an empty
-// value is left out. An error has a code, and a status if the broker refused.
-export async function get(route, params, signal) {
-  const query = Object.entries(params).flatMap(([name, value]) => [value].flat().filter(Boolean).map((v) => [name, v]));
+// A Failure is a request that came to nothing. It has a status if the broker answered.
+export class Failure extends Error {}
+
+// send returns the answer as read reads it, or throws a Failure. The broker gives
+// up on a query after 20 s, and the default timeout leaves it time to say so.
+async function send(url, { signal, timeout = 25000, read = (response) => response.json(), ...init }) {
   let response, body;
   try {
-    response = await fetch(`api/v1/${route}?${new URLSearchParams(query)}`, {
+    response = await fetch(`api/v1/${url}`, {
+      ...init,
       headers: hasToken() ? { Authorization: `Bearer ${sessionStorage.getItem(key)}` } : {},
-      signal: AbortSignal.any([signal, AbortSignal.timeout(route === "status" ? 5000 : 25000)]),
+      signal: AbortSignal.any([signal, AbortSignal.timeout(timeout)].filter(Boolean)),
     });
-    body = await response.json();
+    body = await (response.ok ? read(response) : response.json());
   } catch (cause) {
-    throw Object.assign(new Error("no answer", { cause }), { code: "no_answer" });
+    throw new Failure("the broker is not answering", { cause });
   }
-  if (!response.ok) throw Object.assign(new Error(), body.error, { status: response.status });
+  if (!response.ok) throw Object.assign(new Failure(`status ${response.status}`), body?.error, { status: response.status });
   return body;
 }
 
-// poll runs load now, and again a while after each run, until signal aborts. It
-// rests while the tab is hidden. A failure is shown on node. The result starts
-// over at once, abandoning the run in progress.
-export function poll(signal, every, node, load) {
-  let round, timer;
-  async function run() {
-    stop();
-    round = new AbortController();
-    const mine = round.signal, began = performance.now();
-    try {
-      await load(mine);
-      delete node.dataset.error;
-    } catch (error) {
-      if (mine.aborted) return;
-      if (error.code) node.dataset.error = `Could not refresh: ${error.message}`;
-      else reportError(error);
-    }
-    // A costly question is asked less often, so that an open page stays cheap for the broker.
-    const pause = Math.max(every, Math.min(20 * (performance.now() - began), 6 * every));
-    if (!mine.aborted && !document.hidden) timer = setTimeout(run, pause);
+// A browser opens six connections to a server. Queries take at most five, so that
+// those which hang cannot hold up the status, and make a live broker seem gone.
+const waiting = [];
+let free = 5;
+
+async function inTurn(request) {
+  if (free-- <= 0) await new Promise((resolve) => waiting.push(resolve));
+  try {
+    return await request();
+  } finally {
+    free++;
+    waiting.shift()?.();
   }
-  function stop() {
-    round?.abort();
-    clearTimeout(timer);
-  }
-  signal.addEventListener("abort", stop);
-  document.addEventListener("visibilitychange", () => document.hidden || run(), { signal });
-  run();
-  return run;
 }
+
+export const getStatus = (signal) => send("status", { signal, timeout: 5000 });
+
+export const get = (route, params, signal) => inTurn(() => send(`${route}?${query(params)}`, { signal }));
+
+export const getFile = (route, params, signal) => send(`${route}?${query(params)}`, { signal, read: (response) => response.blob() });
+
+export const post = (route, body) =>
+  send(route, { method: "POST", body: JSON.stringify(body), read: (response) => (response.status === 204 ? null : response.json()) });

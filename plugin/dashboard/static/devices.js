@@ -1,86 +1,81 @@
 // Lists devices, problems first. The broker searches and pages, so the page does
 // the same work whatever the size of the fleet.
-import { get, poll } from "./api.js";
-import { card, el, empty, table, update } from "./dom.js";
-import { filter, onFilter, setFilter } from "./filter.js";
-import { ago, badge, deviceLink, flags, number, visible, words } from "./format.js";
-import { brokerColumn, lastHeard, lastStatus } from "./status.js";
-import { legend, timelines } from "./strip.js";
+import { flag, word } from "./address.js";
+import { searchBox, searched, toggle } from "./controls.js";
+import { el } from "./dom.js";
+import { list } from "./list.js";
+import { muteTags } from "./mutes.js";
+import { panel } from "./panel.js";
+import { card, deviceLink, empty, groupLink, namedDevice, table } from "./parts.js";
+import { brokerColumn, cause, flags, lastHeard, stateBadge } from "./state.js";
+import { status } from "./status.js";
+import { legend, strip } from "./strip.js";
+import { ago } from "./time.js";
 
-const limit = 25;
+const longestID = 300; // that is given a strip, so that a page of them fits in a URL
 
-const columns = (strip) => [
-  { title: "Device", cell: (d) => [deviceLink(d.client_id), d.name && el("div", { class: "quiet" }, visible(d.name))] },
-  { title: "State", class: "short", cell: (d) => badge(d.state) },
-  { title: "Why", class: "wide", cell: (d) => [flags(d), why(d)] },
-  { title: "For", class: "short roomy", cell: (d) => ago(d.since_at, "") },
-  { title: "Last heard", class: "short wide", cell: lastHeard },
-  ...brokerColumn("short quiet"),
-  { title: "Group", class: "short roomy quiet", cell: (d) => visible(d.group_name ?? "") },
-  { title: "Last 24 hours", class: "long", cell: (d) => strip(d.client_id) },
-];
+// deviceList lists the devices that meet filter(). Their strips and their mutes are
+// asked for apart, so that the list does without them if it must.
+export function deviceList(signal, { filter, ...options }) {
+  let shown = [], spans = new Map();
 
-const why = (d) => ({ stale: "No data", sleeping: "On schedule", overdue: "Did not wake", never_seen: "Only in the inventory" })[d.state] ?? (d.reason && words(d.reason));
+  const history = panel(signal, {
+    what: "the last 24 hours", every: 10000, live: true, loading: legend(),
+    ask: () => (shown.length ? ["timelines", { client_id: shown }] : null),
+    draw: legend,
+    answered({ items }) {
+      spans = new Map(items.map((line) => [line.client_id, line.spans]));
+      rows.sync();
+    },
+  });
+  const muted = muteTags(signal, () => rows.sync());
 
-const narrowedTo = () => JSON.stringify(filter(), ["search", "state", "group", "problems"]);
-
-function nothing() {
-  const { search, state, group, problems } = filter();
-  if (lastStatus()?.devices === null) return empty("Presence is off", "This broker audits sessions, but does not track devices.");
-  if (search || state || group) return empty("No device matches", el("a", { href: "#/" }, "Show all devices"));
-  if (problems) return empty("No problems", "Every device is connected, asleep on schedule, or left in good order.");
-  return empty("No devices yet", "A device appears here when it first connects. To try it: ", el("code", null, "mosquitto_sub -i gw-07 -t hello"));
+  const columns = () => [
+    { title: "Device", class: "lead text", cell: (d) => [namedDevice(d), !filter().gateway && via(d)] },
+    { title: "State", class: "bare", cell: stateBadge },
+    { title: "Why", class: "bare why-cell", cell: (d) => [flags(d), muted.tag(d), cause(d)] },
+    { title: "For", cell: (d) => ago(d.since_at, "") },
+    { title: "Last heard", class: "roomy", cell: lastHeard },
+    brokerColumn(),
+    !filter().group && !filter().gateway && { title: "Group", class: "text", cell: (d) => groupLink(d.group_name) },
+    { title: "Last 24 hours", class: "bare long", cell: (d) => strip(spans.get(d.client_id)) },
+  ];
+  const rows = list(signal, {
+    what: "the devices", live: true,
+    ask: () => ["devices", filter()],
+    draw: (devices) => table(columns(), devices),
+    ...options,
+    answered({ items }) {
+      shown = items.map((d) => d.client_id).filter((id) => id.length <= longestID);
+      history.sync();
+    },
+  });
+  history.node.classList.add("history");
+  return el("div", { class: "fleet" }, rows.node, history.node, muted.node);
 }
 
-export function devices(signal) {
-  let cursors = [""]; // of each page up to the present one
-  let next = null, typing;
+const via = ({ gateway }) => gateway && el("div", { class: "name" }, "↳ through ", deviceLink(gateway));
 
-  const input = () => {
-    clearTimeout(typing);
-    typing = setTimeout(() => signal.aborted || setFilter({ search: search.value.trim() }), 120);
-  };
-  const search = el("input", {
-    id: "search", type: "search", placeholder: "Search client ids  ( / )", "aria-label": "Search client ids",
-    autocomplete: "off", spellcheck: "false", value: filter().search, input,
-  });
-  const button = (label, click) => el("button", { type: "button", click }, label);
-  const problems = button("Problems only", () => setFilter({ problems: filter().problems ? "" : "true" }));
-  const back = button("Previous", () => cursors.length > 1 && turn(cursors.slice(0, -1)));
-  const forward = button("Next", () => next && turn([...cursors, next]));
-  const range = el("span", { class: "quiet" });
-  const group = el("span", { class: "quiet" });
-  const body = el("div", { class: "fleet" }, empty("", "Loading…"));
-  const foot = el("div", { class: "card-foot", hidden: true }, legend(), range, back, forward);
+// tryIt returns a command that connects to the broker, if that takes plain MQTT.
+function tryIt() {
+  const [, host, port] = /^\[?(.*?)\]?:(\d+)$/.exec(status.mqtt_address) ?? [];
+  const anywhere = ["", "::", "0.0.0.0"].includes(host);
+  return port && [" To try it: ", el("code", null, `mosquitto_sub -h ${anywhere ? location.hostname.replace(/[[\]]/g, "") : host} -p ${port} -i gw-07 -t hello`)];
+}
 
-  const reload = poll(signal, 2000, body, async (signal) => {
-    const f = filter();
-    problems.setAttribute("aria-pressed", Boolean(f.problems));
-    update(group, f.group ? ["In ", visible(f.group), " · ", el("a", { href: "#/" }, "show all")] : null);
-    const query = { search: f.search, state: f.state, group: f.group, problems: f.problems, cursor: cursors.at(-1), limit };
-    const page = await get("devices", query, signal);
-    if (!page.items.length && cursors.length > 1) return turn(cursors.slice(0, -1));
-    const strip = await timelines(page.items.map((d) => d.client_id), signal);
-    const before = (cursors.length - 1) * limit;
-    next = page.next;
-    update(body, page.items.length ? table(columns(strip), page.items) : nothing());
-    update(range, `${number(before + 1)}–${number(before + page.items.length)}`);
-    foot.hidden = !page.items.length;
-    // A disabled button would lose the keyboard's focus.
-    back.setAttribute("aria-disabled", cursors.length === 1);
-    forward.setAttribute("aria-disabled", !next);
-  });
-
-  function turn(to) {
-    [cursors, next] = [to, null];
-    reload();
+// devices is the list with its controls, within a scope such as {group}.
+export function devices(signal, scope = {}) {
+  const filter = () => ({ ...scope, search: searched("search"), state: word("state"), problems: flag("problems") });
+  function nothing() {
+    const { problems, ...others } = filter();
+    if (status.devices === null) return empty("Presence is off", "This broker audits sessions, but does not track devices.");
+    if (others.search || others.state) return empty("No device matches", el("a", { href: "#/" }, "Show all devices"));
+    if (problems) return empty("No problems", "Every device is connected, asleep on schedule, or left in good order.");
+    if (others.group || others.ungrouped) return empty("No device is here now");
+    return empty("No devices yet", "A device appears here when it first connects.", tryIt());
   }
-  // The chart's range is in the filter too, and must not cost the reader their page.
-  let shown = narrowedTo();
-  onFilter(signal, () => {
-    if (shown === narrowedTo()) return;
-    shown = narrowedTo();
-    turn([""]);
-  });
-  return card("Devices", [group, search, problems], body, foot);
+  return card("Devices", [
+    searchBox(signal, { id: "search", name: "search", label: "Search ids and names", page: "page" }),
+    toggle(signal, "Problems only", () => flag("problems"), () => ({ problems: !flag("problems"), page: "" })),
+  ], deviceList(signal, { filter, nothing }));
 }

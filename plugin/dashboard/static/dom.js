@@ -9,7 +9,7 @@ function fill(node, attributes, children) {
   return node;
 }
 
-const present = (children) => children.flat(Infinity).filter((c) => c != null && c !== false);
+const present = (children) => children.flat(Infinity).filter((c) => c != null && c !== false && c !== "");
 
 // el makes an element. An attribute whose value is a function is a listener.
 export const el = (tag, attributes, ...children) => fill(document.createElement(tag), attributes, children);
@@ -17,13 +17,17 @@ export const el = (tag, attributes, ...children) => fill(document.createElement(
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
-// update gives parent new children, touching only what differs, so that a
-// refresh disturbs neither the focus nor a selection. Listeners are not moved.
+// keyOf tells a link or a button from the others around it.
+const keyOf = (control) => control.getAttribute("href") ?? control.getAttribute("value");
+
+// update gives parent new children, touching only what differs, so that a refresh
+// disturbs neither the focus nor a selection. Listeners are not moved, so buttons
+// that do different things must differ in their value.
 export function update(parent, ...children) {
-  const focused = parent.contains(document.activeElement) && document.activeElement.getAttribute("href");
+  const focused = document.activeElement, key = parent.contains(focused) && keyOf(focused);
   patch(parent, fill(document.createDocumentFragment(), null, children));
-  // The rows may have moved, and the focus belongs to the link, not to its place.
-  if (focused) [...parent.querySelectorAll("a")].find((a) => a.getAttribute("href") === focused)?.focus({ preventScroll: true });
+  // The rows may have moved, and the focus belongs to the control, not to its place.
+  if (key && !focused.isConnected) [...parent.querySelectorAll("a, button")].find((c) => keyOf(c) === key)?.focus({ preventScroll: true });
 }
 
 function patch(node, model) {
@@ -37,14 +41,3 @@ function patch(node, model) {
     else old.replaceWith(next);
   });
 }
-
-export const card = (title, tools, ...body) =>
-  el("section", { class: "card" }, el("div", { class: "card-head" }, el("h2", null, title), tools), body);
-
-export const empty = (title, ...advice) => el("div", { class: "empty" }, el("strong", null, title), el("p", null, advice));
-
-// table lays rows out by columns of {title, cell, class}.
-export const table = (columns, rows) =>
-  el("table", null,
-    el("thead", null, el("tr", null, columns.map((c) => el("th", { scope: "col", class: c.class }, c.title)))),
-    el("tbody", null, rows.map((row) => el("tr", null, columns.map((c) => el("td", { class: c.class }, c.cell(row)))))));

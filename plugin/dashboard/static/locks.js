@@ -1,48 +1,35 @@
 // The held locks, and who waits for them. It takes no room while there are none.
-import { get, poll } from "./api.js";
-import { card, el, table, update } from "./dom.js";
-import { ago, count, number, visible } from "./format.js";
+import { searchBox, searched } from "./controls.js";
+import { el } from "./dom.js";
+import { number } from "./format.js";
+import { list } from "./list.js";
+import { card, empty, id, joined, quiet, table, tag } from "./parts.js";
+import { ago } from "./time.js";
 
-const shown = 10; // locks
 const named = 3; // waiters of each
 
-const id = (text, title = text) => el("span", { class: "id", title: visible(title) }, visible(text));
-const claimant = ({ owner, identity }) => id(owner, `${owner} (${identity})`);
+const claimant = ({ owner, identity }) => [id(owner), identity !== "anonymous" && quiet(" ", id(identity))];
 
 function line(waiters) {
-  if (waiters.length === 0) return el("span", { class: "quiet" }, "Nobody");
-  return [
-    waiters.length > 1 && el("span", { class: "flag" }, number(waiters.length)),
-    waiters.slice(0, named).map((w, i) => [i > 0 && ", ", claimant(w)]),
-    waiters.length > named && ", …",
-  ];
+  if (waiters.length === 0) return quiet("Nobody");
+  return [waiters.length > 1 && tag(number(waiters.length)), joined(waiters.slice(0, named).map(claimant)), waiters.length > named && ", …"];
 }
 
 const columns = [
-  { title: "Lock", cell: (l) => id(l.name) },
-  { title: "Holder", cell: (l) => [claimant(l), l.identity !== "anonymous" && el("span", { class: "quiet" }, " ", id(l.identity))] },
-  { title: "Held for", class: "short wide", cell: (l) => ago(l.granted_at, "") },
-  { title: "Token", class: "short roomy", cell: (l) => l.token },
-  { title: "Waiting", cell: (l) => line(l.waiters) },
+  { title: "Lock", class: "lead text", cell: (l) => id(l.name) },
+  { title: "Holder", class: "text", cell: claimant },
+  { title: "Held for", cell: (l) => ago(l.granted_at, "") },
+  { title: "Token", class: "roomy", cell: (l) => l.token },
+  { title: "Waiting", class: "text", cell: (l) => line(l.waiters) },
 ];
 
 export function locks(signal) {
-  const prefix = el("input", { type: "search", placeholder: "Name starts with", "aria-label": "Lock name starts with", input: () => refresh() });
-  const list = el("div");
-  const panel = card("Locks", prefix, list);
-  panel.classList.add("locks");
-  panel.hidden = true;
-
-  const refresh = poll(signal, 2000, panel, async (signal) => {
-    const { items, next } = await get("locks", { prefix: prefix.value, limit: shown }, signal).catch((error) => {
-      if (error.code === "no_locks") return { items: [] };
-      throw error;
-    });
-    panel.hidden = items.length === 0 && !prefix.value && document.activeElement !== prefix;
-    if (panel.hidden) return update(list);
-    const note = next ? `The first ${count(items.length, "lock")} by name. Type the start of a name to see others.`
-      : items.length === 0 && (prefix.value ? "No held lock has a name that starts so." : "No lock is held.");
-    update(list, items.length > 0 && table(columns, items), note && el("div", { class: "card-foot quiet" }, note));
+  const { node } = list(signal, {
+    what: "the locks", page: "locks", limit: 10, loading: null,
+    ask: () => ["locks", { prefix: searched("lock") }],
+    draw: (held) => table(columns, held),
+    nothing: () => searched("lock") && empty("No held lock has a name that starts so"),
+    refused: { no_locks: () => null },
   });
-  return panel;
+  return el("div", { class: "locks optional" }, card("Locks", searchBox(signal, { name: "lock", label: "Lock name starts with", page: "locks" }), node));
 }

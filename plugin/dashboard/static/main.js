@@ -1,64 +1,71 @@
-// Chooses the page. A page is a list of panels, and a panel is a function that
-// returns an element and keeps it fresh until its signal aborts.
-import { setToken } from "./api.js";
-import { chart } from "./chart.js";
+// Chooses the page. A page is a function that returns its elements, and keeps them
+// fresh until its signal aborts. Its h1 names the tab.
+import { path } from "./address.js";
+import { advicePage } from "./advice.js";
+import { alertsPage } from "./alerts.js";
+import { dismiss } from "./confirm.js";
 import { devicePage } from "./device.js";
-import { devices } from "./devices.js";
 import { el } from "./dom.js";
-import { toggleZone, visible, zone } from "./format.js";
-import { incidents } from "./incidents.js";
-import { locks } from "./locks.js";
+import { fleetPage } from "./fleet.js";
+import { header } from "./header.js";
+import { incidentPage } from "./incident.js";
+import { incidentsPage } from "./incidents.js";
+import { empty, title } from "./parts.js";
+import { refusalsPage } from "./refusals.js";
+import { reportPage } from "./report.js";
 import { signIn } from "./signin.js";
-import { watchStatus } from "./status.js";
-import { tiles } from "./tiles.js";
+import { link, onStatus, status } from "./status.js";
+
+const pages = new Map(Object.entries({
+  "": fleetPage, device: devicePage, incidents: incidentsPage, incident: incidentPage,
+  alerts: alertsPage, refusals: refusalsPage, advice: advicePage, report: reportPage,
+}));
+
+const noPage = () => [title("No such page"), empty("", el("a", { href: "#/" }, "Go to the fleet"))];
 
 const main = document.querySelector("main");
-const fleetPanels = [incidents, tiles, chart, locks, devices];
-let page;
+const forever = new AbortController().signal;
+let page, audience;
 
 function show() {
   page?.abort();
   page = new AbortController();
-  document.getElementById("zone").textContent = `Times in ${zone()}`;
-  const [path, query] = location.hash.split("?");
-  const id = path === "#/device" && new URLSearchParams(query).get("id");
-  document.title = id ? `${visible(id)} · keepwatch` : "keepwatch";
-  if (document.body.dataset.link === "locked") {
-    main.replaceChildren(signIn(checkToken));
-    main.querySelector("input").focus();
-  } else if (id) {
-    main.replaceChildren(...devicePage(page.signal, id));
-  } else {
-    main.replaceChildren(el("h1", { class: "unseen" }, "Fleet"), ...fleetPanels.map((panel) => panel(page.signal)));
-  }
+  dismiss();
+  const draw = link === "locked" ? signIn : status ? (pages.get(path()) ?? noPage) : () => [];
+  main.replaceChildren(...[draw(page.signal)].flat().filter(Boolean));
+  document.title = [link !== "locked" && main.querySelector("h1")?.textContent, "keepwatch"].filter(Boolean).join(" · ");
+  for (const a of document.querySelectorAll("header nav a")) a.ariaCurrent = a.hash === `#/${path()}` ? "page" : null;
+  main.querySelector("#token")?.focus();
+
+  // The panels are still empty, so the page is made tall enough to be scrolled as it was left.
+  const top = history.state?.top ?? 0;
+  main.style.minHeight = top ? `${top + innerHeight}px` : "";
+  scrollTo(0, top);
 }
 
-// What was on show stays there while the broker is out of reach.
-const checkStatus = watchStatus((link) => link === "disconnected" || show());
+header(forever);
 
-function checkToken() {
-  delete document.body.dataset.link;
-  checkStatus();
-}
+// The page stays while the broker is out of reach. It is built again only for another caller.
+onStatus(forever, () => {
+  const next = link === "locked" ? link : status?.caller.role;
+  if (next === audience) return;
+  audience = next;
+  show();
+});
+
+history.scrollRestoration = "manual";
+addEventListener("click", (event) => event.target.closest("a") && history.replaceState({ top: scrollY }, ""));
 
 addEventListener("hashchange", () => {
   show();
-  scrollTo(0, 0);
-  main.focus({ preventScroll: true });
+  if (link !== "locked") main.focus({ preventScroll: true });
 });
+
+document.getElementById("skip").addEventListener("click", () => main.focus());
 
 addEventListener("keydown", (event) => {
-  if (event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input")) return;
+  const search = document.getElementById("search");
+  if (!search || event.key !== "/" || event.ctrlKey || event.metaKey || event.target.matches("input, select")) return;
   event.preventDefault();
-  document.getElementById("search")?.focus();
-});
-
-document.getElementById("zone").addEventListener("click", () => {
-  toggleZone();
-  show();
-});
-
-document.getElementById("sign-out").addEventListener("click", () => {
-  setToken(null);
-  checkToken();
+  search.focus();
 });

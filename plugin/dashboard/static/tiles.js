@@ -1,28 +1,25 @@
-// Counts the devices in each state. A tile also narrows the table to its state.
+// Counts the devices in each state. A tile also narrows the list of devices to its state.
+import { setView, word } from "./address.js";
 import { el, update } from "./dom.js";
-import { filter, onFilter, setFilter } from "./filter.js";
-import { badge, number } from "./format.js";
-import { onStatus } from "./status.js";
+import { number } from "./format.js";
+import { badge } from "./parts.js";
+import { onRedraw } from "./redraw.js";
+import { meanings } from "./state.js";
+import { onStatus, status } from "./status.js";
 
-const meanings = {
-  online: "connected and heard",
-  stale: "connected, but no data",
-  sleeping: "away, and due back",
-  overdue: "did not wake",
-  offline: "not connected",
-  never_seen: "only in the inventory",
-};
+export function tiles(counts) {
+  const tile = ([state, meaning]) =>
+    el("button", {
+      class: "tile", type: "button", value: state, "data-state": state, "aria-pressed": String(word("state") === state),
+      click: () => setView({ state: word("state") === state ? "" : state, page: "" }),
+    }, badge(state), el("span", { class: "figure" }, counts ? number(counts[state]) : "–"), el("small", null, meaning));
+  return el("div", { class: "tiles", role: "group", "aria-label": "Devices by state" }, Object.entries(meanings).map(tile));
+}
 
-export function tiles(signal) {
-  const all = Object.entries(meanings).map(([state, meaning]) => {
-    const figure = el("span", { class: "figure" }, "–");
-    const click = () => setFilter({ state: filter().state === state ? "" : state });
-    const tile = el("button", { class: "tile", type: "button", "data-state": state, click }, badge(state), figure, el("small", null, meaning));
-    const mark = () => tile.setAttribute("aria-pressed", filter().state === state);
-    mark();
-    onFilter(signal, mark);
-    onStatus(signal, ({ devices }) => update(figure, devices ? number(devices[state]) : "–"));
-    return tile;
-  });
-  return el("div", { class: "tiles", role: "group", "aria-label": "Devices by state" }, all);
+// fleetTiles counts the whole fleet.
+export function fleetTiles(signal) {
+  const node = el("div", { class: "from-status" }), draw = () => update(node, tiles(status?.devices));
+  onStatus(signal, draw);
+  onRedraw(signal, draw);
+  return node;
 }
