@@ -174,6 +174,31 @@ func TestDeviceWithConnectionsToTwoBrokers(t *testing.T) {
 	})
 }
 
+func TestConnectionWithDataTakesTheLeadBack(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
+		a, b := twoPeers(t, everyoneByName, Rule{Username: "z2m", Children: "zigbee/+", PublishEvery: time.Hour})
+		gateway := a.connect(hello{ID: "gateway", Username: "z2m"})
+		relay(t, gateway, "lamp")
+		b.awaitState("z2m/lamp", storage.Online, "a")
+		tool := b.connect(hello{ID: "tool", Username: "z2m"})
+		a.awaitState("z2m", storage.Online, "b")
+
+		relay(t, gateway, "door")
+		for _, id := range []string{"z2m", "z2m/lamp", "z2m/door"} {
+			b.awaitState(id, storage.Online, "a")
+		}
+		relay(t, tool, "lamp/set")
+		b.awaitState("z2m", storage.Online, "a")
+
+		relay(t, tool, "lamp")
+		a.awaitState("z2m", storage.Online, "b")
+		relay(t, gateway, "door")
+		d, err := a.Device("z2m")
+		require.NoError(t, err)
+		assert.Equal(t, "b", d.Node, "two with data do not pass the lead to and fro")
+	})
+}
+
 func TestMadeUpIDsAreDevicesOnlyWhileARuleSaysSo(t *testing.T) {
 	inBubble(t, withPresence(Rule{ClientID: "mqttjs_*", Group: "g"}), func(t *testing.T, b *broker) {
 		disconnect(t, b.connect(hello{ID: "mqttjs_0123abcd"}))

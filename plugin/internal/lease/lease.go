@@ -153,7 +153,10 @@ func (l *Lease) describeForAudit() storage.Session {
 }
 
 // Published tells presence, which must be on, of a message that the broker has accepted.
-func (l *Lease) Published(topic string) { l.table.config.Devices.Published(&l.lead().device, topic) }
+func (l *Lease) Published(topic string) {
+	l.reclaimLead(topic)
+	l.table.config.Devices.Published(&l.lead().device, topic)
+}
 
 // Relayed is Published for a message that may show a gateway's child to be alive.
 func (l *Lease) Relayed(topic string) { l.table.config.Devices.Relayed(&l.lead().device, topic) }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"container/list"
 	"sync/atomic"
+	"time"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
@@ -16,7 +17,11 @@ import (
 // device has not been away.
 //
 // A device's latest session is the one with the highest id, so the ids of its leads
-// must rise. Between brokers, therefore, the newer connection leads.
+// must rise. Between brokers, therefore, the newer connection leads. Data counts only
+// where the lead is, so a spare that has some takes the lead back.
+
+// reclaimEvery is how often a spare may do so, in case the lead has data too.
+const reclaimEvery = time.Minute
 
 // A user is the open sessions of one such device on this broker.
 type user struct {
@@ -30,6 +35,8 @@ type member struct {
 	*user
 	spare   *list.Element // nil if it leads
 	firstID int64         // the lease's, before any restart
+
+	reclaimed atomic.Pointer[time.Time] // when it last took the lead back
 }
 
 // knowsByUsername reports whether the client's device is its user name.
@@ -44,6 +51,28 @@ func (l *Lease) lead() *Lease {
 		return cmp.Or(m.lead.Load(), l)
 	}
 	return l
+}
+
+// reclaimLead precedes a publish. If the lead is at another broker, and the rules wait for
+// the topic, the session takes the lead. Only then does it take the mutex.
+func (l *Lease) reclaimLead(topic string) {
+	m := l.member.Load()
+	if m == nil || m.lead.Load() != nil {
+		return
+	}
+	if last := m.reclaimed.Load(); last != nil && time.Since(*last) < reclaimEvery {
+		return
+	}
+	t := l.table
+	if !t.rules.Load().Lookup(l.client.as(l.client.deviceID())).Awaits(topic) {
+		return
+	}
+	t.line.Lock()
+	defer t.line.Unlock()
+	if l.step == begun && l.member.Load() == m && m.lead.Load() == nil {
+		m.reclaimed.Store(new(time.Now()))
+		m.promote(l)
+	}
 }
 
 // isSpare reports whether another connection stands for the device with the session's id.
@@ -105,7 +134,7 @@ func (l *Lease) quit() (stays bool) {
 		m.spares.Remove(m.spare)
 	case stays:
 		t.config.Devices.ReleaseLocked(&l.device, true)
-		m.promote()
+		m.promote(m.oldestSpare())
 	default:
 		m.lead.Store(nil)
 	}
@@ -115,9 +144,10 @@ func (l *Lease) quit() (stays bool) {
 	return stays
 }
 
-// promote makes the oldest spare the lead.
-func (u *user) promote() {
-	l := u.spares.Front().Value.(*Lease)
+func (u *user) oldestSpare() *Lease { return u.spares.Front().Value.(*Lease) }
+
+// promote makes a spare the lead.
+func (u *user) promote(l *Lease) {
 	if l.id < u.leadID {
 		l.restart(u.takeLead)
 	} else {
@@ -200,7 +230,7 @@ func (t *Table) followPeer(d storage.Device) {
 	case u.spares.Len() == 0:
 		delete(t.users, d.ClientID)
 	case !d.State.Connected():
-		u.promote()
+		u.promote(u.oldestSpare())
 	}
 }
 

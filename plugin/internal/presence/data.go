@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/keepwatch/keepwatch/internal/topic"
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
@@ -39,14 +38,12 @@ type dataWatch struct {
 	stopped bool
 }
 
-func covers(filter, name string) bool { return filter == "" || topic.Match(filter, name) }
-
 // Published notes a message that the broker has accepted from a session. It takes
 // the mutex only if the device was behind with its data.
 func (t *Table) Published(s *Session, name string) {
 	inTime := true
 	for watch := s.data.Load(); watch != nil && inTime; watch = watch.next {
-		inTime = !covers(watch.filter, name) || watch.whole && watch.entry.Touch()
+		inTime = !rules.Covers(watch.filter, name) || watch.whole && watch.entry.Touch()
 	}
 	if inTime {
 		return
@@ -60,12 +57,12 @@ func (t *Table) Published(s *Session, name string) {
 	clocks := s.device.detail().data
 	_, worst := s.device.dataMissing()
 	for i, c := range clocks {
-		if covers(c.filter, name) {
+		if rules.Covers(c.filter, name) {
 			clocks[i] = dataClock{filter: c.filter, last: time.Now()}
 		}
 	}
 	t.AttachLocked(s)
-	if d := s.device; d != nil && t.condition(d).State == storage.Stale && covers(worst, name) {
+	if d := s.device; d != nil && t.condition(d).State == storage.Stale && rules.Covers(worst, name) {
 		t.save(d) // which is now stale for another topic
 	}
 }

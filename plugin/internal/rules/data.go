@@ -4,6 +4,8 @@ import (
 	"iter"
 	"time"
 	"unique"
+
+	"github.com/keepwatch/keepwatch/internal/topic"
 )
 
 // Data is what must be published on one topic filter.
@@ -42,6 +44,15 @@ func (l DataList) with(d Data) DataList {
 		}
 	}
 	return DataList{unique.Make(dataLink{l, d})}
+}
+
+// Covers reports whether a message on a topic counts for the Filter of some [Data].
+func Covers(filter, name string) bool { return filter == "" || topic.Match(filter, name) }
+
+// Awaits reports whether a message on a topic is data of the device, or of a child.
+func (p Policy) Awaits(name string) bool {
+	misses := func(d Data) bool { return !Covers(d.Filter, name) }
+	return !p.Publishes.each(misses) || !p.Children.each(misses)
 }
 
 // expect adds what a rule says of data and children.
