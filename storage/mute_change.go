@@ -56,8 +56,11 @@ type MuteRequest struct {
 	Reason string
 }
 
-// Validate returns an error that wraps [ErrBadMute] unless exactly one field is set.
+// Validate returns an error that wraps [ErrBadMute] unless exactly one field is set, to text.
 func (t MuteTarget) Validate() error {
+	if !storable(t.ClientID) || !storable(t.Group) {
+		return badMute("an id or a group must be UTF-8, without a NUL")
+	}
 	switch t {
 	case MuteTarget{}:
 		return badMute("name a device or a group, or ask for all")
@@ -94,8 +97,8 @@ func (q MuteRequest) resolve(now time.Time) (Mute, error) {
 		fault = "a mute can last at most " + when.Format(maxMuteLength)
 	case len(q.Reason) > maxMuteReason:
 		fault = fmt.Sprintf("the reason has %d bytes, and can have at most %d", len(q.Reason), maxMuteReason)
-	case !storable(q.Reason + " " + q.ClientID + " " + q.Group):
-		fault = "the reason, id and group must be UTF-8, without a NUL"
+	case !storable(q.Reason):
+		fault = "the reason must be UTF-8, without a NUL"
 	default:
 		return m, q.Validate()
 	}

@@ -4,6 +4,7 @@ import (
 	"flag"
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ func seeds() []uint64 {
 type world struct {
 	*story
 	*rand.Rand
+	muter   *rand.Rand // of its own, so that a seed's history is the same without mutes
 	now     time.Time
 	seq     int64
 	clients []*client
@@ -54,7 +56,7 @@ func (c *client) membership() storage.Membership {
 var worldGroups = []string{"north", "south", ""}
 
 func newWorld(t *testing.T, seed uint64) *world {
-	w := &world{story: newStory(t), Rand: rand.New(rand.NewPCG(seed, 0)), now: epoch}
+	w := &world{story: newStory(t), Rand: rand.New(rand.NewPCG(seed, 0)), muter: rand.New(rand.NewPCG(seed, 1)), now: epoch}
 	for i := range 12 {
 		c := &client{id: fmt.Sprint("dev,", i), group: worldGroups[i%2]}
 		if i >= 9 {
@@ -144,6 +146,26 @@ func (w *world) restart() {
 	}
 }
 
+// maintain sometimes mutes, now or for later, and sometimes unmutes.
+func (w *world) maintain() {
+	minutes := func(n int) time.Duration { return time.Duration(w.muter.IntN(n)) * time.Minute }
+	target := storage.MuteTarget{ClientID: w.clients[w.muter.IntN(len(w.clients))].id}
+	switch w.muter.IntN(40) {
+	case 0:
+		w.exec(`UPDATE mutes SET ends_at = $1 WHERE starts_at <= $1 AND ends_at > $1`, w.now.Format(columnTime))
+		return
+	case 1:
+		target = storage.MuteTarget{All: true}
+	case 2, 3:
+		target = storage.MuteTarget{Group: worldGroups[w.muter.IntN(2)]}
+	case 4, 5, 6, 7:
+	default:
+		return
+	}
+	from := w.now.Sub(epoch) + minutes(2)*10
+	w.mute(target, from.String(), (from + time.Minute + minutes(90)).String())
+}
+
 // live lets n things happen.
 func (w *world) live(n int) {
 	for range n {
@@ -156,6 +178,7 @@ func (w *world) live(n int) {
 				w.save(c, storage.Overdue)
 			}
 		}
+		w.maintain()
 		c := w.clients[w.IntN(len(w.clients))]
 		switch lot := w.IntN(100); {
 		case lot < 55:
@@ -207,6 +230,18 @@ func (w *world) ask(in storage.Window) (a verdict) {
 		require.Equal(w.t, u, must(w.Uptime(ctx, u.ClientID, in)))
 	}
 	a.Timelines = must(w.Timelines(ctx, ids, in))
+	var muted time.Duration
+	for _, line := range a.Timelines {
+		if !slices.ContainsFunc(a.Fleet.Worst, func(u analysis.Uptime) bool { return u.ClientID == line.ClientID }) {
+			continue // it is ignored
+		}
+		for _, span := range line.Spans {
+			if span.Phase == analysis.PhaseMuted {
+				muted += span.To.Sub(span.From)
+			}
+		}
+	}
+	require.Equal(w.t, muted.Milliseconds(), a.Fleet.Total.MutedMs)
 	a.Incidents = must(w.Incidents(ctx, analysis.IncidentQuery{Window: in}))
 	return a
 }
@@ -228,6 +263,8 @@ func TestThePastDoesNotChange(t *testing.T) {
 				windows = append(windows, between(since.String(), until.String()))
 				said = append(said, w.ask(windows[i]))
 			}
+
+			assert.True(t, slices.ContainsFunc(said, func(v verdict) bool { return v.Fleet.Total.MutedMs > 0 }), "some window has muted time")
 
 			for i, in := range windows {
 				w.live(15)

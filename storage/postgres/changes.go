@@ -63,6 +63,11 @@ func (p *peers) readChanges(ctx context.Context) (changes storage.PeerChanges, e
 		return storage.PeerChanges{}, err
 	}
 
+	if adoptions > 0 { // a broker may have died between committing a mute and its notice
+		recheck := storage.Notice{Kind: storage.NoticeMutes}
+		changes.Notices = append(changes.Notices, recheck)
+		p.Notify(recheck)
+	}
 	p.readTimeout = deadAfter
 	for _, known := range unread {
 		known.read = known.LastChange
