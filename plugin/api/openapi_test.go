@@ -157,6 +157,8 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 	awaitItems(f, "denials", 1)
 	f.settle(1)
 	incident := get[whole[struct{ ID string }]](f, "incidents").Items[0].ID
+	_, err = f.hook.Mute(t.Context(), storage.MuteRequest{MuteTarget: storage.MuteTarget{ClientID: "a"}, From: time.Now().Add(time.Hour), For: time.Hour})
+	require.NoError(t, err)
 	f.take("a", "holder")
 	f.queue(t.Context(), "a", "waiter")
 
