@@ -11,6 +11,8 @@ import (
 )
 
 var (
+	// Some services keep only the text of a *url.Error.
+	request = regexp.MustCompile(`^.*\b(?:Get|Post|Put) "(?:[^"\\]|\\.)*": `)
 	// shoutrrr and package http quote URLs and answers.
 	quoted = regexp.MustCompile(`"(?:[^"\\]|\\.)*"|\S+://\S+`)
 	word   = regexp.MustCompile(`[\pL\pN]+`)
@@ -28,7 +30,8 @@ func (r *Receiver) conceal(err error) error {
 		return post.Cause(err)
 	}
 	secret := r.secretWords()
-	return errors.New(word.ReplaceAllStringFunc(quoted.ReplaceAllString(err.Error(), "…"), func(w string) string {
+	text := quoted.ReplaceAllString(request.ReplaceAllString(err.Error(), ""), "…")
+	return errors.New(word.ReplaceAllStringFunc(text, func(w string) string {
 		for _, s := range secret {
 			// A long one may have been joined to something, as a token is to "bot".
 			if strings.EqualFold(w, s) || len(s) >= 6 && strings.Contains(strings.ToLower(w), strings.ToLower(s)) {
