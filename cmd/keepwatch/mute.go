@@ -188,7 +188,7 @@ func confirmAll(ctx context.Context, in io.Reader, out io.Writer) bool {
 
 func printMuted(cmd *cobra.Command, m storage.Mute) {
 	const layout = time.DateTime + " MST"
-	what := m.MuteTarget.String()
+	what := m.String()
 	if m.Children {
 		what += " and its children"
 	}

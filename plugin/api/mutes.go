@@ -161,6 +161,6 @@ func muteError(err error) error {
 }
 
 func (h *Handler) logMute(r *http.Request, done string, m storage.Mute) {
-	h.log.Info(done, "mute", m.ID, "target", m.MuteTarget.String(), "starts", m.From, "ends", m.Until,
+	h.log.Info(done, "mute", m.ID, "target", m.String(), "starts", m.From, "ends", m.Until,
 		"caller", CallerFrom(r.Context()).Name, "from", r.RemoteAddr)
 }

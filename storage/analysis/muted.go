@@ -110,9 +110,9 @@ func (t *explainer) mutes() {
 		var how, why string
 		switch {
 		case m.All || m.Group != "":
-			how = ", with " + m.MuteTarget.String() + ","
+			how = ", with " + m.String() + ","
 		case m.ClientID != t.Device.ClientID:
-			how = ", with its gateway " + m.MuteTarget.String() + ","
+			how = ", with its gateway " + m.String() + ","
 		}
 		if m.Reason != "" {
 			why = ": " + wording.Quote(m.Reason)
