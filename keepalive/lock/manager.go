@@ -17,6 +17,10 @@ import (
 // after each heartbeat, and longer if this process was paused. Once it has
 // expired it is lost for good. Waiters are served in the order in which they came.
 type Manager struct {
+	// OnRevoke, unless nil, is called with the arguments of each [Manager.Revoke] that
+	// succeeds, before that returns. Set it before the first.
+	OnRevoke func(ctx context.Context, g Grant, by string)
+
 	store Store
 	ops   chan *op
 
@@ -186,7 +190,11 @@ func (m *Manager) Revoke(ctx context.Context, name, by string) (Grant, error) {
 	if !plain(name) {
 		return Grant{}, badText("name")
 	}
-	return m.do(ctx, &op{name: name, rule: func(tx *Tx) (Grant, error) { return tx.revoke(name, by) }})
+	g, err := m.do(ctx, &op{name: name, rule: func(tx *Tx) (Grant, error) { return tx.revoke(name, by) }})
+	if err == nil && m.OnRevoke != nil {
+		m.OnRevoke(ctx, g, by)
+	}
+	return g, err
 }
 
 // List returns the held locks that match q, with their waiters, in order of name.
