@@ -70,13 +70,18 @@ var minutes = regexp.MustCompile(`^(\+?(?:[0-9.]+(?:y|mo|w|d))*[0-9.]+)[mM]((?:[
 // minutes, since whoever writes "6m" there means months, and would lose them all.
 func Retention(s string) (time.Duration, error) {
 	m := minutes.FindStringSubmatch(s)
+	const want = "want a duration such as 12h, 90d or 6mo"
 	if m == nil {
-		return Duration(s)
+		d, err := Duration(s)
+		if errors.Is(err, errDuration) { // whose examples include minutes
+			err = errors.New(want)
+		}
+		return d, err
 	}
 	const refusal = "m is minutes, which would delete nearly everything"
 	months := m[1] + "mo" + m[2]
 	if _, err := Duration(months); err != nil {
-		return 0, errors.New(refusal + "; want a duration such as 12h, 90d or 6mo")
+		return 0, errors.New(refusal + "; " + want)
 	}
 	return 0, fmt.Errorf("%s; for months, write %s", refusal, months)
 }

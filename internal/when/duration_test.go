@@ -36,7 +36,7 @@ func TestDurationDoesNotOverflow(t *testing.T) {
 
 func TestRetentionRefusesMinutes(t *testing.T) {
 	for in, hint := range map[string]string{
-		"6m": "write 6mo", "6M": "write 6mo", "1y6m": "write 1y6mo", "6m15d": "write 6mo15d", "1.5m": "write 1.5mo", "43200m": "90d",
+		"6m": "write 6mo", "6M": "write 6mo", "1y6m": "write 1y6mo", "6m15d": "write 6mo15d", "1.5m": "write 1.5mo", "43200m": "90d", "30": "90d",
 	} {
 		_, err := when.Retention(in)
 		assert.ErrorContains(t, err, hint, in)
