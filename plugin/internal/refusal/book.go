@@ -43,9 +43,10 @@ func (k key) clone() key {
 // A tally is a row of the audit that can still grow.
 type tally struct {
 	storage.Refusal
-	topic    string
-	serial   int64
-	reported int64 // how much of Count
+	topic   string
+	serial  int64
+	added   int64 // refusals that came since it was last reported
+	changed bool  // since then
 }
 
 // A book decides in which tally a refusal is counted. The zero book is empty.
@@ -62,24 +63,32 @@ type book struct {
 }
 
 // find returns the tally for a refusal, which is new if its Count is 0. It calls known
-// if it must know whether the client is a device.
-func (b *book) find(k key, known func() bool) *tally {
+// if it must know whether the client is a device. If the same refusal came before and found
+// no room, find also returns the mixed tally that took it.
+func (b *book) find(k key, known func() bool) (t, earlier *tally) {
 	if b.tallies == nil {
 		*b = book{tallies: map[key]*tally{}, byClient: map[string]int{}, byHost: map[string]int{}, seed: maphash.MakeSeed()}
 	}
-	host := k.host
+	host, rest := k.host, key{reason: k.reason, mixed: true}
 	if b.tallies[k] == nil && k.clientID != "" && b.byClient[k.clientID] >= perClient {
 		k = key{clientID: k.clientID, reason: k.reason, mixed: true}
 	}
 	switch {
 	case b.tallies[k] != nil, k.clientID != "" && known():
-	case b.hasRoom(host, firstQuota), b.hasRoom(host, repeatQuota) && b.repeats(k):
-		b.strangers++
-		b.byHost[strings.Clone(host)]++
+	case b.hasRoom(host, firstQuota):
+		b.admit(host)
+	case b.hasRoom(host, repeatQuota) && b.repeats(k):
+		b.admit(host)
+		earlier = b.tallies[rest]
 	default:
-		k = key{reason: k.reason, mixed: true}
+		k = rest
 	}
-	return b.open(k)
+	return b.open(k), earlier
+}
+
+func (b *book) admit(host string) {
+	b.strangers++
+	b.byHost[strings.Clone(host)]++
 }
 
 func (b *book) hasRoom(host string, q quota) bool {

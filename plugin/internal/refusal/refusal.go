@@ -67,16 +67,18 @@ func (c *Counter) count(b *book, r storage.Refusal, topic string) {
 	if c.closed {
 		return
 	}
-	t := b.find(k, func() bool { return c.known(r.ClientID) })
+	t, earlier := b.find(k, func() bool { return c.known(r.ClientID) })
 	now := c.line.Clock.Source().Round(0).UTC()
 	if t.Count == 0 {
 		c.serial++
 		t.serial, t.FirstAt, t.Node = c.serial, now, c.node
 	}
-	if t.Count == t.reported {
-		c.changed = append(c.changed, t)
+	if earlier != nil && earlier.Count > 1 { // a row cannot be taken back, so none is emptied
+		c.adjust(earlier, -1)
+		c.adjust(t, 1)
 	}
-	t.Count++
+	c.adjust(t, 1)
+	t.added++
 	if now.After(t.LastAt) { // the clock can step back
 		t.LastAt = now
 	}
@@ -89,6 +91,14 @@ func (c *Counter) count(b *book, r storage.Refusal, topic string) {
 	}
 	if c.expiry == nil {
 		c.expiry = time.AfterFunc(period, c.startAfresh)
+	}
+}
+
+// adjust changes the count of t, and sees that it is reported.
+func (c *Counter) adjust(t *tally, by int64) {
+	t.Count += by
+	if !t.changed {
+		t.changed, c.changed = true, append(c.changed, t)
 	}
 }
 
@@ -122,17 +132,16 @@ func (c *Counter) emit(n int) {
 	defer c.line.Unlock()
 	for _, t := range c.changed[:n] {
 		c.line.Events.Emit(t.event())
-		t.reported = t.Count
+		t.added, t.changed = 0, false
 	}
 	c.changed = c.changed[n:]
 }
 
 func (t *tally) event() event.Event {
-	added := t.Count - t.reported
 	if t.Reason == "" {
-		return event.PublishDenied{Denial: storage.Denial{Tally: t.Tally, Topic: t.topic}, Added: added, Serial: t.serial}
+		return event.PublishDenied{Denial: storage.Denial{Tally: t.Tally, Topic: t.topic}, Added: t.added, Serial: t.serial}
 	}
-	return event.Refused{Refusal: t.Refusal, Added: added, Serial: t.serial}
+	return event.Refused{Refusal: t.Refusal, Added: t.added, Serial: t.serial}
 }
 
 // Close reports all that is left, and counts no more.

@@ -45,15 +45,18 @@ func (f *fixture) refuse(id, user, host string) {
 // rows stops the counter, and returns the last state of each tally.
 func (f *fixture) rows(t testing.TB) (rows []storage.Refusal) {
 	f.stop()
-	at := map[int64]int{}
+	at, added := map[int64]int{}, int64(0)
 	for _, e := range f.events {
 		e := e.(event.Refused)
-		if e.Added == e.Count {
+		if _, seen := at[e.Serial]; !seen {
 			at[e.Serial], rows = len(rows), append(rows, storage.Refusal{})
 		}
-		require.Equal(t, e.Count, rows[at[e.Serial]].Count+e.Added)
-		rows[at[e.Serial]] = e.Refusal
+		require.Positive(t, e.Count)
+		require.GreaterOrEqual(t, e.Added, int64(0))
+		rows[at[e.Serial]], added = e.Refusal, added+e.Added
 	}
+	_, total := countsByID(rows)
+	require.Equal(t, total, added, "each refusal is added once")
 	return rows
 }
 
@@ -117,7 +120,7 @@ func TestAStormIsBoundedAndHidesNoDevice(t *testing.T) {
 				byID, total := countsByID(rows)
 				require.EqualValues(t, size+22, total)
 				require.EqualValues(t, 1, byID["device-1"])
-				require.GreaterOrEqual(t, byID["new"], int64(20))
+				require.EqualValues(t, 21, byID["new"])
 				for _, r := range rows {
 					require.LessOrEqual(t, max(len(r.ClientID), len(r.Username)), peertext.MaxBytes)
 				}
