@@ -104,6 +104,7 @@ func TestNoAdviceWithoutEvidence(t *testing.T) {
 	s.repeat("outlasts the idle time", 0, 10, life{active: time.Hour, gap: time.Minute, idle: span("20s"), end: storage.EndConnectionLost})
 	s.repeat("tool", 0, 10, cutAt20, func(x *storage.Session) { x.NonDevice = true })
 	s.live("capped by a rule", 0, sound, keepalive("0"), func(x *storage.Session) { x.Timeout = span("10m") })
+	s.live("watched by its data", 0, sound, keepalive("0"), func(x *storage.Session) { x.ExpectsData = true })
 	s.live("one close call", 0, life{active: 24 * time.Hour, gap: span("88s")})
 	s.live("one among several", s.repeat("one among several", 0, 2, sound), late)
 	s.live("new keepalive", s.repeat("new keepalive", 0, 9, cutAt20), life{}, keepalive("10s"))

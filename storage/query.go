@@ -155,6 +155,10 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 	if err != nil {
 		return nil, err
 	}
+	expectsData, err := s.Source().Since(ctx, 2, "expects_data")
+	if err != nil {
+		return nil, err
+	}
 	name, err := s.nameIn(ctx, "session_leases")
 	if err != nil {
 		return nil, err
@@ -166,7 +170,7 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 		SELECT id, client_id, `+name+`, `+mqttID+`, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
-			(SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
+			`+expectsData+` IS TRUE, (SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
 		FROM session_leases
 		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND `+orphaned)
 }
@@ -177,7 +181,7 @@ func scanSession(rows *sql.Rows) (s Session, err error) {
 		column.Text(&s.Group), &s.NonDevice, column.Seconds(&s.Keepalive), column.Millis(&s.Timeout),
 		column.Time(&s.ConnectedAt), column.Time(&s.LastSeenAt), column.Time(&s.EndedAt),
 		column.Millis(&s.Duration), column.Text((*string)(&s.EndReason)),
-		&s.LastPacket, column.Millis(&s.LongestGap), column.Millis(&s.Sleep), column.Text(&s.Node))
+		&s.LastPacket, column.Millis(&s.LongestGap), column.Millis(&s.Sleep), &s.ExpectsData, column.Text(&s.Node))
 	return s, err
 }
 

@@ -24,6 +24,8 @@ type Session struct {
 	// NonDevice is true of a client that is not a device: a rule ignores it, its id
 	// is made up, or another connection stands for its device.
 	NonDevice bool
+	// ExpectsData is true if a rule says how often the device must publish.
+	ExpectsData bool
 
 	Keepalive time.Duration // the keepalive in force; 0 if there is none
 	Timeout   time.Duration // the silence that ends the session; 0 is unlimited

@@ -46,6 +46,10 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	if err != nil {
 		return nil, err
 	}
+	expectsData, err := a.source().Since(ctx, 2, "expects_data")
+	if err != nil {
+		return nil, err
+	}
 	suspects, groupSizes, err := a.suspects(ctx, q, idAbove)
 	if err != nil {
 		return nil, err
@@ -55,7 +59,7 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	readers.SetLimit(sampleReaders)
 	for i, d := range suspects {
 		readers.Go(func() error {
-			s, err := a.sample(reading, d.clientID, q.Window, idAbove)
+			s, err := a.sample(reading, d.clientID, q.Window, idAbove, expectsData)
 			if advice := diagnose(d.clientID, d.group, s, now); advice != nil {
 				found[i] = *advice
 			}
@@ -135,9 +139,11 @@ func sessionsOf(client string, args *stmt.Args, until time.Time, idAbove int64) 
 }
 
 // sample reads what diagnose needs of a device's latest sessions in a window.
-func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, idAbove int64) (sample, error) {
+// expectsData is SQL for that column.
+func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, idAbove int64, expectsData string) (sample, error) {
 	args := stmt.Args{clientID}
-	query := `SELECT protocol = '5', tool OR protocol = 'child', keepalive_s, timeout_ms, connected_at, last_seen_at, ended_at, end_reason, longest_gap_ms, sleep_ms
+	query := `SELECT protocol = '5', tool OR protocol = 'child', ` + expectsData + ` IS TRUE,
+			keepalive_s, timeout_ms, connected_at, last_seen_at, ended_at, end_reason, longest_gap_ms, sleep_ms
 		FROM session_leases WHERE ` + sessionsOf("$1", &args, w.Until, idAbove) + ` ORDER BY id DESC` + stmt.Limit(recentSessions)
 	all, err := stmt.Collect(stmt.Select(ctx, a.source(), scanSample, query, args...))
 	return sample(all).until(func(x storage.Session) bool { return !x.EndedAt.IsZero() && x.EndedAt.Before(w.Since) }), err
@@ -145,7 +151,7 @@ func (a Audit) sample(ctx context.Context, clientID string, w storage.Window, id
 
 func scanSample(rows *sql.Rows) (x storage.Session, err error) {
 	var mqtt5 bool
-	err = rows.Scan(&mqtt5, &x.NonDevice, column.Seconds(&x.Keepalive), column.Millis(&x.Timeout),
+	err = rows.Scan(&mqtt5, &x.NonDevice, &x.ExpectsData, column.Seconds(&x.Keepalive), column.Millis(&x.Timeout),
 		column.Time(&x.ConnectedAt), column.Time(&x.LastSeenAt), column.Time(&x.EndedAt),
 		column.Text((*string)(&x.EndReason)), column.Millis(&x.LongestGap), column.Millis(&x.Sleep))
 	if mqtt5 {

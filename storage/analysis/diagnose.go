@@ -198,7 +198,7 @@ func (s sample) latePing(time.Time) *Advice {
 // unseenDeath needs only one session, since a keepalive is not a matter of chance.
 func (s sample) unseenDeath(time.Time) *Advice {
 	keepalive, limit := s[0].Keepalive, s[0].Timeout
-	if limit > 0 && min(keepalive, limit) < blindLimit {
+	if s[0].ExpectsData || limit > 0 && min(keepalive, limit) < blindLimit {
 		return nil
 	}
 	a := Advice{Kind: AdviceUnseenDeath, Sessions: len(s), Examined: len(s)}

@@ -14,10 +14,11 @@ import (
 func (t *Table) SetRules(book *rules.Book) {
 	t.rules.Store(book)
 	t.each(func(l *Lease) {
-		sleep := l.policy.Value().WakeLimit
+		before := l.policy.Value()
 		changed := l.applyRules()
 		l.admit()
-		if changed || l.policy.Value().WakeLimit != sleep {
+		after := l.policy.Value()
+		if changed || after.WakeLimit != before.WakeLimit || after.Publishes.IsEmpty() != before.Publishes.IsEmpty() {
 			l.CheckpointLocked()
 		}
 		l.attach()
