@@ -40,7 +40,7 @@ soak:
 dist:
 	rm -rf dist/$(DIST)
 	go build -trimpath -ldflags=-s -o dist/$(DIST)/ ./cmd/keepwatch
-	cp -R packaging/keepwatch.yaml packaging/keepwatch.service README.md $(wildcard LICENSE CHANGELOG.md) docs dist/$(DIST)
+	cp -R packaging/keepwatch.yaml packaging/keepwatch.service packaging/keepwatch.rules.yml README.md $(wildcard LICENSE CHANGELOG.md) docs dist/$(DIST)
 	tar -C dist -czf dist/$(DIST).tar.gz $(DIST)
 
 verify-dist: dist
