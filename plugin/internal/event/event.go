@@ -35,7 +35,7 @@ type Forgotten struct {
 // Refused reports connections that were refused, as a tally that has begun or grown.
 type Refused struct {
 	storage.Refusal
-	Added  int64 // to Count since the last event about this tally
+	Added  int64 // how many came since the last event about this tally
 	Serial int64 // tells the tally from the hook's others
 }
 
