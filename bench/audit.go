@@ -29,12 +29,12 @@ func (p *process) query(route string) time.Duration {
 }
 
 // storm puts the worst things that can happen into the same second.
-func storm(contender string, note noteFunc) {
-	p := start(contender, "tcp")
+func storm(contender string) {
+	p := start(contender, setup{})
 	defer p.stop()
-	roaming := shape{n: 5000, prefix: "roaming-"}
+	roaming := shape{n: scaled(5003), prefix: "roaming-"}
 	p.connect(roaming)
-	silent := p.connect(shape{n: 5000, keepalive: shortKeepalive})
+	silent := p.connect(shape{n: scaled(5003), keepalive: shortKeepalive})
 	start := time.Now().Add(500 * time.Millisecond)
 	due := start.Add(shortTimeout)
 
@@ -53,19 +53,18 @@ func storm(contender string, note noteFunc) {
 			}
 		}
 	})
-	late := fallSilent(silent, start, shortTimeout)
+	_, late := fallSilent(silent, start, shortTimeout)
 	all.Wait()
-	noteLateness(note, late)
+	noteLateness(late)
 	note("All have reconnected, ms", ms(reconnecting))
 	note("Slowest query, ms", ms(percentile(queries, 100)))
 }
 
 // disk measures what a fleet that only pings makes the broker write, which is what
 // wears an SD card, and what sessions take up.
-func disk(contender string, note noteFunc) {
-	const total = 100_000
-	s := shape{n: *devices}
-	p := start(contender, "tcp")
+func disk(contender string) {
+	total, s := scaled(3*fleetSize), shape{n: scaled(fleetSize)}
+	p := start(contender, setup{})
 	defer p.stop()
 	clients := p.connect(s)
 	written := func(d time.Duration, work func()) float64 {
@@ -75,10 +74,10 @@ func disk(contender string, note noteFunc) {
 		return (proc(p.cmd.Process.Pid, "io", "write_bytes") - before) * time.Hour.Seconds() / d.Seconds() / 1e6
 	}
 	time.Sleep(time.Second)
-	note("Written with nobody heard, MB an hour", written(20*time.Second, func() {}))
-	note("Written with everyone pinging, MB an hour", written(2*time.Minute, func() {
+	note("Written with nobody heard, MB an hour", written(scaled(10*time.Second), func() {}))
+	note("Written with everyone pinging, MB an hour", written(scaled(2*time.Minute), func() {
 		pingAll(clients)
-		time.Sleep(time.Minute)
+		time.Sleep(scaled(time.Minute))
 		pingAll(clients)
 	}))
 

@@ -6,7 +6,8 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
-	"net"
+	"log"
+	"strconv"
 	"strings"
 	"sync"
 	"time"
@@ -16,20 +17,31 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
+const fleetSize = 15_013
+
+// payload is what a fleet publishes.
+var payload = strings.Repeat("x", 67)
+
+// serial returns a name for i. Names differ in length, and come in no order.
+func serial(i int) string {
+	return strconv.FormatUint(uint64(i+1)*0x9e3779b97f4a7c15, 36) + "-eu"[:i%2*3]
+}
+
 // A shape describes a fleet.
 type shape struct {
-	n         int
-	scheme    string // the default is tcp
-	keepalive uint16 // the default is 600 s
-	mixed     bool
-	prefix    string
+	n          int
+	scheme     string // the default is tcp
+	keepalive  uint16 // the default is 600 s
+	mixed      bool
+	persistent bool
+	prefix     string
 }
 
 func (s shape) hello(i int) mqtttest.Hello {
-	id := fmt.Sprintf("%ssensor-%012x", s.prefix, uint64(i)*0x9e3779b97f4a7c15>>16)
-	h := mqtttest.Hello{ID: id, Keepalive: cmp.Or(s.keepalive, 600), Will: "status/" + id, WillText: "offline"}
+	id := s.prefix + "sensor-" + serial(i)
+	h := mqtttest.Hello{ID: id, Keepalive: cmp.Or(s.keepalive, 600), Will: "status/" + id, WillText: "offline", Resume: s.persistent}
 	if s.mixed {
-		h.ID, h.Version, h.Keepalive = fmt.Sprintf("%0200s", id), 5, []uint16{0, 61, 300, 3600, 65535}[i%5]
+		h.ID, h.Version, h.Keepalive = fmt.Sprintf("%0197s", id), 5, []uint16{0, 61, 300, 3600, 65535}[i%5]
 	}
 	return h
 }
@@ -81,17 +93,14 @@ func pingAll(clients []*mqtttest.Client) {
 const settle = 300 * time.Millisecond
 
 // fleet measures the broker's own processor time and memory.
-func fleet(s shape) func(string, noteFunc) {
-	const (
-		burst   = 40 // publishes from each device
-		lasting = 10 * time.Second
-		idleFor = 10 * time.Second
-	)
-	return func(contender string, note noteFunc) {
-		p := start(contender, cmp.Or(s.scheme, "tcp"))
+func fleet(s shape) func(string) {
+	const burst = 37 // publishes from each device
+	lasting, idleFor := scaled(3*time.Second), scaled(2*time.Second)
+	return func(contender string) {
+		p := start(contender, setup{scheme: s.scheme})
 		defer p.stop()
 		n, empty := float64(s.n), p.residentKB()
-		repeats := max(45_000/s.n, 1)
+		repeats := max(scaled(46_000)/s.n, 1)
 
 		var clients []*mqtttest.Client
 		note("CPU per connect, µs", us(p.cpu(func() { clients = p.connect(s); time.Sleep(settle) }))/n)
@@ -103,27 +112,21 @@ func fleet(s shape) func(string, noteFunc) {
 			}
 		}))/n/float64(repeats))
 
-		message, acks := mqtttest.Message("data", strings.Repeat("x", 64), 0), 0
+		message, acks := mqtttest.Message("data", payload, 0), 0
 		if s.mixed {
-			message, acks = mqtttest.Message("data", strings.Repeat("x", 64), 1), burst
+			message, acks = mqtttest.Message("data", payload, 1), burst
 		}
 		publishes := append(bytes.Repeat(clients[0].Encode(message), burst), clients[0].Encode(pingreq)...)
 		publishAll := func() {
 			each(s.n, func(i int) {
 				get(clients[i].Write(publishes))
-				for range acks + 1 {
-					get(clients[i].Next())
+				for range acks {
+					get(clients[i].Expect(packets.Puback))
 				}
+				get(clients[i].Expect(packets.Pingresp)) // so all before it has been read
 			})
 		}
-		note("CPU per 64-byte publish in a burst, µs", us(p.cpu(publishAll))/n/burst)
-
-		busy := p.residentKB()
-		note("CPU in the next 5 s, ms", ms(p.cpu(func() { time.Sleep(5 * time.Second) })))
-		note("CPU when idle, %", 100*p.cpu(func() { time.Sleep(idleFor) }).Seconds()/idleFor.Seconds())
-		note("Resident per device after the burst, KB", (busy-empty)/n)
-		pingAll(clients)
-		note("Resident per device after idling and a ping, KB", (p.residentKB()-empty)/n)
+		note("CPU per publish in a burst, µs", us(p.cpu(publishAll))/n/burst)
 
 		var bursts float64
 		spent := p.cpu(func() {
@@ -131,112 +134,40 @@ func fleet(s shape) func(string, noteFunc) {
 				publishAll()
 			}
 		})
-		note("CPU per 64-byte publish when traffic lasts, µs", us(spent)/n/burst/bursts)
+		note("CPU per publish when traffic lasts, µs", us(spent)/n/burst/bursts)
 		note("Resident per device at the peak, KB", (p.peakKB()-empty)/n)
+		note("CPU when idle, %", 100*p.cpu(func() { time.Sleep(idleFor) }).Seconds()/idleFor.Seconds())
 	}
 }
 
 // abandon leaves a persistent session with one subscription behind. It returns
 // once the broker has closed the connection.
-func abandon(conn net.Conn, i int) *mqtttest.Client {
-	h := shape{prefix: "gone-"}.hello(i)
-	h.Resume = true
-	c := get(mqtttest.Connect(conn, h))
-	must(c.Subscribe("commands/"+h.ID, 1))
+func (p *process) abandon(id, filter string) {
+	c := p.dial(mqtttest.Hello{ID: id, Resume: true})
+	must(c.Subscribe(filter, 1))
 	must(c.Send(mqtttest.Bare(packets.Disconnect)))
 	get(c.Rest(time.Minute))
+	c.Reset()
+}
+
+// resume ends the run if the broker does not have the session.
+func (p *process) resume(id string) *mqtttest.Client {
+	c := p.dial(mqtttest.Hello{ID: id, Resume: true})
+	if !c.Connack.SessionPresent {
+		log.Fatalf("lost: the session of %s", id)
+	}
 	return c
 }
 
 // offline measures persistent sessions that nobody is connected to.
-func offline(contender string, note noteFunc) {
-	p := start(contender, "tcp")
+func offline(contender string) {
+	p := start(contender, setup{})
 	defer p.stop()
-	empty := p.residentKB()
-	each(*sessions, func(i int) { abandon(get(mqtttest.Dial(p.url)), i).Reset() })
-	time.Sleep(time.Second)
-	note("Resident per offline session, KB", (p.residentKB()-empty)/float64(*sessions))
-}
-
-// fallSilent has the clients ping for the last time, spread over the second from
-// start. It returns how long after its deadline each saw its connection close.
-func fallSilent(clients []*mqtttest.Client, start time.Time, timeout time.Duration) []time.Duration {
-	late := make([]time.Duration, len(clients))
-	var all sync.WaitGroup
-	for i, c := range clients {
-		all.Go(func() {
-			time.Sleep(time.Until(start.Add(time.Duration(i) * time.Second / time.Duration(len(clients)))))
-			due := time.Now().Add(timeout)
-			must(c.Send(pingreq))
-			get(c.Rest(time.Minute))
-			late[i] = time.Since(due)
-		})
-	}
-	all.Wait()
-	return late
-}
-
-func noteLateness(note noteFunc, late []time.Duration) {
-	note("Earliest close, ms", ms(percentile(late, 0)))
-	note("Lateness p50, ms", ms(percentile(late, 50)))
-	note("Lateness p99, ms", ms(percentile(late, 99)))
-}
-
-// pingThrough times the pings of a live client for the second from start.
-func pingThrough(c *mqtttest.Client, start time.Time) (took []time.Duration) {
-	for time.Sleep(time.Until(start)); time.Since(start) < time.Second; time.Sleep(2 * time.Millisecond) {
-		sent := time.Now()
-		must(c.Ping())
-		took = append(took, time.Since(sent))
-	}
-	return took
-}
-
-// The fleets that fall silent have a keepalive long enough to connect in.
-const (
-	shortKeepalive = 8
-	shortTimeout   = shortKeepalive * 1500 * time.Millisecond
-)
-
-func silentDevices() int { return *devices * 2 / 3 }
-
-func lateness(contender string, note noteFunc) {
-	p := start(contender, "tcp")
-	defer p.stop()
-	live := p.connect(shape{n: *devices - silentDevices(), prefix: "live-"})[0]
-	silent := p.connect(shape{n: silentDevices(), keepalive: shortKeepalive})
-	start := time.Now().Add(500 * time.Millisecond)
-	pings := make(chan []time.Duration)
-	go func() { pings <- pingThrough(live, start.Add(shortTimeout)) }()
-	noteLateness(note, fallSilent(silent, start, shortTimeout))
-	note("Another's ping meanwhile, p99, ms", ms(percentile(<-pings, 99)))
-}
-
-// fanOut keeps no more than a batch of messages on their way, so none is dropped.
-func fanOut(contender string, note noteFunc) {
-	const subscribers, batch, batches = 100, 100, 30
-	for qos := range byte(2) {
-		p := start(contender, "tcp")
-		all := p.connect(shape{n: subscribers + 1})
-		for _, c := range all[1:] {
-			must(c.Subscribe("news", qos))
-		}
-		messages := bytes.Repeat(all[0].Encode(mqtttest.Message("news", strings.Repeat("x", 64), qos)), batch)
-		cpu := p.cpu(func() {
-			for range batches {
-				get(all[0].Write(messages))
-				each(len(all), func(i int) {
-					for range batch {
-						if i > 0 {
-							get(all[i].Receive())
-						} else if qos > 0 {
-							get(all[i].Expect(packets.Puback))
-						}
-					}
-				})
-			}
-		})
-		note(fmt.Sprintf("CPU per delivery at QoS %d, µs", qos), us(cpu)/(subscribers*batch*batches))
-		p.stop()
+	n, empty := scaled(39_119), p.residentKB()
+	each(n, func(i int) { p.abandon(serial(i), "commands/"+serial(i)) })
+	time.Sleep(settle)
+	note("Resident per offline session at the peak, KB", (p.peakKB()-empty)/float64(n))
+	for i := 0; i < n; i += 97 {
+		p.resume(serial(i)).Reset()
 	}
 }

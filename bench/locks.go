@@ -6,7 +6,6 @@ import (
 	"context"
 	"fmt"
 	"net/http"
-	"os"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -14,6 +13,7 @@ import (
 	clientv3 "go.etcd.io/etcd/client/v3"
 	"go.etcd.io/etcd/client/v3/concurrency"
 
+	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/api"
 )
@@ -41,9 +41,9 @@ func newLocker(contender string, p *process, owner int, name string) (take locke
 	}, client.HTTP.CloseIdleConnections
 }
 
-func locks(contender string, note noteFunc) {
-	const runFor = 3 * time.Second
-	p := start(contender, "tcp")
+func locks(contender string) {
+	runFor := scaled(2 * time.Second)
+	p := start(contender, setup{})
 	defer p.stop()
 	for _, load := range []struct {
 		metric         string
@@ -79,7 +79,7 @@ func locks(contender string, note noteFunc) {
 	second, hangUp := newLocker(contender, p, 2, "relay")
 	defer hangUp()
 	var handOvers []time.Duration
-	for range 100 {
+	for range scaled(100) {
 		unlock, released := first(), make(chan time.Time, 1)
 		time.AfterFunc(10*time.Millisecond, func() { released <- time.Now(); unlock() })
 		unlock2 := second()
@@ -92,7 +92,7 @@ func locks(contender string, note noteFunc) {
 		client := api.Client{URL: "http://" + p.http}
 		request := lock.Request{Name: "abandoned", Claimant: lock.Claimant{Owner: "a"}, TTL: lock.MinTTL, Wait: time.Minute}
 		handOvers = nil
-		for last := get(client.Acquire(background, request)); len(handOvers) < 30; {
+		for last := get(client.Acquire(background, request)); len(handOvers) < scaled(10); {
 			next := get(client.Acquire(background, request))
 			handOvers, last = append(handOvers, time.Since(last.ExpiresAt)), next
 		}
@@ -101,13 +101,10 @@ func locks(contender string, note noteFunc) {
 }
 
 // heartbeats runs in this process, through the Go API.
-func heartbeats(contender string, note noteFunc) {
-	const held, every, senders = 100_000, 5 * time.Second, 200
-	dir := get(os.MkdirTemp("", "keepwatch-bench"))
-	defer os.RemoveAll(dir)
-	server, hook := newMochi(contender, dir)
-	pipes := servePipes(contender, server)
-	defer server.Close()
+func heartbeats(string) {
+	const every, senders = 5 * time.Second, 200
+	perSender, pipes := scaled(500), mqtttest.NewPipes()
+	hook := embed(pipes)
 
 	ctx, stop := context.WithCancel(background)
 	var ready, all sync.WaitGroup
@@ -116,12 +113,12 @@ func heartbeats(contender string, note noteFunc) {
 	for sender := range senders {
 		all.Go(func() {
 			var grants []lock.Grant
-			for i := range held / senders {
+			for i := range perSender {
 				request := lock.Request{Name: fmt.Sprint(sender, "/", i), Claimant: lock.Claimant{Owner: "a"}, TTL: 3 * every}
 				grants = append(grants, get(hook.Locks().Acquire(background, request)))
 			}
 			ready.Done()
-			beat := time.NewTicker(every * senders / held)
+			beat := time.NewTicker(every / time.Duration(perSender))
 			for i := 0; ctx.Err() == nil; i++ {
 				<-beat.C
 				get(hook.Locks().Renew(background, grants[i%len(grants)]))
@@ -138,11 +135,14 @@ func heartbeats(contender string, note noteFunc) {
 		}
 	})
 	start, before := time.Now(), renewals.Load()
-	late := fallSilent(connectOnPipes(pipes, shape{n: 2000, keepalive: 4}), time.Now(), 6*time.Second)
+	silent := shape{n: scaled(2003), keepalive: shortKeepalive}
+	clients := make([]*mqtttest.Client, silent.n)
+	each(silent.n, func(i int) { clients[i] = get(mqtttest.Connect(pipes.Dial(), silent.hello(i))) })
+	_, late := fallSilent(clients, time.Now(), shortTimeout)
 	note("Heartbeats a second", float64(renewals.Load()-before)/time.Since(start).Seconds())
 	time.Sleep(300 * time.Millisecond)
 	stop()
 	all.Wait()
-	noteLateness(note, late)
+	noteLateness(late)
 	note("Worst audit lag, ms", ms(lag))
 }

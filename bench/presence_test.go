@@ -6,12 +6,10 @@ import (
 	"bytes"
 	"errors"
 	"fmt"
-	"log/slog"
 	"path/filepath"
 	"testing"
 	"time"
 
-	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/hooks/auth"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
@@ -40,12 +38,13 @@ func knownFleet(b *testing.B, n int) *storage.Store {
 
 // embedded starts a broker with presence in this process.
 func embedded(b *testing.B, opts plugin.Options) (pipes *mqtttest.Pipes, hook *plugin.Hook, url string) {
-	server, access := mqtt.New(&mqtt.Options{Logger: slog.New(slog.DiscardHandler)}), new(auth.AllowHook)
+	server, access := newServer(), new(auth.AllowHook)
 	pipes, hook = mqtttest.NewPipes(), new(plugin.Hook)
 	opts.Server, opts.Presence = server, &plugin.Presence{ACL: access}
 	must(errors.Join(server.AddHook(hook, &opts), server.AddHook(access, nil)))
 	tcp := get(listener.Listen(listener.Config{Address: "127.0.0.1:0"}))
-	serveOn(server, tcp, get(listener.Over(listener.Config{ID: "pipe"}, pipes)))
+	must(listener.Attach(server, listener.Limits{}, tcp, get(listener.Over(listener.Config{ID: "pipe"}, pipes))))
+	must(listener.Serve(server))
 	b.Cleanup(func() { _, _ = hook.Stop(), server.Close() })
 	return pipes, hook, "tcp://" + tcp.Addr().String()
 }

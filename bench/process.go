@@ -3,6 +3,7 @@
 package main
 
 import (
+	"cmp"
 	"crypto/x509"
 	"encoding/pem"
 	"fmt"
@@ -14,7 +15,7 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
-	"syscall"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -24,15 +25,17 @@ import (
 
 // The contenders.
 const (
-	stock         = "mochi"          // at its defaults
-	smallQueue    = "mochi-1000"     // with queues of 1,000 messages, for 8,192
-	hookAlone     = "mochi+hook"     // at its defaults, with the hook and its audit
-	listenerAlone = "mochi+listener" // on keepwatch's listener, without the hook
-	embeddedAll   = "embedded"       // on keepwatch's listener, with the hook, audit, presence and locks
-	serve         = "serve"          // the binary at its defaults
-	mosquitto     = "mosquitto"
-	etcd          = "etcd"
+	stock       = "mochi"      // at its defaults
+	hookAlone   = "mochi+hook" // at its defaults, with the hook and its audit
+	embeddedAll = "embedded"   // on keepwatch's listener, with the hook, audit, presence, locks and persistence
+	serve       = "serve"      // the binary at its defaults
+	mosquitto   = "mosquitto"
+	etcd        = "etcd"
 )
+
+func isPeer(contender string) bool {
+	return contender == stock || contender == mosquitto || contender == etcd
+}
 
 func installed(contender string) bool {
 	if contender != mosquitto && contender != etcd {
@@ -52,6 +55,8 @@ type process struct {
 	url     string // for MQTT
 	http    string // host and port
 	clients []*mqtttest.Client
+
+	stopping atomic.Bool // so broken connections are no fault
 }
 
 func freeAddress() string {
@@ -60,10 +65,16 @@ func freeAddress() string {
 	return l.Addr().String()
 }
 
-// start returns once the contender takes connections. scheme is tcp, tls or ws.
-func start(contender, scheme string, mosquittoSettings ...string) *process {
-	address := freeAddress()
-	p := &process{dir: get(os.MkdirTemp("", "keepwatch-bench")), url: scheme + "://" + address, http: freeAddress()}
+// A setup is how a suite departs from the defaults.
+type setup struct {
+	scheme           string // tcp, which is the default, tls or ws
+	serve, mosquitto string // lines for the config file of each
+}
+
+// start returns once the contender takes connections.
+func start(contender string, s setup) *process {
+	scheme, address := cmp.Or(s.scheme, "tcp"), freeAddress()
+	p := &process{dir: tempDir(), url: scheme + "://" + address, http: freeAddress()}
 	write := func(name, content string) string {
 		must(os.WriteFile(filepath.Join(p.dir, name), []byte(content), 0o644))
 		return filepath.Join(p.dir, name)
@@ -77,20 +88,20 @@ func start(contender, scheme string, mosquittoSettings ...string) *process {
 				string(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: cert.Leaf.Raw}))+
 					string(pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: get(x509.MarshalPKCS8PrivateKey(cert.PrivateKey))}))))
 		}
-		p.cmd = exec.Command(*keepwatch, "serve", "--http", p.http, "--config", write("keepwatch.yaml", "listeners: [{"+listener+"}]\n"))
+		p.cmd = exec.Command(*keepwatch, "serve", "--http", p.http, "--config", write("keepwatch.yaml", "listeners: [{"+listener+"}]\n"+s.serve))
 	case mosquitto:
 		_, port, _ := net.SplitHostPort(address)
 		// As root it would change user, and so lose the signal that ends it with us.
 		p.cmd = exec.Command(mosquitto, "-c", write("mosquitto.conf",
 			"user root\nlog_dest none\nallow_anonymous true\nlistener "+port+" 127.0.0.1\n"+
-				"persistence_location "+p.dir+"/\n"+strings.Join(mosquittoSettings, "\n")+"\n"))
+				"persistence_location "+p.dir+"/\n"+s.mosquitto+"\n"))
 	case etcd:
 		p.http = address
 		peers := "http://" + freeAddress()
 		p.cmd = exec.Command(etcd, "--data-dir", p.dir, "--listen-client-urls", "http://"+address, "--advertise-client-urls", "http://"+address,
 			"--listen-peer-urls", peers, "--initial-advertise-peer-urls", peers, "--initial-cluster", "default="+peers)
 	default:
-		p.cmd = self("broker", contender, p.dir, scheme, address)
+		p.cmd = self(background, brokerRole, contender, scheme, address)
 	}
 	p.launch()
 	time.Sleep(300 * time.Millisecond) // for the rest of its start
@@ -99,7 +110,7 @@ func start(contender, scheme string, mosquittoSettings ...string) *process {
 
 // launch returns once the process listens.
 func (p *process) launch() {
-	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	p.cmd.SysProcAttr = dieWithParent
 	must(p.cmd.Start())
 
 	_, address, _ := strings.Cut(p.url, "://")
@@ -116,12 +127,12 @@ func (p *process) launch() {
 }
 
 func (p *process) stop() {
+	p.stopping.Store(true)
 	_ = p.cmd.Process.Kill()
 	_ = p.cmd.Wait()
 	for _, c := range p.clients {
 		c.Reset() // leaves no port in TIME_WAIT
 	}
-	must(os.RemoveAll(p.dir))
 }
 
 // cpu returns the processor time that the process spends while work runs.

@@ -3,11 +3,8 @@
 package main
 
 import (
-	"errors"
 	"fmt"
 	"os/exec"
-	"strings"
-	"sync"
 	"syscall"
 	"time"
 
@@ -16,57 +13,28 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
-var payload = strings.Repeat("x", 64)
-
 // durable has publishers fill the queue of a session whose client is away.
-func durable(contender string, note noteFunc) {
-	const publishers, each = 64, 1500 // which a queue takes at the default limit
-	for _, window := range []int{1, 20} {
-		p := start(contender, "tcp", "persistence true", "max_queued_messages 100000")
-		away := mqtttest.Hello{ID: "away", Resume: true}
-		c := p.dial(away)
-		must(c.Subscribe("data", 1))
-		must(c.Send(mqtttest.Bare(packets.Disconnect)))
-		get(c.Rest(time.Minute))
-		clients := p.connect(shape{n: publishers})
-
-		began := time.Now()
-		spent := p.cpu(func() {
-			var all sync.WaitGroup
-			for _, c := range clients {
-				all.Go(func() { publishAcknowledged(c, each, window) })
-			}
-			all.Wait()
-		})
-		note(fmt.Sprintf("%d in flight each: messages a second", window), publishers*each/time.Since(began).Seconds())
-		note(fmt.Sprintf("%d in flight each: CPU per message, µs", window), us(spent)/(publishers*each))
-
+func durable(contender string) {
+	const publishers = 61
+	for _, inFlight := range []int{1, 19} {
+		p := start(contender, setup{mosquitto: "persistence true\nmax_queued_messages 100000"})
+		p.abandon("away", "meters/#")
+		f := traffic{
+			publishers: publishers, qos: 1, size: 83, each: scaled(811), window: publishers * inFlight,
+			topic: func(n int) string { return meter(n % publishers) },
+		}.run(p)
+		f.noteStored(fmt.Sprintf("%d in flight each: ", inFlight))
 		if contender == serve { // Mosquitto has not saved them yet
 			p.restart(syscall.SIGKILL)
 		}
-		c = p.dial(away)
-		for range publishers * each {
-			get(c.Receive())
-		}
+		f.collect(p.resume("away"), f.messages())
 		p.stop()
-	}
-}
-
-// publishAcknowledged sends n messages at QoS 1, with at most window of them in flight.
-func publishAcknowledged(c *mqtttest.Client, n, window int) {
-	pk := mqtttest.Message("data", payload, 1)
-	for i := range n + window {
-		if i >= window {
-			get(c.Expect(packets.Puback))
-		}
-		if pk.PacketID = uint16(i + 1); i < n {
-			must(c.Send(pk))
-		}
 	}
 }
 
 // restart returns how long the next run takes to answer a CONNECT.
 func (p *process) restart(sig syscall.Signal) time.Duration {
+	p.stopping.Store(true)
 	must(p.cmd.Process.Signal(sig))
 	_ = p.cmd.Wait() // an error, if it was killed
 	p.cmd = exec.Command(p.cmd.Path, p.cmd.Args[1:]...)
@@ -77,9 +45,9 @@ func (p *process) restart(sig syscall.Signal) time.Duration {
 }
 
 // startUp times a start with much state.
-func startUp(contender string, note noteFunc) {
-	const stored = 100_000
-	p := start(contender, "tcp")
+func startUp(contender string) {
+	stored := scaled(100_003)
+	p := start(contender, setup{})
 	defer p.stop()
 	hello := func(i int) mqtttest.Hello { return mqtttest.Hello{ID: shape{}.hello(i).ID, Resume: true} }
 	each(stored, func(i int) {
@@ -93,19 +61,17 @@ func startUp(contender string, note noteFunc) {
 	note("After a crash, ms", ms(p.restart(syscall.SIGKILL)))
 	note("After a stop, ms", ms(p.restart(syscall.SIGTERM)))
 
-	c := p.dial(hello(stored - 1))
-	if !c.Connack.SessionPresent {
-		must(errors.New("a session was lost"))
-	}
+	c := p.resume(hello(stored - 1).ID)
 	must(c.Subscribe("state/"+hello(0).ID, 0))
 	get(c.Receive())
 }
 
 // wills compares connects with and without a retained will, which is stored. Two
 // brokers take short turns, so that whatever else slows the machine slows both.
-func wills(contender string, note noteFunc) {
-	const rounds, perTurn = 8, 1000
-	pair := [2]*process{start(contender, "tcp"), start(contender, "tcp")}
+func wills(contender string) {
+	const rounds = 8
+	perTurn := scaled(1009)
+	pair := [2]*process{start(contender, setup{}), start(contender, setup{})}
 	var spent, took [2]time.Duration
 	for turn := range 2 * rounds {
 		with := (turn + 1) / 2 % 2 // each goes first as often as second
@@ -126,7 +92,7 @@ func wills(contender string, note noteFunc) {
 	}
 	pair[0].stop()
 	pair[1].stop()
-	note("CPU per connect with no will, µs", us(spent[0])/(rounds*perTurn))
+	note("CPU per connect with no will, µs", us(spent[0])/float64(rounds*perTurn))
 	note("CPU with a retained will, times that", float64(spent[1])/float64(spent[0]))
 	note("Time with a retained will, times that without", float64(took[1])/float64(took[0]))
 }

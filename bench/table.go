@@ -16,22 +16,29 @@ import (
 type table struct {
 	contenders, metrics []string
 	samples             map[cell][]float64
+	failures            []string
 }
 
 type cell struct{ metric, contender string }
 
-func (t *table) add(metric, contender string, value float64) {
+// add takes the outcome of one run.
+func (t *table) add(contender string, figures []figure, err error) {
 	if t.samples == nil {
 		t.samples = map[cell][]float64{}
 	}
-	if !slices.Contains(t.metrics, metric) {
-		t.metrics = append(t.metrics, metric)
+	for _, f := range figures {
+		if !slices.Contains(t.metrics, f.Metric) {
+			t.metrics = append(t.metrics, f.Metric)
+		}
+		t.samples[cell{f.Metric, contender}] = append(t.samples[cell{f.Metric, contender}], f.Value)
 	}
-	t.samples[cell{metric, contender}] = append(t.samples[cell{metric, contender}], value)
+	if err != nil {
+		t.failures = append(t.failures, fmt.Sprintf("%s FAILED: %v", contender, err))
+	}
 }
 
 // print gives each median, its range, and its ratio to the first contender's.
-// A last column compares serve with Mosquitto.
+// A last column compares serve with Mosquitto. The runs that failed follow.
 func (t *table) print(out io.Writer) {
 	w := tabwriter.NewWriter(out, 0, 0, 3, ' ', 0)
 	defer w.Flush()
@@ -47,11 +54,15 @@ func (t *table) print(out io.Writer) {
 		var base float64
 		for i, c := range t.contenders {
 			samples := t.samples[cell{metric, c}]
-			if fmt.Fprint(w, "\t"); samples == nil {
+			fmt.Fprint(w, "\t")
+			if samples == nil {
 				continue
 			}
 			median := percentile(samples, 50)
-			fmt.Fprintf(w, "%s (%s–%s)", round(median), round(slices.Min(samples)), round(slices.Max(samples)))
+			fmt.Fprint(w, round(median))
+			if len(samples) > 1 {
+				fmt.Fprintf(w, " (%s–%s)", round(slices.Min(samples)), round(slices.Max(samples)))
+			}
 			if i == 0 {
 				base = median
 			} else if base > 0 {
@@ -59,10 +70,14 @@ func (t *table) print(out io.Writer) {
 			}
 		}
 		ours, theirs := t.samples[cell{metric, serve}], t.samples[cell{metric, mosquitto}]
+		fmt.Fprint(w, "\t")
 		if ours != nil && theirs != nil && percentile(theirs, 50) > 0 {
-			fmt.Fprintf(w, "\t%.2f×", percentile(ours, 50)/percentile(theirs, 50))
+			fmt.Fprintf(w, "%.2f×", percentile(ours, 50)/percentile(theirs, 50))
 		}
 		fmt.Fprintln(w)
+	}
+	for _, failure := range t.failures {
+		fmt.Fprintln(w, failure)
 	}
 }
 

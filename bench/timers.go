@@ -78,10 +78,11 @@ func detectorNames() (names []string) {
 	return names
 }
 
-func touch(contender string, note noteFunc) {
+func touch(contender string) {
 	d := detectors[slices.Index(detectorNames(), contender)]
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(0))
-	for _, n := range []int{10_000, 1_000_000, 10_000_000} {
+	for _, full := range []int{10_000, 1_000_000, 10_000_000} {
+		n := scaled(full)
 		order := rand.New(rand.NewPCG(1, 2)).Perm(n)
 		time.Sleep(100 * time.Millisecond) // for the last one's goroutine to let go
 		before := liveHeap()
@@ -91,26 +92,36 @@ func touch(contender string, note noteFunc) {
 			runtime.GOMAXPROCS(cores)
 			note(fmt.Sprintf("N = %d on %d cores, ns", n, cores), timeResets(reset, order, cores))
 		}
-		if n == 1_000_000 {
+		if full == 1_000_000 {
 			note("Bytes per entry, with the caller's pointer", size)
 		}
 		stop()
 	}
 }
 
-// timeResets returns the time per reset when each core makes them for a second.
+func liveHeap() float64 {
+	runtime.GC()
+	runtime.GC()
+	var mem runtime.MemStats
+	runtime.ReadMemStats(&mem)
+	return float64(mem.HeapAlloc)
+}
+
+// timeResets returns the time per reset when each core makes them for a while.
 func timeResets(reset func(int), order []int, cores int) float64 {
-	const stride = 1000 // divides every N
+	const stride = 1000
+	runFor := scaled(300 * time.Millisecond)
 	var total atomic.Int64
 	var all sync.WaitGroup
 	start := time.Now()
 	for core := range cores {
 		all.Go(func() {
-			for at := core * len(order) / 2; time.Since(start) < time.Second; at = (at + stride) % len(order) {
-				for _, i := range order[at : at+stride] {
+			for at := core * len(order) / 2; time.Since(start) < runFor; at = (at + stride) % len(order) {
+				some := order[at:min(at+stride, len(order))]
+				for _, i := range some {
 					reset(i)
 				}
-				total.Add(stride)
+				total.Add(int64(len(some)))
 			}
 		})
 	}

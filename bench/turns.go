@@ -4,25 +4,26 @@ package main
 
 import (
 	"bytes"
-	"strings"
 	"time"
+
+	"github.com/mochi-mqtt/server/v2/packets"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
 // turns measures a difference that is smaller than that between two rounds of a
 // fleet. The contender and stock mochi both stay up, and take many short turns, so
-// that whatever else slows the machine slows both. Unlike a fleet's, this traffic lasts.
-func turns(contender string, note noteFunc) {
-	const devices, count, burst = 5000, 30, 10
-	pair := [2]*process{start(stock, "tcp"), start(contender, "tcp")}
+// that whatever else slows the machine slows both.
+func turns(contender string) {
+	const count, burst = 16, 11
+	pair := [2]*process{start(stock, setup{}), start(contender, setup{})}
 	for _, p := range pair {
 		defer p.stop()
-		pingAll(p.connect(shape{n: devices}))
+		pingAll(p.connect(shape{n: scaled(3109)}))
 	}
-	time.Sleep(time.Second) // for the audit to be written
+	time.Sleep(settle)
 	encode := pair[0].clients[0].Encode
-	publishes := append(bytes.Repeat(encode(mqtttest.Message("data", strings.Repeat("x", 64), 0)), burst), encode(pingreq)...)
+	publishes := append(bytes.Repeat(encode(mqtttest.Message("data", payload, 0)), burst), encode(pingreq)...)
 
 	compare := func(metric string, warmUp time.Duration, work func([]*mqtttest.Client)) {
 		for start := time.Now(); time.Since(start) < warmUp; {
@@ -37,11 +38,11 @@ func turns(contender string, note noteFunc) {
 		note(metric, float64(spent[1])/float64(spent[0]))
 	}
 	compare("CPU per ping, times mochi's", 0, pingAll)
-	compare("CPU per publish, times mochi's", 12*time.Second, func(clients []*mqtttest.Client) {
+	compare("CPU per publish, times mochi's", scaled(2*time.Second), func(clients []*mqtttest.Client) {
 		each(len(clients), func(i int) {
 			get(clients[i].Write(publishes))
-			get(clients[i].Next())
+			get(clients[i].Expect(packets.Pingresp))
 		})
 	})
-	note("Resident, times mochi's", pair[1].residentKB()/pair[0].residentKB())
+	note("Resident at the peak, times mochi's", pair[1].peakKB()/pair[0].peakKB())
 }
