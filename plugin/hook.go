@@ -155,10 +155,15 @@ func (h *Hook) start(ctx context.Context, background *sync.WaitGroup) error {
 
 func (h *Hook) startLocks() error {
 	store, err := h.audit.Locks(context.Background())
-	if err == nil {
-		h.locks, err = lock.NewManager(context.Background(), store)
+	if err != nil {
+		return err
 	}
-	return err
+	h.locks, err = lock.NewManager(context.Background(), store)
+	if err != nil {
+		return err
+	}
+	h.locks.OnRevoke = h.recordRevoke
+	return nil
 }
 
 func (h *Hook) applyPeerChanges(changes storage.PeerChanges) {

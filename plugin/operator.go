@@ -76,11 +76,17 @@ func (o Operator) Revoke(ctx context.Context, name string) (lock.Grant, error) {
 	if o.hook.locks == nil {
 		return lock.Grant{}, errors.New("this hook grants no locks: set plugin.Options.Locks")
 	}
-	g, err := o.hook.locks.Revoke(ctx, name, o.actor.Name)
-	if err == nil {
-		o.Record(storage.ActionRevoke, storage.TargetLock, name, fmt.Sprintf("token %d of %s", g.Token, g.Owner))
-	}
-	return g, err
+	return o.hook.locks.Revoke(context.WithValue(ctx, actorKey{}, o.actor), name, o.actor.Name)
+}
+
+// actorKey carries an [Actor] through the lock manager, which takes only a name.
+type actorKey struct{}
+
+// recordRevoke is called for every revocation, also one made through [Hook.Locks].
+func (h *Hook) recordRevoke(ctx context.Context, g lock.Grant, by string) {
+	actor, _ := ctx.Value(actorKey{}).(Actor)
+	actor.Name = by
+	h.As(actor).Record(storage.ActionRevoke, storage.TargetLock, g.Name, fmt.Sprintf("token %d of %s", g.Token, g.Owner))
 }
 
 // Record adds an action that the caller has carried out itself to the audit, if

@@ -40,6 +40,10 @@ func TestActionsThatSucceedAreRecorded(t *testing.T) {
 		require.NoError(t, err)
 		_, err = ana.Revoke(t.Context(), "pump")
 		require.ErrorIs(t, err, lock.ErrNotHeld)
+		next, err := b.Locks().Acquire(t.Context(), lock.Request{Name: "pump", Claimant: lock.Claimant{Owner: "cy"}, TTL: time.Hour})
+		require.NoError(t, err)
+		_, err = b.Locks().Revoke(t.Context(), "pump", "cron")
+		require.NoError(t, err)
 
 		require.Equal(t, []string{
 			"program@ on a: set_timeout client gw (unlimited)",
@@ -47,6 +51,7 @@ func TestActionsThatSucceedAreRecorded(t *testing.T) {
 			"program@ on a: kick client gw ()",
 			"program@ on a: forget client gw ()",
 			fmt.Sprintf("user:ana@10.0.0.1:1 on a: revoke lock pump (token %d of bo; a test)", g.Token),
+			fmt.Sprintf("cron@ on a: revoke lock pump (token %d of cy)", next.Token),
 		}, b.actions())
 	})
 }

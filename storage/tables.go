@@ -10,7 +10,7 @@ import (
 // that a child's timeout gives way to the finding that its gateway was dead.
 // connected_at changes only when the wall clock has stepped.
 var insertSessions = stmt.NewInsert("session_leases", `
-	id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, keepalive_s,
+	id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, expects_data, keepalive_s,
 	connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
 	ended_at, duration_ms, end_reason, sleep_ms`, `
 	ON CONFLICT (id) DO UPDATE SET
@@ -20,6 +20,7 @@ var insertSessions = stmt.NewInsert("session_leases", `
 		longest_gap_ms = excluded.longest_gap_ms,
 		group_name   = excluded.group_name,
 		tool         = excluded.tool,
+		expects_data = excluded.expects_data,
 		keepalive_s  = excluded.keepalive_s,
 		timeout_ms   = excluded.timeout_ms,
 		expires_at   = excluded.expires_at,
@@ -40,7 +41,7 @@ func endedSessionRow(runID int64, s Session) stmt.Row {
 // appendLease appends the columns that an open session has.
 func appendLease(r stmt.Row, runID int64, s Session) stmt.Row {
 	r = r.Int(s.ID).Int(runID).Text(s.ClientID).Optional(s.MQTTClientID).Text(s.Username).Text(s.RemoteAddr).Text(s.Listener).
-		Text(s.Protocol.String()).Optional(s.Group).Bool(s.NonDevice).Int(int64(s.Keepalive / time.Second)).
+		Text(s.Protocol.String()).Optional(s.Group).Bool(s.NonDevice).Bool(s.ExpectsData).Int(int64(s.Keepalive / time.Second)).
 		Time(s.ConnectedAt).Time(s.LastSeenAt).Text(s.LastPacket).Millis(s.LongestGap)
 	if s.Timeout == 0 {
 		return r.Null().Null()

@@ -94,3 +94,20 @@ rules:
 
 	assert.JSONEq(t, `{"next":null,"items":`+printed+`}`, s.served(t, "advice"))
 }
+
+func TestARuleWithPublishEveryEndsTheAdviceToSetOne(t *testing.T) {
+	t.Parallel()
+	const listeners = `listeners: [{address: "127.0.0.1:0"}]` + "\n"
+	site := newSite(t, listeners)
+	s, db := site.start(), site.path("keepwatch.db")
+	s.join(t, mqtttest.Hello{ID: "meter"})
+	awaitQuery(t, db, `SELECT count(*) FROM devices`, "1")
+	assert.Contains(t, output(t, "keepwatch", "advise", "--db", db), "unseen_death")
+	assert.Contains(t, output(t, "keepwatch", "why", "meter", "--db", db), "goes unseen")
+
+	site.write("k.yaml", listeners+`rules: [{client_id: meter, publish_every: 1h}]`)
+	s.reload(t)
+	awaitQuery(t, db, `SELECT count(*) FROM session_leases WHERE expects_data`, "1")
+	assert.JSONEq(t, "[]", output(t, "keepwatch", "advise", "--db", db, "--format=json"))
+	assert.NotContains(t, output(t, "keepwatch", "why", "meter", "--db", db), "goes unseen")
+}

@@ -115,7 +115,7 @@ func (l *Lease) DescribeLocked() storage.Session {
 	r.LastSeenAt = r.ConnectedAt.Add(max(l.entry.LastSeen().Sub(l.began), 0))
 	r.Group, r.NonDevice = policy.Group, !l.isDevice()
 	if !r.NonDevice {
-		r.Sleep = policy.WakeLimit
+		r.Sleep, r.ExpectsData = policy.WakeLimit, !policy.Publishes.IsEmpty()
 	}
 	r.LastPacket, r.LongestGap = packetNames[l.lastPacket.Load()], time.Duration(l.longestGap.Load())
 	return r
