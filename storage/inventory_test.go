@@ -107,6 +107,7 @@ func TestDevicesIncludeThoseNeverSeen(t *testing.T) {
 		{State: storage.NeverSeen}: "a c",
 		{State: storage.Offline}:   "b Счётчик[1]* d",
 		{UnlistedOnly: true}:       "Счётчик[1]*",
+		{Ungrouped: true}:          "Счётчик[1]*",
 		{Group: "south"}:           "c",
 		{Search: "датчик"}:         "a",
 		{Search: "СЧЁТ"}:           "Счётчик[1]*",

@@ -78,6 +78,7 @@ func BenchmarkLargeFleet(b *testing.B) {
 			p.enter("#search", id)
 			p.WaitText(".fleet tbody", id)
 		})
+		step("report", func(int) { p.visit("#/report"); p.waitCount(".report tbody tr", 1000); p.visit("#/alerts") })
 		b.ReportMetric(browsertest.Eval[float64](p.Tab, "performance.memory.usedJSHeapSize / 1e6"), "heap-MB")
 	}
 }

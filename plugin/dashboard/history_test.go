@@ -107,7 +107,7 @@ func newFleet(t testing.TB) *site {
 		for i := range 6 {
 			from := time.Duration(6-i) * 21 * time.Second
 			h.session(urnA, from, from-20*time.Second, storage.EndConnectionLost, storage.Offline, func(s *storage.Session) {
-				s.Keepalive, s.Timeout, s.LastSeenAt = time.Minute, 90*time.Second, s.ConnectedAt
+				s.Keepalive, s.Timeout, s.LastSeenAt = 2*time.Minute, 3*time.Minute, s.ConnectedAt // as when it connects again
 			})
 		}
 		h.session("tester", time.Hour, time.Minute, storage.EndDisconnect, storage.Offline)

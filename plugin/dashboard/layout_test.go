@@ -16,7 +16,7 @@ import (
 // To see the screenshots: go test -artifacts -outputdir DIR ./plugin/dashboard
 
 // spills lists the text of whatever is cut off, or reaches out of its box.
-const spills = `[...document.querySelectorAll("html, .card, .tile, .site, td")]
+const spills = `[...document.querySelectorAll("html, .card, .panel > div, .tile, .site, td")]
 	.filter((e) => e.scrollWidth > e.clientWidth + 1).map((e) => e.tagName + " " + e.innerText.slice(0, 40))`
 
 // checkWidths looks at the page in widths from a small phone's to a desktop's.

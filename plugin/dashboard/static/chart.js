@@ -33,7 +33,7 @@ function draw({ items: buckets }) {
       svg("rect", { class: "bar", x: x + 0.14, width: 0.72, y: 100 - height, height }));
   };
   const tick = (share) => el("span", null, clock(buckets[Math.floor(share * buckets.length)].since_at)[range.ticks]);
-  const label = `${count(total, "timeout")} in the last ${labels[chosen()]}, by ${range.per}`;
+  const label = `${count(total, "timeout")} in the last ${labels[chosen()].replace("1 hour", "hour")}, by ${range.per}`;
   return el("div", { class: "card-body" },
     el("p", { class: "note quiet" }, label),
     el("div", { class: "chart" },

@@ -47,7 +47,7 @@ function confirm({ verb, target, warning, fields, run }) {
     } catch (error) {
       if (!(error instanceof Failure)) throw error;
       const why = error.status ? `Not done. ${capital(error.message)}.` : "The broker did not answer, so this may or may not have been done.";
-      if (dialog.open) update(fault, why);
+      if (dialog.isConnected) update(fault, why);
       else tell(`${verb} ${target}: ${why}`);
     }
     go.ariaDisabled = null;

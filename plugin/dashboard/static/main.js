@@ -38,7 +38,7 @@ function show() {
   main.querySelector("#token")?.focus();
 
   // The panels are still empty, so the page is made tall enough to be scrolled as it was left.
-  const top = history.state?.top ?? 0;
+  const top = (status && history.state?.top) ?? 0;
   main.style.minHeight = top ? `${top + innerHeight}px` : "";
   scrollTo(0, top);
 }
@@ -53,8 +53,10 @@ onStatus(forever, () => {
   show();
 });
 
+const keepPlace = () => history.replaceState({ top: scrollY }, "");
 history.scrollRestoration = "manual";
-addEventListener("click", (event) => event.target.closest("a") && history.replaceState({ top: scrollY }, ""));
+addEventListener("click", (event) => event.target.closest("a") && keepPlace());
+addEventListener("pagehide", keepPlace);
 
 addEventListener("hashchange", () => {
   show();

@@ -11,6 +11,7 @@ import { onCounts, onOutdated, roundTrip } from "./status.js";
 import { now, time } from "./time.js";
 
 const patience = 4000; // with a late answer, before the last one is marked as old
+const seldom = 60e3; // a panel that asks no more often than this says when it last did
 const blink = 250; // for which the answer to another question may stay, dimmed
 
 // panel returns {node, sync}. Its options are:
@@ -36,7 +37,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     update(note, {
       old: () => `Not current: ${what} as of ${time(readAt)}. ${capital(trouble)}.`,
       failed: () => `Could not read ${what}. ${capital(trouble)}.`,
-      current: () => every > 15000 && `As of ${time(readAt)}`,
+      current: () => every >= seldom && `As of ${time(readAt)}`,
     }[state]?.(), trouble && el("button", { type: "button", value: "retry", click: () => polling.now() }, "Try again"));
   }
 

@@ -7,7 +7,7 @@ import { ago } from "./time.js";
 
 export const meanings = {
   online: "connected and heard",
-  stale: "connected, but no data",
+  stale: "connected, no data",
   sleeping: "away, and due back",
   overdue: "did not wake",
   offline: "not connected",

@@ -2,7 +2,7 @@
 // "disconnected", or "locked" while a token is needed.
 import { Failure, getStatus, hasToken, setToken } from "./api.js";
 import { poll } from "./poll.js";
-import { setClock } from "./time.js";
+import { now, setClock } from "./time.js";
 
 const events = new EventTarget();
 const emit = (name) => events.dispatchEvent(new Event(name));
@@ -10,6 +10,7 @@ const emit = (name) => events.dispatchEvent(new Event(name));
 export let link = "connecting";
 export let status = null; // the latest, unless the link is locked
 export let failure = null; // of the latest request for it
+export let tokenFault = null; // of the last token: "unknown", "withdrawn", or the broker's words about its role
 export let roundTrip = 0; // the broker answers from memory, so this is the network's time
 
 export const isAdmin = () => status?.caller.role === "admin";
@@ -27,7 +28,13 @@ export const onCounts = (signal, changed) => events.addEventListener("counts", c
 export const onOutdated = (signal, outdated) => events.addEventListener("outdated", outdated, { signal });
 export const outdate = () => emit("outdated");
 
+const longestGap = 5000; // without a status, as in a hidden tab or a sleeping laptop
+
 async function read(signal) {
+  if (link === "live" && now() - Date.parse(status.now) > longestGap) {
+    link = "connecting";
+    emit("status");
+  }
   const before = { link, status }, began = performance.now();
   try {
     [status, link, failure] = [await getStatus(signal), "live", null];
@@ -41,9 +48,6 @@ async function read(signal) {
   if (JSON.stringify(before.status?.devices) !== JSON.stringify(status?.devices)) emit("counts");
   emit("status");
 }
-
-// What is wrong with the last token: "unknown", "withdrawn", or the broker's words about its role.
-export let tokenFault = null;
 
 function fail(error) {
   if (error.status !== 401 && error.code !== "forbidden") {
