@@ -91,6 +91,8 @@ func start(contender string, s setup) *process {
 		p.cmd = exec.Command(*keepwatch, "serve", "--http", p.http, "--config", write("keepwatch.yaml", "listeners: [{"+listener+"}]\n"+s.serve))
 	case mosquitto:
 		_, port, _ := net.SplitHostPort(address)
+		// It keeps its default of Nagle's algorithm, which saves it processor time, and
+		// costs it latency and messages a second.
 		// As root it would change user, and so lose the signal that ends it with us.
 		p.cmd = exec.Command(mosquitto, "-c", write("mosquitto.conf",
 			"user root\nlog_dest none\nallow_anonymous true\nlistener "+port+" 127.0.0.1\n"+
