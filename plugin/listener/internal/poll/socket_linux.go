@@ -59,7 +59,7 @@ func (*file) NetConn() net.Conn { return nil }
 func (f *file) Arrived() (arrived bool) {
 	_ = f.Control(func(fd uintptr) {
 		n, _ := unix.Poll([]unix.PollFd{{Fd: int32(fd), Events: unix.POLLIN}}, 0)
-		arrived = n != 0
+		arrived = n > 0 // a signal gives -1, and only if nothing has arrived
 	})
 	return arrived
 }
