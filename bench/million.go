@@ -16,7 +16,7 @@ import (
 )
 
 // million runs a fleet that is too large for one process's files. The broker is in
-// this process, so its figures include the devices, at about 300 bytes each.
+// this process, so its figures include the devices, at about 250 bytes each.
 func million(string) {
 	const silentOneIn = 97
 	period := max(scaled(time.Minute).Round(time.Second), 4*time.Second)

@@ -84,11 +84,12 @@ func alerts(contender string) {
 	}))
 	defer receiver.Close()
 
-	config := fmt.Sprintf("alerts: [{name: on-call, for: %v, webhook: %q}]\nrules:\n", holdDown, receiver.URL)
+	var config strings.Builder
+	fmt.Fprintf(&config, "alerts: [{name: on-call, for: %v, webhook: %q}]\nrules:\n", holdDown, receiver.URL)
 	for site := range sites {
-		config += fmt.Sprintf("  - {client_id: site%d-*, group: site%[1]d}\n", site)
+		fmt.Fprintf(&config, "  - {client_id: site%d-*, group: site%[1]d}\n", site)
 	}
-	p := start(contender, setup{serve: config})
+	p := start(contender, setup{serve: config.String()})
 	defer p.stop()
 	untold := map[string]int{} // the index of each device
 	for site := range sites {
