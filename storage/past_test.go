@@ -42,6 +42,8 @@ type client struct {
 	known, ignored bool
 	last           storage.Session
 	due            time.Time // zero unless it sleeps
+	lingers        bool      // it sleeps with its connection open
+	missed         time.Time // when it became overdue, if it still is
 }
 
 func (c *client) connected() bool { return c.last.ID != 0 && c.last.EndReason == "" }
@@ -62,6 +64,9 @@ func newWorld(t *testing.T, seed uint64) *world {
 		if i >= 9 {
 			c.sleep = 20 * time.Minute
 		}
+		if i >= 9 && seed%2 == 0 {
+			c.lingers, c.group = true, "north"
+		}
 		w.clients = append(w.clients, c)
 	}
 	return w
@@ -72,20 +77,48 @@ func (w *world) offset() string { return w.now.Sub(epoch).String() }
 func (w *world) save(c *client, state storage.State) {
 	w.seq++
 	if c.membership().InFleet {
-		w.run.DeviceChanged(storage.Device{
-			ClientID: c.id, Group: c.group, State: state, Reason: c.last.EndReason, Since: w.now, Seq: w.seq,
-			SessionID: c.last.ID, Node: c.last.Node, RemoteAddr: c.last.RemoteAddr, LastSeenAt: c.last.LastSeenAt,
-		})
+		w.run.DeviceChanged(w.device(c, state))
 	}
 }
 
+func (w *world) device(c *client, state storage.State) storage.Device {
+	return storage.Device{
+		ClientID: c.id, Group: c.group, State: state, Reason: c.last.EndReason, Since: w.now, Seq: w.seq,
+		SessionID: c.last.ID, Node: c.last.Node, RemoteAddr: c.last.RemoteAddr, LastSeenAt: c.last.LastSeenAt,
+	}
+}
+
+// wake has a sleeper speak on its open connection, and reports whether it had one.
+func (w *world) wake(c *client) bool {
+	if !c.lingers || !c.connected() {
+		return false
+	}
+	late := storage.LateWake{SessionID: c.last.ID, ClientID: c.id, LastSeenAt: c.last.LastSeenAt, TimedOutAt: c.missed, BackAt: w.now}
+	c.last.LastSeenAt, c.last.Sleep, c.due, c.missed = w.now, 0, time.Time{}, time.Time{}
+	if !c.ignored {
+		c.last.Sleep, c.due = c.sleep, w.now.Add(c.sleep)
+	}
+	w.run.Renewed(c.last)
+	if !late.TimedOutAt.IsZero() {
+		w.run.WokeLate(late)
+		w.save(c, storage.Online)
+	}
+	return true
+}
+
 func (w *world) connect(c *client) {
+	if w.wake(c) {
+		return
+	}
 	w.end(c, storage.EndTakenOver)
+	c.missed = time.Time{}
 	c.last, c.known, c.due = newSession(w.run, w.now), !c.ignored || c.known, time.Time{}
 	c.last.ClientID, c.last.Group, c.last.NonDevice = c.id, c.group, c.ignored
 	w.run.Began(c.last)
 	w.save(c, storage.Online)
-	if c.sleep > 0 {
+	if c.lingers {
+		w.wake(c)
+	} else if c.sleep > 0 {
 		w.end(c, storage.EndReasons()[w.IntN(3)])
 	}
 }
@@ -94,6 +127,7 @@ func (w *world) end(c *client, reason storage.EndReason) {
 	if !c.connected() {
 		return
 	}
+	w.wake(c)
 	c.last.LastSeenAt = w.now
 	end, state := w.now, storage.Offline
 	if reason == storage.EndTimeout {
@@ -111,20 +145,27 @@ func (w *world) end(c *client, reason storage.EndReason) {
 // move changes the place of c in the fleet, as an operator does.
 func (w *world) move(c *client, edit func()) {
 	old := c.membership()
+	w.wake(c)
 	edit()
 	state := storage.Offline
 	if c.connected() {
 		c.known = c.known || !c.ignored
 		c.last.Group, c.last.NonDevice, state = c.group, c.ignored, storage.Online
 		w.run.Renewed(c.last)
+		w.wake(c)
 	}
 	if c.membership() == old {
 		return
 	}
 	w.save(c, state)
 	w.run.MembershipChanged(storage.MembershipChange{ClientID: c.id, Seq: w.seq, SessionID: c.last.ID, At: w.now, Old: old, New: c.membership()})
-	if !c.membership().InFleet {
-		c.due = time.Time{}
+	if c.membership().InFleet {
+		return
+	}
+	c.due = time.Time{}
+	if c.ignored {
+		w.run.DeviceIgnored(w.device(c, state))
+	} else {
 		w.run.DeviceForgotten(c.id, c.last.ID, w.seq)
 	}
 }
@@ -174,6 +215,7 @@ func (w *world) live(n int) {
 			if !c.due.IsZero() && c.due.Before(w.now) {
 				missed := timeoutOf(c.last)
 				missed.Kind, missed.TimedOutAt, missed.Enforced, c.due = storage.KindWake, c.due, false, time.Time{}
+				c.missed = missed.TimedOutAt
 				w.run.TimedOut(missed)
 				w.save(c, storage.Overdue)
 			}
@@ -254,6 +296,10 @@ func TestThePastDoesNotChange(t *testing.T) {
 			w.live(150)
 			// The last minutes are left out, in which a device may yet return from a restart.
 			lived := w.now.Sub(epoch) - 3*time.Minute
+			for _, c := range w.clients {
+				w.wake(c) // which settles whether it was there
+			}
+			w.flush()
 			const steps = 5
 			var windows []storage.Window
 			var said []verdict
