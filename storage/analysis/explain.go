@@ -40,7 +40,7 @@ func (t *explainer) present() {
 	t.heard()
 	if t.Shared && d.State.Connected() {
 		t.say("It is on broker %s.", wording.Quote(d.Node))
-	} else if t.Shared {
+	} else if t.Shared && d.Node != "" {
 		t.say("It was on broker %s.", wording.Quote(d.Node))
 	}
 	t.cause()
@@ -111,6 +111,8 @@ func (t *explainer) heard() {
 	}
 	host := wording.Quote(peertext.Host(d.RemoteAddr))
 	switch {
+	case d.RemoteAddr == "" && len(t.Sessions) == 0: // pruning keeps no address
+		t.say("It was last heard at %s.", when)
 	case d.Reason == storage.EndBrokerCrash:
 		t.say("It was last recorded at %s from %s, and may have been heard until the crash.", when, host)
 	case d.Reason == storage.EndRestore:

@@ -131,7 +131,14 @@ func (a Audit) identify(ctx context.Context, clientID string) (d storage.Device,
 	for latest, err := range a.store.Sessions(ctx, storage.SessionQuery{ClientID: clientID, Page: storage.Page{Limit: 1}}) {
 		return deviceOf(latest), false, err
 	}
-	return d, false, a.unknown(ctx, clientID)
+	outline, err := a.lastPruned(ctx, clientID)
+	if err != nil {
+		return d, false, err
+	}
+	if outline == nil {
+		return d, false, a.unknown(ctx, clientID)
+	}
+	return deviceOf(*outline), false, nil
 }
 
 func deviceOf(s storage.Session) storage.Device {
