@@ -9,6 +9,7 @@ import (
 	"testing"
 	"time"
 
+	cdppage "github.com/chromedp/cdproto/page"
 	"github.com/chromedp/chromedp"
 	"github.com/chromedp/chromedp/kb"
 	"github.com/stretchr/testify/assert"
@@ -46,8 +47,7 @@ func TestFleet(t *testing.T) {
 
 	// The address holds the page of the list, and what was typed.
 	p.visit("#/")
-	p.enter("#search", "METER")
-	p.Wait(`location.hash === "#/?search=METER"`)
+	p.search("METER")
 	p.press(".fleet", "Next")
 	p.WaitText(".fleet .pager", "26–50")
 	p.press(".fleet", "meter-030")
@@ -104,11 +104,13 @@ func TestTheLargestOutageStaysInView(t *testing.T) {
 		h.outage("pump", 3, 20*time.Minute)
 		h.outage("cam", 3, 10*time.Minute)
 	})
-	p := open(t, s.url)
+	// The banner's own turn, every 10 s, never comes. So it must follow the counts.
+	p := open(t, s.url, command(cdppage.AddScriptToEvaluateOnNewDocument, cdppage.AddScriptToEvaluateOnNewDocumentParams{
+		Source: `{ const later = setTimeout; setTimeout = (f, delay) => delay === 10000 ? 0 : later(f, delay) }`,
+	}))
 	p.WaitText(".incidents .open", "130 devices in harbour")
 	p.waitCount(".incidents .open", 3)
 
-	// The banner follows the counts, and does not wait for its own turn.
 	s.connect("meter-000")
 	p.waitTile("online", 1)
 	p.press(".incidents", "126 more")
@@ -146,7 +148,7 @@ func TestIDsAreTextAndCanBeToldApart(t *testing.T) {
 	}
 
 	for typed, text := range map[string]string{"датчик": "Датчик", "   ": "␣␣␣", "<img ": markup} {
-		p.enter("#search", typed)
+		p.search(typed)
 		p.waitRows(1)
 		p.press(".fleet", text)
 		p.WaitText("h1", text)

@@ -80,7 +80,7 @@ func TestABrokerThatIsAwayAndRestarts(t *testing.T) {
 	p.WaitText(".history", "Could not read the last 24 hours")
 	s.connect("gw-09")
 	p.waitRows(3)
-	assert.True(t, p.is(currentRows+` && trouble.hidden`))
+	p.Wait(currentRows + ` && trouble.hidden`)
 
 	s.hinder("", away)
 	p.WaitText("#trouble", "not answering")

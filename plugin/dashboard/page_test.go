@@ -54,6 +54,13 @@ func (p page) enter(selector, text string) {
 	p.Do(chromedp.KeyEvent(text))
 }
 
+// search returns once the list of devices answers all of text.
+func (p page) search(text string) {
+	p.enter("#search", text)
+	p.Wait(fmt.Sprintf(`new URLSearchParams(location.hash.split("?")[1]).get("search") === %q`, text))
+	p.Wait(`document.querySelector(".fleet > .panel").matches("[data-state=current]:not([aria-busy])")`)
+}
+
 // visit returns once the page at a fragment of the address has replaced the last.
 func (p page) visit(fragment string) {
 	p.Wait(`document.querySelector("main h1")`)

@@ -11,7 +11,7 @@ import { onCounts, onOutdated, roundTrip } from "./status.js";
 import { now, time } from "./time.js";
 
 const patience = 4000; // with a late answer, before the last one is marked as old
-const seldom = 60e3; // a panel that asks no more often than this says when it last did
+const seldom = 60e3; // between requests
 const blink = 250; // for which the answer to another question may stay, dimmed
 
 // panel returns {node, sync}. Its options are:
@@ -28,6 +28,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
   const note = el("p", { class: "age" }), body = el("div"), node = el("div", { class: "panel" }, note, body);
   let question, content, readAt; // content draws the latest answer to question, if it has one
   let trouble, timer, lastTook;
+  let dated; // the answer says when it was read, since the next will not come soon
 
   function paint() {
     const state = content ? (trouble ? "old" : "current") : trouble ? "failed" : "loading";
@@ -37,7 +38,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     update(note, {
       old: () => `Not current: ${what} as of ${time(readAt)}. ${capital(trouble)}.`,
       failed: () => `Could not read ${what}. ${capital(trouble)}.`,
-      current: () => every >= seldom && `As of ${time(readAt)}`,
+      current: () => dated && body.hasChildNodes() && `As of ${time(readAt)}`,
     }[state]?.(), trouble && el("button", { type: "button", value: "retry", click: () => polling.now() }, "Try again"));
   }
 
@@ -69,7 +70,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     lastTook = took;
     clearTimeout(timer);
     if (!trouble) {
-      readAt = now();
+      [readAt, dated] = [now(), every >= seldom || rest(cost) > patience];
       paintAfter(Math.max(every, rest(cost)) + Math.max(0, cost) + patience, "waiting for the broker");
     }
     paint();

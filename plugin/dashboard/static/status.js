@@ -21,7 +21,8 @@ export function onStatus(signal, show) {
   events.addEventListener("status", show, { signal });
 }
 
-// onCounts calls changed when the number of devices in some state changes.
+// onCounts calls changed when the number of devices in some state changes, and
+// again until the audit has that change.
 export const onCounts = (signal, changed) => events.addEventListener("counts", changed, { signal });
 
 // onOutdated calls outdated when all that is on show should be read again.
@@ -29,6 +30,7 @@ export const onOutdated = (signal, outdated) => events.addEventListener("outdate
 export const outdate = () => emit("outdated");
 
 const longestGap = 5000; // without a status, as in a hidden tab or a sleeping laptop
+let unwritten = false; // the audit may lack the last change of the counts
 
 async function read(signal) {
   if (link === "live" && now() - Date.parse(status.now) > longestGap) {
@@ -45,7 +47,9 @@ async function read(signal) {
     fail(error);
   }
   if (link === "live" && before.link === "disconnected") outdate();
-  if (JSON.stringify(before.status?.devices) !== JSON.stringify(status?.devices)) emit("counts");
+  const changed = unwritten || JSON.stringify(before.status?.devices) !== JSON.stringify(status?.devices);
+  unwritten = changed && link === "live" && status.audit?.queued > 0;
+  if (changed && before.status) emit("counts");
   emit("status");
 }
 
