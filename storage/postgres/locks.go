@@ -29,20 +29,30 @@ const (
 	recountAfter = 2 * time.Second
 	listTimeout  = 10 * time.Second
 
-	// maxTokenLag is less than any restore or failover takes.
-	maxTokenLag = time.Second
+	// maxTokenLag is less than any failover takes, and maxTokenLagAtStart less than any restore.
+	maxTokenLag        = time.Second
+	maxTokenLagAtStart = 10 * time.Millisecond
 )
 
 // Locks returns the run's store. If no broker has been running, every lock
-// gets its whole time to live again.
+// gets its whole time to live again, and tokens go on from the clock.
 func (p *peers) Locks(ctx context.Context) (_ lock.Store, err error) {
 	s := &sharedLocks{peers: p}
 	if p.run.First() {
 		ctx, cancel := context.WithTimeout(ctx, stmt.BulkTimeout)
 		defer cancel()
-		_, err = p.db.writer.ExecContext(ctx, `
-			UPDATE lock_history SET expires_at = now() + ttl_ms * interval '1 millisecond'
-			WHERE token IN (SELECT token FROM lock_history WHERE ended_at IS NULL FOR UPDATE SKIP LOCKED)`)
+		err = stmt.Update(ctx, p.db.writer, func(tx *sql.Tx) error {
+			var now time.Time
+			err := tx.QueryRowContext(ctx, `
+				WITH renewed AS (
+					UPDATE lock_history SET expires_at = now() + ttl_ms * interval '1 millisecond'
+					WHERE token IN (SELECT token FROM lock_history WHERE ended_at IS NULL FOR UPDATE SKIP LOCKED))
+				SELECT clock_timestamp()`).Scan(column.Time(&now))
+			if err != nil {
+				return err
+			}
+			return raiseTokens(ctx, tx, now, maxTokenLagAtStart)
+		})
 	}
 	return s, s.explain(err)
 }
@@ -112,23 +122,30 @@ func (s *sharedLocks) Update(ctx context.Context, names []string, step func(*loc
 }
 
 // drawTokens returns n new tokens, in order. If the sequence has fallen more than
-// maxTokenLag behind the clock, as it has after a restore, it first moves it up.
+// maxTokenLag behind the clock, as it has after a failover, it first moves it up.
 func drawTokens(ctx context.Context, tx *sql.Tx, n int, now time.Time) ([]int64, error) {
 	const draw = `SELECT nextval('lock_tokens') FROM generate_series(1, $1) ORDER BY 1`
-	least := locktable.TokenAt(now.Add(-maxTokenLag))
 	tokens, err := stmt.Collect(stmt.Select(ctx, tx, stmt.ScanOne[int64], draw, n))
-	if err != nil || tokens[0] >= least {
+	if err != nil || tokens[0] >= locktable.TokenAt(now.Add(-maxTokenLag)) {
 		return tokens, err
 	}
-	// setval could also move it back. So brokers take turns at this, and jump further
-	// than the others can draw between the check and the jump.
-	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(CAST(CAST('lock_tokens' AS regclass) AS bigint))`); err != nil {
-		return nil, err
-	}
-	if _, err := tx.ExecContext(ctx, `SELECT setval('lock_tokens', $1) FROM lock_tokens WHERE last_value < $2`, locktable.TokenAt(now), least); err != nil {
+	if err := raiseTokens(ctx, tx, now, maxTokenLag); err != nil {
 		return nil, err
 	}
 	return stmt.Collect(stmt.Select(ctx, tx, stmt.ScanOne[int64], draw, n))
+}
+
+// raiseTokens moves the sequence up to the clock, if it is more than lag behind.
+//
+// setval could also move it back. So brokers take turns at this, and jump further
+// than the others can draw between the check and the jump.
+func raiseTokens(ctx context.Context, tx *sql.Tx, now time.Time, lag time.Duration) error {
+	if _, err := tx.ExecContext(ctx, `SELECT pg_advisory_xact_lock(CAST(CAST('lock_tokens' AS regclass) AS bigint))`); err != nil {
+		return err
+	}
+	_, err := tx.ExecContext(ctx, `SELECT setval('lock_tokens', $1) FROM lock_tokens WHERE last_value < $2`,
+		locktable.TokenAt(now), locktable.TokenAt(now.Add(-lag)))
+	return err
 }
 
 // writeLines stores the rows of lock_lines that differ from before.
