@@ -104,7 +104,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			if err != nil {
 				return err
 			}
-			if !exists {
+			if !exists && table.since > version { // an older audit may have a few of the later tables
 				continue
 			}
 			err = copyTable(ctx, source, tx, table.name, func(n int) {
