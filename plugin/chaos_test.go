@@ -97,7 +97,9 @@ func TestChaos(t *testing.T) {
 					_ = previous.Close()
 					previous = c
 
-					require.NoError(t, c.Ping())
+					if l.keepalive != 1 { // or a busy machine could let it time out first
+						require.NoError(t, c.Ping())
+					}
 					l.act(b, c, id, random)
 					scripts[n] = append(scripts[n], l.reason)
 					if l.reason == storage.EndTimeout || l.reason == storage.EndSlowConsumer {

@@ -36,7 +36,7 @@ func (b *broker) timeouts(id string) (lines []string) {
 	synctest.Wait()
 	for _, e := range only[TimedOut](b.story(id)) {
 		lines = append(lines, fmt.Sprintf("%s from %s to %s, %v of %v, enforced %v",
-			e.Kind, e.LastSeenAt.Format("15:04:05"), e.TimedOutAt.Format("15:04:05"), e.Silence, e.Limit, e.Enforced))
+			e.Kind, e.LastSeenAt.Format("15:04:05"), e.TimedOutAt.Format("15:04:05"), e.Silence.Truncate(time.Millisecond), e.Limit, e.Enforced))
 	}
 	return lines
 }

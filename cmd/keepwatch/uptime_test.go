@@ -36,10 +36,10 @@ func TestAMonthsReportByGroup(t *testing.T) {
 
 	table := report("table")
 	t.Log("\n" + table)
-	assert.Regexp(t, `north +1 +98\.65% +98\.92% +1 +10h0m0s +10h0m0s +2h0m0s\n\(no group\) +1 +100\.00%.*\nTotal +3 +99\.34%`, table)
+	assert.Regexp(t, `north +1 +98\.65% +98\.92% +1 +10h0m0s +10h0m0s +2h0m0s +0s\n\(no group\) +1 +100\.00%.*\nTotal +3 +99\.34%`, table)
 	assert.Contains(t, table, "From 2020-10-01 00:00:00 to 2020-11-01 00:00:00 Europe/Berlin")
 	csv := report("csv")
-	assert.Contains(t, csv, "\ngroup,'=south,1,1,1,0,0,2682000000,0,0,0,0,2020-09-30 22:00:00.000,2020-10-31 23:00:00.000,Europe/Berlin,\n")
+	assert.Contains(t, csv, "\ngroup,'=south,1,1,1,0,0,2682000000,0,0,0,0,2020-09-30 22:00:00.000,2020-10-31 23:00:00.000,Europe/Berlin,,0\n")
 	assert.Contains(t, csv, "\ntotal,,3,")
 
 	url := startServer(t, db).url() + "/api/v1/group-uptime?month=2020-10&tz=Europe/Berlin"

@@ -60,7 +60,7 @@ func fill(t *testing.T, path string, now time.Time) {
 	connect("gw-07", 48*time.Hour, storage.EndTimeout)
 	connect("gw-08", 5*time.Hour, storage.EndTimeout)
 	connect("gw-09", 4*time.Hour, storage.EndDisconnect)
-	run.TimedOut(storage.Timeout{ClientID: "gw-10", Limit: 5 * time.Second, TimedOutAt: now.Add(-3 * time.Hour)})
+	run.TimedOut(storage.Timeout{ClientID: "gw-10", Kind: storage.KindKeepalive, Limit: 5 * time.Second, TimedOutAt: now.Add(-3 * time.Hour)})
 	for id, reason := range map[string]storage.EndReason{"gw-08": storage.EndTimeout, "gw-09": storage.EndDisconnect} {
 		run.DeviceChanged(storage.Device{
 			ClientID: id, Group: "site-a", State: storage.Offline, Reason: reason, LastSeenAt: now.Add(-5 * time.Hour),
