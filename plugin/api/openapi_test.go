@@ -152,6 +152,8 @@ func testSpecHasTheParametersAndFields(t *testing.T, f *fixture) {
 	defer conn.Close()
 	_, err = mqtttest.Connect(conn, mqtttest.Hello{ID: "d"}) // whose keepalive of 0 earns advice
 	require.NoError(t, err)
+	f.startAlerts()
+	awaitItems(f, "alerts", 1)
 	f.hook.RecordRefusal(storage.Refusal{Tally: storage.Tally{ClientID: "a"}, Reason: storage.RefusedPassword})
 	f.hook.RecordDenial(&mqtt.Client{ID: "a"}, "shut")
 	awaitItems(f, "denials", 1)

@@ -1,0 +1,50 @@
+package api
+
+import (
+	"context"
+	"encoding/json"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/plugin/alert"
+)
+
+// startAlerts has every device that is away told of at once.
+func (f *fixture) startAlerts() {
+	alerter, err := alert.Start(f.hook, alert.Options{Entries: []alert.Entry{{
+		Name: "on-call", For: time.Millisecond,
+		Receivers: []alert.Receiver{alert.Func(func(context.Context, alert.Alert) error { return nil })},
+	}}})
+	require.NoError(f.t, err)
+	f.t.Cleanup(func() { alerter.Close() })
+}
+
+func TestAlertIsAnEventWhenItFiresAndWhenItIsResolved(t *testing.T) {
+	t.Parallel()
+	type told struct {
+		ID         int64
+		Kind       string
+		ClientID   string     `json:"client_id"`
+		ResolvedAt *time.Time `json:"resolved_at"`
+	}
+	f := newFixture(t)
+	f.startAlerts()
+	stream := f.subscribe("types=alert", Token{})
+	next := func() (a told) {
+		name, data := nextEvent(t, stream)
+		require.Equal(t, "alert", name)
+		require.NoError(t, json.Unmarshal([]byte(data), &a))
+		return a
+	}
+
+	f.timeOut("a")
+	fired := next()
+	assert.Equal(t, told{ID: fired.ID, Kind: "offline", ClientID: "a"}, fired)
+	f.connect("a")
+	resolved := next()
+	assert.Equal(t, fired.ID, resolved.ID)
+	assert.NotNil(t, resolved.ResolvedAt)
+}
