@@ -43,6 +43,7 @@ type lane struct {
 	retry    retry
 	repeatAt time.Time // when a Repeater is next reminded
 	health   ReceiverHealth
+	retired  *time.Timer // nil unless its entry is gone; it removes the lane
 }
 
 func (o *Outbox) startLane(entry, name string) *lane {
@@ -56,11 +57,12 @@ func (l *lane) setReceiver(r Receiver) {
 	if l.receiver != nil {
 		signal(l.replaced)
 	}
-	l.receiver, l.repeatAt = r, time.Time{}
+	l.receiver, l.repeatAt, l.retired = r, time.Time{}, nil
 }
 
 func (l *lane) remove() {
 	l.stop()
+	l.retired = nil
 	for _, m := range l.queue {
 		l.o.drop(m, receiverRemoved)
 	}
@@ -237,8 +239,7 @@ func (l *lane) toRepeat() (r Repeater, open []storage.Alert) {
 		return nil, nil
 	}
 	for _, t := range l.o.alerts {
-		m := t.message(l.name, storage.AlertFiring)
-		if t.Name == l.entry && !t.Resolved() && m != nil && m.State == storage.DeliveryDelivered {
+		if t.Name == l.entry && !t.Resolved() && t.deliveredTo(l.name) {
 			open = append(open, t.Alert)
 		}
 	}

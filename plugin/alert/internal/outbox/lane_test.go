@@ -180,6 +180,35 @@ func TestReloadChangesAddsAndRemovesReceivers(t *testing.T) {
 	})
 }
 
+func TestReceiverOfARemovedEntryGetsOnlyTheResolutionsThatItIsOwed(t *testing.T) {
+	for _, restored := range []bool{false, true} {
+		synctest.Test(t, func(t *testing.T) {
+			r := working()
+			o, _ := leading(t, nil, r)
+			had := o.Fire(about("had"))
+			pass(time.Second)
+			r.mu.Lock()
+			r.answer = away().answer
+			r.mu.Unlock()
+			missed := o.Fire(about("missed"))
+			pass(time.Second)
+
+			o.SetReceivers(nil)
+			o.Resolve(had)
+			o.Resolve(missed)
+			if restored {
+				o.SetReceivers(onCall(r))
+			}
+			pass(5 * time.Second)
+			r.comeBack()
+			pass(time.Hour)
+			assert.Equal(t, []string{"had firing", "had resolved"}, r.got())
+			assert.Equal(t, restored, len(o.Health().Receivers) == 1)
+			assert.Empty(t, o.alerts)
+		})
+	}
+}
+
 func TestQueueIsBoundedAndKeepsOpenAlerts(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		r := away()

@@ -35,6 +35,12 @@ func (t *tracked) newMessage(receiver string, event storage.AlertEvent) *message
 	return m
 }
 
+// deliveredTo reports whether a receiver has taken the alert's firing.
+func (t *tracked) deliveredTo(receiver string) bool {
+	m := t.message(receiver, storage.AlertFiring)
+	return m != nil && m.State == storage.DeliveryDelivered
+}
+
 // finished reports whether nothing more will happen to the alert.
 func (t *tracked) finished() bool {
 	return t.Resolved() && !slices.ContainsFunc(t.messages, (*message).pending)

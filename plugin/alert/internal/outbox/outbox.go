@@ -73,7 +73,7 @@ func New(c Config) *Outbox {
 
 // SetReceivers says where the alerts of each entry go. A receiver that keeps its name
 // takes over what was pending, a new one is told of the open alerts, and the messages
-// for one that is gone are dropped.
+// for one that is gone are dropped. If its whole entry is gone, it is retired instead.
 func (o *Outbox) SetReceivers(entries map[string][]Receiver) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
@@ -93,8 +93,14 @@ func (o *Outbox) SetReceivers(entries map[string][]Receiver) {
 	}
 	for entry, old := range o.lanes {
 		for _, l := range old {
-			if !slices.Contains(lanes[entry], l) {
+			_, entryStays := entries[entry]
+			switch {
+			case slices.Contains(lanes[entry], l):
+			case entryStays || !l.owesResolution():
 				l.remove()
+			default:
+				l.retire()
+				lanes[entry] = append(lanes[entry], l)
 			}
 		}
 	}
@@ -160,7 +166,9 @@ func (t *tracked) setDevices(ids []string) {
 func (o *Outbox) resolve(t *tracked, at time.Time, text string) {
 	t.ResolvedAt, t.ResolvedText = at, text
 	for _, l := range o.lanes[t.Name] {
-		l.add(t.newMessage(l.name, storage.AlertResolved))
+		if l.retired == nil || t.deliveredTo(l.name) {
+			l.add(t.newMessage(l.name, storage.AlertResolved))
+		}
 	}
 	o.changed(t)
 }
@@ -169,7 +177,7 @@ func (o *Outbox) resolve(t *tracked, at time.Time, text string) {
 func (o *Outbox) announce(t *tracked) {
 	for _, l := range o.lanes[t.Name] {
 		m := t.message(l.name, storage.AlertFiring)
-		if !t.Resolved() && (m == nil || m.State == storage.DeliveryDropped) {
+		if l.retired == nil && !t.Resolved() && (m == nil || m.State == storage.DeliveryDropped) {
 			l.add(t.newMessage(l.name, storage.AlertFiring))
 			o.changed(t)
 		}
