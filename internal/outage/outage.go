@@ -46,6 +46,11 @@ func (x Silence) Earliest() int64 {
 
 func (x Silence) latest() int64 { return x.Noticed + Jitter }
 
+// Overlaps reports whether one instant explains both silences.
+func (x Silence) Overlaps(y Silence) bool {
+	return x.Earliest() <= y.latest() && y.Earliest() <= x.latest()
+}
+
 // A Place is what devices can have in common: a group, or else a host.
 type Place struct {
 	Group, Host string // one of them is ""

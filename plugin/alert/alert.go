@@ -37,6 +37,7 @@ type Alerter struct {
 	background sync.WaitGroup
 	relayed    chan storage.Notice // about the alerts of other brokers
 	research   chan struct{}       // has a value when the audit is to be asked
+	failing    failingPeers
 
 	mu       sync.Mutex // taken before the outbox's and the hook's; no I/O is done under it
 	opts     Options
@@ -59,17 +60,19 @@ func Start(hook *plugin.Hook, opts Options) (*Alerter, error) {
 	a.outbox = outbox.New(outbox.Config{Run: a.run, Log: a.log})
 	a.ctx, a.cancel = context.WithCancel(context.Background())
 	a.relayed, a.research = make(chan storage.Notice, maxRelayed), make(chan struct{}, 1)
+	a.failing.heardAt = map[string]time.Time{}
 	hook.FollowNotices(a.noticed)
 	if a.shared() {
 		a.run.Peers().Notify(storage.Notice{Kind: storage.NoticeStarted})
 		a.background.Go(a.relay)
+		a.background.Go(a.reportState)
 	}
 	a.apply(opts)
 	return a, nil
 }
 
 // Reload replaces the options. If they are bad, nothing changes. An entry that keeps its name
-// keeps its alerts, and those of one that is gone are resolved, which its receivers are not told.
+// keeps its alerts, and those of one that is gone are resolved, also at its receivers.
 //
 // Call it after the inventory has changed, too: labels are then matched anew.
 func (a *Alerter) Reload(opts Options) error {
@@ -96,6 +99,7 @@ func (a *Alerter) apply(opts Options) {
 	a.opts = opts
 	receivers := map[string][]outbox.Receiver{}
 	for _, e := range opts.Entries {
+		receivers[e.Name] = nil // it is not gone for having none
 		for _, r := range e.Receivers {
 			receivers[e.Name] = append(receivers[e.Name], r)
 		}

@@ -50,6 +50,56 @@ func TestSiteThatTimesOutInWavesIsOneAlert(t *testing.T) {
 	})
 }
 
+func TestFirstTimeoutWaitsForTheNextWave(t *testing.T) {
+	const firstDue = 15*time.Second + alert.DefaultFor
+	site := func(t *testing.T, p phone, keepalives ...uint16) (clients []*mqtttest.Client) {
+		b := start(t, plugin.Options{Rules: []plugin.Rule{{ClientID: "*", Group: "depot"}}}, p.gets(alert.Entry{}))
+		for i, keepalive := range keepalives {
+			clients = append(clients, b.hello(mqtttest.Hello{ID: fmt.Sprint("d", i), Keepalive: keepalive}))
+		}
+		return clients
+	}
+	speak := func(t *testing.T, c *mqtttest.Client) { require.NoError(t, c.Send(mqtttest.Message("x", "1", 0))) }
+	toldAloneAtOnce := func(t *testing.T, p phone) {
+		began := time.Now()
+		p.next(t, "d0 at depot is offline")
+		assert.Less(t, time.Since(began), time.Second)
+	}
+	for name, test := range map[string]func(*testing.T, phone){
+		"the site is dark": func(t *testing.T, p phone) {
+			site(t, p, 10, 100, 120, 160)
+			p.quietFor(t, 180*time.Second)
+			p.next(t, "depot: 3 devices went silent together")
+			p.quietFor(t, 10*time.Minute)
+		},
+		"another has been heard": func(t *testing.T, p phone) {
+			clients := site(t, p, 10, 100, 120, 600)
+			time.Sleep(time.Minute)
+			speak(t, clients[3])
+			p.quietFor(t, firstDue-time.Minute)
+			toldAloneAtOnce(t, p)
+		},
+		"the wave is heard after all": func(t *testing.T, p phone) {
+			clients := site(t, p, 10, 150, 150)
+			p.quietFor(t, 150*time.Second)
+			speak(t, clients[1])
+			toldAloneAtOnce(t, p)
+		},
+		"the wave is too far off": func(t *testing.T, p phone) {
+			site(t, p, 10, 600, 600)
+			p.quietFor(t, firstDue)
+			toldAloneAtOnce(t, p)
+		},
+		"too few for an incident": func(t *testing.T, p phone) {
+			site(t, p, 10, 120)
+			p.quietFor(t, firstDue)
+			toldAloneAtOnce(t, p)
+		},
+	} {
+		t.Run(name, func(t *testing.T) { inBubble(t, test) })
+	}
+}
+
 func TestGatewayIsToldForItsChildren(t *testing.T) {
 	inBubble(t, func(t *testing.T, p phone) {
 		b := start(t, plugin.Options{Rules: []plugin.Rule{{ClientID: "gw", Children: "z/+", PublishEvery: time.Hour}}}, p.gets(alert.Entry{}))
@@ -114,6 +164,9 @@ func TestReloadKeepsAlertsAndResolvesThoseOfARemovedEntry(t *testing.T) {
 		resolved := (<-events).(plugin.AlertChanged)
 		assert.Equal(t, fired.ID, resolved.ID)
 		assert.Contains(t, resolved.Message(), "a: no longer watched")
+		assert.Equal(t, fired.ID, p.next(t, "a: no longer watched").ID)
+		p.quietFor(t, 2*time.Minute)
+		assert.Empty(t, b.alerter.Health().Receivers)
 	})
 }
 

@@ -1,7 +1,9 @@
 package alert_test
 
 import (
+	"errors"
 	"fmt"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -110,6 +112,22 @@ func TestPeerThatLosesTheDatabaseIsTold(t *testing.T) {
 	p.next(t, "broker second died, or lost its database")
 	link.Mend()
 	p.next(t, "The outage of the broker second is over")
+}
+
+func TestPeerThatCannotWriteItsStateIsTold(t *testing.T) {
+	t.Parallel()
+	p, db := newPhone(), pgtest.URL(t)
+	first := start(t, plugin.Options{Store: open(t, db), Node: "first"}, p.gets(promptly))
+	first.lose("a")
+	p.next(t, "a is offline")
+
+	var mended atomic.Bool
+	opts := p.gets(promptly)
+	opts.Persistence = func() error { return map[bool]error{false: errors.New("disk full")}[mended.Load()] }
+	start(t, plugin.Options{Store: open(t, db), Node: "second"}, opts)
+	fired := p.next(t, "broker second cannot write its MQTT state")
+	mended.Store(true)
+	assert.Equal(t, fired.ID, p.next(t, "is over").ID)
 }
 
 func TestAlertsGoOutWhileTheAuditFails(t *testing.T) {

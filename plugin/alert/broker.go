@@ -35,6 +35,12 @@ const (
 	crashKey   = "crash/"
 )
 
+// What a broker can fail to write.
+const (
+	itsAudit = "its audit"
+	itsState = "its MQTT state"
+)
+
 type brokerWatch struct {
 	sampler *time.Timer
 	gone    map[int64]bool // the runs to keep an eye on, and what was last known of each
@@ -65,17 +71,15 @@ func (t *term) watchesBrokers() bool {
 }
 
 func (t *term) sample() {
-	now, name := t.now(), brokerName(t.hook.Node())
+	now := t.now()
 	var failing []triage.Trouble
-	for what, err := range map[string]error{"its audit": t.auditErr(), "its MQTT state": t.stateErr()} {
+	for what, err := range map[string]error{itsAudit: t.auditErr(), itsState: t.stateErr()} {
 		if err != nil {
-			failing = append(failing, triage.Trouble{
-				Key: failingKey + t.hook.Node() + "/" + what, Since: now,
-				Text:   fmt.Sprintf("The %s cannot write %s. That began", name, what),
-				Detail: "The cause: " + peertext.Clip(err.Error()),
-				Label:  fmt.Sprintf("The failure of the %s to write %s", name, what),
-			})
+			failing = append(failing, cannotWrite(t.hook.Node(), what, "The cause: "+peertext.Clip(err.Error()), now))
 		}
+	}
+	for _, node := range t.failing.nodes() {
+		failing = append(failing, cannotWrite(node, itsState, "Its log has the cause.", now))
 	}
 	for _, d := range t.desks {
 		d.Troubles(failingKey, failing, now)
@@ -94,6 +98,15 @@ func (t *term) sample() {
 		t.askAudit()
 	}
 	t.brokers.sampler.Reset(sampleEvery)
+}
+
+func cannotWrite(node, what, detail string, now time.Time) triage.Trouble {
+	name := brokerName(node)
+	return triage.Trouble{
+		Key: failingKey + node + "/" + what, Since: now, Detail: detail,
+		Text:  fmt.Sprintf("The %s cannot write %s. That began", name, what),
+		Label: fmt.Sprintf("The failure of the %s to write %s", name, what),
+	}
 }
 
 func (t *term) stalled(d *desk, s storage.Stall, now time.Time) {

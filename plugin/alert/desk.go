@@ -28,6 +28,7 @@ func (t *term) newDesk(e Entry) *desk {
 			listed, _ := t.hook.Inventory().Lookup(clientID)
 			return listed.Name
 		},
+		Sessions: t.hook.Sessions, Session: t.hook.Session,
 		Down: t.downtime(), Style: &t.style, Sink: sink{t.Alerter},
 	}
 	return &desk{Desk: triage.New(config), entry: e, opened: t.now(), crashes: map[string]bool{}}

@@ -17,6 +17,8 @@ const (
 	// resyncEvery spaces out the readings of all devices, since the count of missed events
 	// also rises for other subscribers.
 	resyncEvery = 30 * time.Second
+	// A tick that is later than this may follow a stall, whose event is still on its way.
+	lateTick = time.Second
 )
 
 // A term is one stretch of time in which this broker decides. It feeds a desk for each
@@ -35,6 +37,8 @@ type term struct {
 
 	ticker    *time.Timer
 	tickAt    time.Time // for which it is set, or zero
+	ringAt    time.Time // when it should ring, which is later if tickAt had passed
+	notBefore time.Time // set after a late tick
 	verifier  *time.Timer
 	verifying bool
 
@@ -98,13 +102,18 @@ func (t *term) schedule() {
 		t.tickAt = time.Time{}
 		t.ticker.Stop()
 	case !next.Equal(t.tickAt):
-		t.tickAt = next
-		t.ticker.Reset(next.Sub(t.now()))
+		now := t.now()
+		t.tickAt, t.ringAt = next, slices.MaxFunc([]time.Time{next, now, t.notBefore}, time.Time.Compare)
+		t.ticker.Reset(t.ringAt.Sub(now))
 	}
 }
 
 func (t *term) tick() {
 	t.tickAt = time.Time{}
+	if now := t.now(); now.Sub(t.ringAt) > lateTick && !t.ringAt.Equal(t.notBefore) {
+		t.notBefore = now.Add(triage.Gather)
+		return
+	}
 	for _, d := range t.desks {
 		if t.briefed == t.configured {
 			d.Tick(t.now())
@@ -194,6 +203,7 @@ func (t *term) observe(e plugin.Event) {
 				d.Refused(device, e.Refusal, now)
 			}
 		case plugin.Stalled:
+			d.Stalled(e.Stall)
 			t.stalled(d, e.Stall, now)
 		case plugin.MutesChanged:
 			d.Unmuted(now)

@@ -70,10 +70,12 @@ func (k *Desk) tell(due []*problem, now time.Time) {
 	for _, p := range due {
 		switch {
 		case p.phase != waiting || p.slot != 0:
-		case k.takes(p.kind()):
-			causes = append(causes, k.claim(cause{form: single, kind: p.kind()}, []*problem{p}))
-		default:
+		case !k.takes(p.kind()):
 			k.park(p, unwanted)
+		case k.awaitsWave(p, now):
+			k.wait(p, now.Add(waveCheck))
+		default:
+			causes = append(causes, k.claim(cause{form: single, kind: p.kind()}, []*problem{p}))
 		}
 	}
 	for _, c := range k.fold(causes, now) {

@@ -45,10 +45,11 @@ func newWorld(t require.TestingT, kinds ...storage.AlertKind) *world {
 	w := &world{t: t, now: epoch, devices: map[string]storage.Device{}, muted: map[string]bool{}, names: map[string]string{}}
 	w.config = Config{
 		Name: "on-call", Kinds: kinds, For: holdDown, Sink: w,
-		Selects: func(d storage.Device) bool { return !strings.HasPrefix(d.ClientID, "other") },
-		Muted:   func(d storage.Device) bool { return w.muted[d.Group] },
-		NameOf:  func(id string) string { return w.names[id] },
-		Style:   &Style{Location: time.UTC, Dashboard: "https://example.com/kw/"},
+		Selects:  func(d storage.Device) bool { return !strings.HasPrefix(d.ClientID, "other") },
+		Muted:    func(d storage.Device) bool { return w.muted[d.Group] },
+		NameOf:   func(id string) string { return w.names[id] },
+		Sessions: func() []storage.Session { return nil },
+		Style:    &Style{Location: time.UTC, Dashboard: "https://example.com/kw/"},
 	}
 	w.Desk = New(w.config)
 	return w

@@ -68,6 +68,7 @@ type problem struct {
 	// straggler is set if it has been left over from an alert whose other devices are back.
 	straggler bool
 	place     place    // under which it is in Desk.absentAt
+	wave      *wave    // that it waits for, or has waited for
 	refusal   *refusal // for that class
 	trouble   *Trouble // for a broker's
 }
@@ -109,7 +110,7 @@ func (k *Desk) begin(p *problem, since, now time.Time) {
 		k.timers.stop(&p.timer)
 		return
 	}
-	p.since, p.straggler = since, false
+	p.since, p.straggler, p.wave = since, false, nil
 	from := now.Add(-max(now.Sub(since), 0)) // on now's monotonic clock, and not ahead of it
 	p.dueAt = from.Add(k.config.For)
 	// Unless it was due before the broker went down, it has had no chance to recover.

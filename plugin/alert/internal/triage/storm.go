@@ -58,6 +58,12 @@ func (k *Desk) fold(causes []cause, now time.Time) (fire []cause) {
 	return fire
 }
 
+// inStorm reports whether the next alert of a kind about a single device would be folded.
+func (k *Desk) inStorm(kind storage.AlertKind, now time.Time) bool {
+	s := k.storms[stormKey{kind: kind}]
+	return s != nil && len(s.recent) >= maxSingles && now.Sub(s.recent[len(s.recent)-maxSingles]) < stormWindow
+}
+
 func (key stormKey) limit() int {
 	if key.sites {
 		return maxSites

@@ -12,12 +12,14 @@
 //	problem.go  the life of a problem           storm.go   too many alerts become a summary
 //	broker.go   the brokers' own problems       ticket.go  the life of an alert
 //	restore.go  taking over from another run    text.go    the words
+//	waves.go    waiting for the next timeouts
 package triage
 
 import (
 	"slices"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/outage"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -47,6 +49,9 @@ type Config struct {
 	Muted func(storage.Device) bool
 	// NameOf returns a device's name in the inventory, or "".
 	NameOf func(clientID string) string
+	// Sessions returns the open sessions as they are now, and Session one of them.
+	Sessions func() []storage.Session
+	Session  func(clientID string) (storage.Session, error)
 
 	// Down is the latest stretch in which no broker ran, so that no device could come back.
 	Down  storage.Window
@@ -63,8 +68,9 @@ type Desk struct {
 	tickets  map[int64]*ticket
 	timers   timers
 
-	due    []*problem // found by the present Tick
-	storms map[stormKey]*storm
+	due      []*problem                         // found by the present Tick
+	sessions map[outage.Place][]storage.Session // read by the present Tick, if it needs them
+	storms   map[stormKey]*storm
 }
 
 // New returns a desk that knows of nothing wrong.
@@ -96,6 +102,19 @@ func (k *Desk) Tick(now time.Time) {
 		due := k.due
 		k.due = nil
 		k.tell(due, now)
+	}
+	k.sessions = nil
+}
+
+// Stalled takes a stall of the broker out of the hold-downs that it interrupted, since no
+// device could come back meanwhile.
+func (k *Desk) Stalled(s storage.Stall) {
+	began := s.EndedAt.Add(-s.Duration)
+	for _, p := range k.problems {
+		if p.phase == waiting && p.class != broker && p.since.Before(s.EndedAt) && p.dueAt.After(began) {
+			p.dueAt, p.wave = p.dueAt.Add(s.EndedAt.Sub(later(began, p.since))), nil
+			k.wait(p, p.at)
+		}
 	}
 }
 

@@ -46,6 +46,19 @@ func TestBlipsAreNeverTold(t *testing.T) {
 	w.hears(hour)
 }
 
+func TestStallDoesNotCountTowardsAHoldDown(t *testing.T) {
+	w := newWorld(t)
+	w.leave(lost, "back", "gone")
+	w.pass(minute)
+	w.now = w.now.Add(10 * minute)
+	w.Stalled(storage.Stall{EndedAt: w.now, Duration: 10 * minute})
+	w.hears(minute - second)
+	w.connect("back")
+	w.pass(2 * second)
+	require.Len(t, w.alerts, 1)
+	assert.Equal(t, "gone", w.alerts[0].ClientID)
+}
+
 func TestWavesOfOneOutageAreOneAlert(t *testing.T) {
 	w := newWorld(t)
 	w.pass(15 * second)
