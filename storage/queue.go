@@ -27,6 +27,7 @@ const (
 // A batch is the records that one transaction writes.
 type batch struct {
 	sessions map[int64]stmt.Row // the latest state of each, by id
+	renewals map[int64]stmt.Row // likewise; written after sessions
 	timeouts []stmt.Row
 	records  []record // in the order of the calls
 	notices  []stmt.Row
@@ -50,11 +51,11 @@ type record struct {
 	row    stmt.Row
 }
 
-// sessionRows returns the sessions by rising id, the cheapest order to insert.
-func (b *batch) sessionRows() []stmt.Row {
-	rows := make([]stmt.Row, 0, len(b.sessions))
-	for _, id := range slices.Sorted(maps.Keys(b.sessions)) {
-		rows = append(rows, b.sessions[id])
+// byRisingID returns sessions in the cheapest order to insert.
+func byRisingID(sessions map[int64]stmt.Row) []stmt.Row {
+	rows := make([]stmt.Row, 0, len(sessions))
+	for _, id := range slices.Sorted(maps.Keys(sessions)) {
+		rows = append(rows, sessions[id])
 	}
 	return rows
 }
@@ -260,7 +261,8 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b = q.batches[0]
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
-		b.updates = q.renewals.move(b.sessions, maxRenewals)
+		b.renewals = map[int64]stmt.Row{}
+		b.updates = q.renewals.move(b.renewals, maxRenewals)
 		b.updates += q.moveTallies(b)
 	}
 	if len(q.batches) == 1 || q.traits.DevicesFirst {

@@ -1,6 +1,7 @@
 package storage
 
 import (
+	"strings"
 	"time"
 
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
@@ -8,27 +9,38 @@ import (
 
 // A later state of a session replaces an earlier one, but its end is final, except
 // that a child's timeout gives way to the finding that its gateway was dead.
-// connected_at changes only when the wall clock has stepped.
-var insertSessions = stmt.NewInsert("session_leases", `
-	id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, expects_data, keepalive_s,
-	connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
-	ended_at, duration_ms, end_reason, sleep_ms`, `
-	ON CONFLICT (id) DO UPDATE SET
-		connected_at = excluded.connected_at,
-		last_seen_at = excluded.last_seen_at,
-		last_packet  = excluded.last_packet,
-		longest_gap_ms = excluded.longest_gap_ms,
-		group_name   = excluded.group_name,
-		tool         = excluded.tool,
-		expects_data = excluded.expects_data,
-		keepalive_s  = excluded.keepalive_s,
-		timeout_ms   = excluded.timeout_ms,
-		expires_at   = excluded.expires_at,
-		ended_at     = excluded.ended_at,
-		duration_ms  = excluded.duration_ms,
-		end_reason   = excluded.end_reason,
-		sleep_ms     = excluded.sleep_ms
-	WHERE session_leases.ended_at IS NULL OR session_leases.end_reason = 'timeout' AND excluded.end_reason = 'gateway'`)
+//
+// SQLite rewrites the indexes of every column that a statement sets, even to the value
+// that it had. So the usual statements leave out what seldom changes: the group, and
+// connected_at, which changes only when the wall clock has stepped.
+var (
+	insertSessions = upsertSessions(leaseColumns+endColumns, sameStart).OrElse(replaceSessions)
+	renewSessions  = upsertSessions(leaseColumns, sameStart).OrElse(replaceSessions)
+
+	replaceSessions = upsertSessions(leaseColumns+endColumns+" connected_at group_name", "TRUE")
+)
+
+const (
+	leaseColumns = "last_seen_at last_packet longest_gap_ms keepalive_s timeout_ms expires_at sleep_ms tool expects_data"
+	endColumns   = " ended_at duration_ms end_reason"
+	sameStart    = `session_leases.connected_at = excluded.connected_at
+		AND session_leases.group_name IS NOT DISTINCT FROM excluded.group_name`
+)
+
+// upsertSessions inserts sessions. Of one that is there and meets cond, it sets the given columns.
+func upsertSessions(columns, cond string) stmt.Insert {
+	var set []string
+	for c := range strings.FieldsSeq(columns) {
+		set = append(set, c+" = excluded."+c)
+	}
+	return stmt.NewInsert("session_leases", `
+		id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, expects_data, keepalive_s,
+		connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
+		ended_at, duration_ms, end_reason, sleep_ms`, `
+		ON CONFLICT (id) DO UPDATE SET `+strings.Join(set, ", ")+`
+		WHERE `+cond+`
+			AND (session_leases.ended_at IS NULL OR session_leases.end_reason = 'timeout' AND excluded.end_reason = 'gateway')`)
+}
 
 func openSessionRow(runID int64, s Session) stmt.Row {
 	return appendLease(stmt.NewRow(), runID, s).Null().Null().Null().Millis(s.Sleep).Done()

@@ -191,7 +191,10 @@ func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 	add := func(in stmt.Insert, rows []stmt.Row, common ...any) error {
 		return sift(b.sieve, tx, rows, func(some []stmt.Row) error { return in.Exec(tx, some, common...) })
 	}
-	if err := add(insertSessions, b.sessionRows()); err != nil {
+	if err := add(insertSessions, byRisingID(b.sessions)); err != nil {
+		return err
+	}
+	if err := add(renewSessions, byRisingID(b.renewals)); err != nil {
 		return err
 	}
 	inserts, rows := b.recordRows()

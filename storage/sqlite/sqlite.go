@@ -166,6 +166,7 @@ func (d *database) connect(timeout time.Duration) error {
 		{"journal_mode", "wal"},
 		{"synchronous", "2"},               // FULL: a commit survives a power cut
 		{"cache_size", "-32768"},           // KiB; a batch dirties pages all over the client id indexes
+		{"wal_autocheckpoint", "10000"},    // pages; one that changes again and again is copied to the file once
 		{"journal_size_limit", "67108864"}, // shrink a WAL that a long reader made grow
 		{"temp_store", "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
 	}

@@ -15,6 +15,7 @@ const RowsPerInsert = 128
 // the driver to keep them prepared, and enough that a batch needs few round trips.
 type Insert struct {
 	queries []func() string // the one at i inserts 2^i rows
+	orElse  *Insert
 }
 
 // NewInsert takes the columns with commas between them.
@@ -27,6 +28,13 @@ func NewInsert(table, columns, onConflict string) (in Insert) {
 			return "INSERT INTO " + table + " (" + columns + ") VALUES " + all + onConflict
 		}))
 	}
+	return in
+}
+
+// OrElse returns an Insert that follows in with other, for the same rows, wherever the
+// ON CONFLICT clause of in has passed one over. Writing a row twice must do no harm.
+func (in Insert) OrElse(other Insert) Insert {
+	in.orElse = &other
 	return in
 }
 
@@ -47,7 +55,11 @@ func (in Insert) ExecEach(ctx context.Context, tx *sql.Tx, n int, appendRow func
 			args = appendRow(args, done)
 			done++
 		}
-		if _, err := tx.ExecContext(ctx, in.queries[power](), args...); err != nil {
+		written, err := RowsAffected(tx.ExecContext(ctx, in.queries[power](), args...))
+		if err == nil && written < 1<<power && in.orElse != nil {
+			_, err = tx.ExecContext(ctx, in.orElse.queries[power](), args...)
+		}
+		if err != nil {
 			return err
 		}
 	}
