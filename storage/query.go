@@ -48,6 +48,9 @@ func (s *Store) Timeouts(ctx context.Context, q TimeoutQuery) iter.Seq2[Timeout,
 		if q.ClientID != "" {
 			f.Equal("client_id = %s", q.ClientID)
 		}
+		if err := s.Source().SkipBlocks(ctx, f, "timed_out_at", q.Since, q.Until); err != nil {
+			return nil, err
+		}
 		if err := s.narrowToGroup(ctx, f, q); err != nil {
 			return nil, err
 		}
@@ -132,6 +135,9 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 		f.Check("NOT " + orphaned)
 	}
 	in.Narrow(ctx, f, q.Since)
+	if err := s.Source().SkipBlocks(ctx, f, "connected_at", time.Time{}, q.Until); err != nil {
+		return nil, err
+	}
 	if q.Group != "" {
 		f.Equal("group_name = %s", q.Group)
 	}

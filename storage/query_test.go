@@ -78,6 +78,28 @@ func TestQueriesAgreeWithANaiveFilter(t *testing.T) {
 	t.Run("restarted", rapid.MakeCheck(func(t *rapid.T) { h.check(t, a) }))
 }
 
+// IDs are counted in an audit that began as a file, and come from the clock after that.
+func TestQueriesAgreeWhenIDsAreFarApart(t *testing.T) {
+	a := newAudit(t)
+	run := a.start(storage.RunOptions{})
+	var h history
+	for i := range int64(24) {
+		s := newSession(run, anyTime.Example(int(i)))
+		s.ID = (i + 1) << 14 // every other one is the first of a block
+		if i >= 12 {
+			s.ID = i<<35 - 1 // or the last
+		}
+		run.Began(s)
+		timeout := timeoutOf(s)
+		timeout.ID, timeout.Enforced, timeout.TimedOutAt = s.ID, false, s.ConnectedAt
+		run.TimedOut(timeout)
+		h.sessions, h.timeouts = append(h.sessions, s), append(h.timeouts, timeout)
+	}
+	flush(t, run)
+	a.exec(`UPDATE timeouts SET id = session_id`)
+	rapid.Check(t, func(t *rapid.T) { h.check(t, a) })
+}
+
 func (h history) check(t *rapid.T, a *audit) {
 	client, since, until := optional(t, anyClient, "client"), optional(t, anyTime, "since"), optional(t, anyTime, "until")
 	reason, kind := optional(t, anyReason, "reason"), optional(t, anyKind, "kind")

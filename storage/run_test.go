@@ -3,6 +3,7 @@ package storage_test
 import (
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -217,4 +218,36 @@ func TestSecondBrokerIsRefusedByName(t *testing.T) {
 func TestNegativeOptionsAreRefused(t *testing.T) {
 	_, err := newAudit(t).StartRun(t.Context(), storage.RunOptions{Retention: -time.Hour})
 	assert.ErrorContains(t, err, "must not be negative")
+}
+
+func TestLaterStateOfASessionMayChangeItsGroupAndBeginning(t *testing.T) {
+	a := newAudit(t)
+	run := a.start(storage.RunOptions{})
+	var want []storage.Session
+	for range 4 {
+		want = slices.Insert(want, 0, begin(run, epoch))
+	}
+	flush(t, run)
+	change := func(group string) {
+		want[0].Group = group
+		want[1].ConnectedAt = want[1].ConnectedAt.Add(-time.Hour)
+		for i := range want {
+			want[i].LastSeenAt = want[i].LastSeenAt.Add(time.Second)
+		}
+	}
+
+	change("north")
+	for _, s := range want {
+		run.Renewed(s)
+	}
+	flush(t, run)
+	assert.Equal(t, want, a.sessions(storage.SessionQuery{}))
+
+	change("")
+	for i, s := range want {
+		want[i] = ended(s, 3*time.Hour, storage.EndDisconnect)
+		run.Ended(want[i])
+	}
+	flush(t, run)
+	assert.Equal(t, want, a.sessions(storage.SessionQuery{}))
 }

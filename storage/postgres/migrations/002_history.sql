@@ -33,3 +33,10 @@ CREATE TABLE IF NOT EXISTS pruning (
   before_at timestamptz(3) NOT NULL
 );
 COMMENT ON TABLE pruning IS 'At most one row, once history has been pruned. The audit is complete from before_at on.';
+
+CREATE INDEX session_leases_block_connected_at ON session_leases (
+  -- Tells which blocks of ids hold sessions of a given time. The expression is the last
+  -- id of a block: of 32,768 ids that were counted, or of 5 hours of ids from the clock.
+  (id | CASE WHEN id < 68719476736 THEN 32767 ELSE 68719476735 END) DESC, connected_at);
+CREATE INDEX timeouts_block_timed_out_at ON timeouts (
+  (id | CASE WHEN id < 68719476736 THEN 32767 ELSE 68719476735 END) DESC, timed_out_at);
