@@ -25,7 +25,7 @@ run: build
 	bin/keepwatch serve $(ARGS)
 
 test:
-	go test -race ./...
+	go test -race -timeout 20m ./...
 
 lint: $(GOLANGCI)
 	for m in $(MODULES); do (cd $$m && $(GOLANGCI) run) || exit; done

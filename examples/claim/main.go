@@ -25,13 +25,19 @@ var static embed.FS
 func main() {
 	addr := flag.String("http", "127.0.0.1:8184", "where to listen")
 	flag.Parse()
-	locks, err := lock.NewManager(context.Background(), lock.NewMemory(nil, nil, 0))
+	locks, err := newLocks(context.Background())
 	if err != nil {
 		log.Fatal(err)
 	}
 	server := http.Server{Addr: *addr, Handler: site(locks), ReadHeaderTimeout: 10 * time.Second}
 	log.Printf("open http://%s/ in two tabs", *addr)
 	log.Fatal(server.ListenAndServe())
+}
+
+// newLocks counts tokens from the clock. If they began at 1 again after a restart, a tab
+// could release another's grant with the token of its own, which the restart ended.
+func newLocks(ctx context.Context) (*lock.Manager, error) {
+	return lock.NewManager(ctx, lock.NewMemory(nil, nil, time.Now().UnixMicro()))
 }
 
 // site serves the page beside the API, which refuses pages of other origins.

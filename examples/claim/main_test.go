@@ -5,6 +5,7 @@ import (
 	"net/http"
 	"net/http/httptest"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -31,7 +32,7 @@ func newServer(t *testing.T) *server {
 }
 
 func (s *server) restart() {
-	locks, err := lock.NewManager(s.t.Context(), lock.NewMemory(nil, nil, 0))
+	locks, err := newLocks(s.t.Context())
 	require.NoError(s.t, err)
 	s.t.Cleanup(locks.Close)
 	s.locks.Store(locks)
@@ -97,17 +98,26 @@ func TestTwoTabs(t *testing.T) {
 
 func TestARestartIsNoticedWithoutAHeartbeat(t *testing.T) {
 	s := newServer(t)
+	var away atomic.Bool
+	released := make(chan struct{})
+	onRelease := sync.OnceFunc(func() { close(released) })
 	first := s.visit(browsertest.Open(t), func(r *http.Request, pass func()) {
-		if strings.HasSuffix(r.URL.Path, "/renew") {
+		if strings.HasSuffix(r.URL.Path, "/release") {
+			defer onRelease()
+		} else if away.Load() || strings.HasSuffix(r.URL.Path, "/renew") {
 			cut()
 		}
 		pass()
 	})
 	second := s.visit(first.NewTab(), direct)
 	claim(first, "Ann", "#depot")
+	away.Store(true)
 	s.restart()
 	claim(second, "Ann", "#depot")
+	away.Store(false)
 	first.WaitText("#notice", "You lost your claim.")
+	<-released
+	assert.Empty(t, s.locks.Load().Stats().Ended, "giving up the old grant does not end the new one")
 	first.WaitText("#depot", "Taken by Ann")
 	second.WaitText("#depot", "Yours")
 }

@@ -9,8 +9,7 @@ const [owner, notice, away] = ["owner", "notice", "away"].map((id) => document.g
 const rows = document.querySelectorAll("li");
 const nameOf = (row) => `group/${row.id}`;
 
-// This server keeps its locks in memory, so its tokens start again when it does.
-const same = (a, b) => a.token === b.token && a.granted_at === b.granted_at;
+const same = (a, b) => a.token === b.token;
 
 let mine = null; // our grant, and when we last asked for it with success
 let wanted = null; // our request, until the server has answered it
