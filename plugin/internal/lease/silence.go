@@ -26,7 +26,9 @@ func (l *Lease) Renew(packetType byte) bool {
 	if gap > time.Duration(l.longestGap.Load()) && !l.table.line.Wheel.StalledWithin(gap) {
 		l.longestGap.Store(int64(gap))
 	}
-	l.lastPacket.Store(uint32(packetType))
+	if l.lastPacket.Load() != uint32(packetType) { // a store costs far more
+		l.lastPacket.Store(uint32(packetType))
+	}
 	if trial := l.trial.Load(); trial != nil {
 		l.renewTrial(trial)
 	}

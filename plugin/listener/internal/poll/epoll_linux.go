@@ -5,7 +5,6 @@ import (
 	"errors"
 	"os"
 	"syscall"
-	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -15,17 +14,11 @@ type events [256]unix.EpollEvent
 const (
 	hungUp   = unix.EPOLLRDHUP | unix.EPOLLHUP | unix.EPOLLERR
 	forReads = unix.EPOLLIN | unix.EPOLLRDHUP | unix.EPOLLET
-
-	// busyGap is the longest wait that is made in the kernel. That is the cheapest
-	// way to wait, but keeps Go's monitor thread awake; so longer ones are left to
-	// Go's own poller.
-	busyGap = time.Millisecond
 )
 
 // An epoll is an epoll instance that one goroutine at a time waits on.
 type epoll struct {
 	fd, wakeup int
-	busy       bool // the last wait was short
 
 	// Go's poller watches a second instance, which watches fd only when armed.
 	// Watching fd itself, it would wake a thread for every packet.
@@ -61,32 +54,19 @@ func (e *epoll) watchWrites(fd int) error {
 	return unix.EpollCtl(e.fd, unix.EPOLL_CTL_MOD, fd, &unix.EpollEvent{Events: forReads | unix.EPOLLOUT, Fd: int32(fd)})
 }
 
-// wait returns what has happened, which can be nothing even if it blocks.
+// wait returns what has happened, which can be nothing even if it blocks. It leaves
+// the blocking to Go's poller: a wait in the kernel keeps Go's monitor thread busy.
 func (e *epoll) wait(buf *events, block bool) []unix.EpollEvent {
-	timeout := 0
-	switch {
-	case block && e.busy:
-		timeout = int(busyGap.Milliseconds())
-	case block:
-		start := time.Now()
+	if block {
 		_ = e.parked.Read(e.arm) // fails only once it is closed
-		e.busy = time.Since(start) < busyGap
 	}
-	n, err := unix.EpollWait(e.fd, buf[:], timeout)
-	if err != nil { // a signal
-		return nil
-	}
-	if n == 0 && block {
-		e.busy = false
-	}
-	return buf[:n]
+	return fired(e.fd, buf[:])
 }
 
 // armOnce is called before and after Go's poller waits.
 func (e *epoll) armOnce(parking uintptr) (done bool) {
 	if e.armed {
-		var fired [1]unix.EpollEvent
-		_, _ = unix.EpollWait(int(parking), fired[:], 0) // which disarms it
+		fired(int(parking), make([]unix.EpollEvent, 1)) // which disarms it
 	} else {
 		_ = unix.EpollCtl(int(parking), unix.EPOLL_CTL_MOD, e.fd, &unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLONESHOT})
 	}
@@ -98,7 +78,7 @@ func (e *epoll) armOnce(parking uintptr) (done bool) {
 func (e *epoll) wake() {
 	var one [8]byte
 	binary.NativeEndian.PutUint64(one[:], 1)
-	_, _ = unix.Write(e.wakeup, one[:])
+	_, _ = transfer(unix.SYS_WRITE, e.wakeup, one[:])
 }
 
 func (e *epoll) close() {

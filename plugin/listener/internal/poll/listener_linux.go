@@ -70,6 +70,9 @@ func (l *listener) Serve(p *Poller, admit func(Socket), failed func(error)) erro
 
 func (l *listener) Run() {
 	for range acceptBatch {
+		if !l.Arrived() { // an accept in vain costs the kernel a whole socket
+			return
+		}
 		f, err := l.accept()
 		switch {
 		case err == nil:
@@ -95,7 +98,8 @@ func (l *listener) accept() (*file, error) {
 	if err != nil {
 		return nil, err
 	}
-	fd, from, err := unix.Accept4(l.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+	// Package unix would make a second system call, to ask for the protocol.
+	fd, from, err := syscall.Accept4(l.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
 	if err != nil {
 		return nil, err
 	}

@@ -142,12 +142,12 @@ func (l *loop) await(buf *events) (round int, t *trial, ok bool) {
 	block := l.waiting
 	l.mu.Unlock()
 
-	fired := l.epoll.wait(buf, block)
+	happened := l.epoll.wait(buf, block)
 
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting = false
-	for _, e := range fired {
+	for _, e := range happened {
 		// The descriptor may have been closed since, and even be another socket's.
 		if int(e.Fd) < len(l.files) && l.files[e.Fd] != nil {
 			l.files[e.Fd].announce(e.Events)
@@ -243,7 +243,7 @@ func (l *loop) lookIn() {
 		l.running = false
 		go l.lead(l.leader)
 	}
-	if steps > 0 || l.slow > 0 {
+	if l.running || l.slow > 0 { // or else the next step calls it back
 		l.watch()
 	}
 }

@@ -73,7 +73,7 @@ func (f *file) Read(p []byte) (int, error) {
 	if !f.readable.Swap(false) {
 		return 0, ErrWouldBlock
 	}
-	n, err := unix.Read(f.fd, p)
+	n, err := transfer(unix.SYS_READ, f.fd, p)
 	switch {
 	case errors.Is(err, unix.EAGAIN):
 		return 0, ErrWouldBlock
@@ -97,7 +97,7 @@ func (f *file) Write(p []byte) (int, error) {
 	if f.closed {
 		return 0, net.ErrClosed
 	}
-	n, err := unix.Write(f.fd, p)
+	n, err := transfer(unix.SYS_WRITE, f.fd, p)
 	if errors.Is(err, unix.EAGAIN) {
 		n, err = 0, nil
 	}
@@ -162,16 +162,16 @@ func (controlOnly) Write(func(uintptr) bool) error { return errors.ErrUnsupporte
 func (f *file) RemoteAddr() net.Addr { return netAddr(f.remote) }
 
 func (f *file) LocalAddr() net.Addr {
-	var local unix.Sockaddr
-	_ = f.Control(func(fd uintptr) { local, _ = unix.Getsockname(int(fd)) })
+	var local syscall.Sockaddr
+	_ = f.Control(func(fd uintptr) { local, _ = syscall.Getsockname(int(fd)) })
 	return netAddr(addrPort(local))
 }
 
-func addrPort(sa unix.Sockaddr) netip.AddrPort {
+func addrPort(sa syscall.Sockaddr) netip.AddrPort {
 	switch sa := sa.(type) {
-	case *unix.SockaddrInet4:
+	case *syscall.SockaddrInet4:
 		return netip.AddrPortFrom(netip.AddrFrom4(sa.Addr), uint16(sa.Port))
-	case *unix.SockaddrInet6:
+	case *syscall.SockaddrInet6:
 		return netip.AddrPortFrom(netip.AddrFrom16(sa.Addr).Unmap(), uint16(sa.Port))
 	}
 	return netip.AddrPort{}
