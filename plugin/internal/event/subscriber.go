@@ -30,7 +30,7 @@ func newSubscriber(callback func(Event), log *slog.Logger) *Subscriber {
 	s.changed.L = &s.mu
 	go func() {
 		defer close(s.done)
-		for batch := s.take(); batch != nil; batch = s.take() {
+		for batch := s.take(nil); len(batch) > 0; batch = s.take(batch) {
 			for _, e := range batch {
 				s.deliver(e)
 			}
@@ -56,15 +56,24 @@ func (s *Subscriber) put(e Event) bool {
 	return false
 }
 
-// take waits for events. It returns nil once there will be no more.
-func (s *Subscriber) take() (batch []Event) {
+// maxSpare is the room for events that is kept between batches.
+const maxSpare = 256
+
+// take waits for events. It returns none once there will be no more. The last batch
+// becomes the next queue, so that events which trickle in allocate none.
+func (s *Subscriber) take(last []Event) (batch []Event) {
+	if cap(last) > maxSpare {
+		last = nil
+	}
+	clear(last)
+
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.taken = 0
-	for s.queue == nil && !s.closed {
+	for len(s.queue) == 0 && !s.closed {
 		s.changed.Wait()
 	}
-	batch, s.queue, s.dropping = s.queue, nil, false
+	batch, s.queue, s.dropping = s.queue, last[:0], false
 	s.taken = len(batch)
 	return batch
 }
