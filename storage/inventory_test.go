@@ -125,10 +125,22 @@ func TestDevicesIncludeThoseNeverSeen(t *testing.T) {
 	assert.Equal(t, storage.Labels(`{"floor":"1"}`), must(s.Device(t.Context(), "b")).Labels)
 
 	assert.Equal(t, []storage.GroupStatus{
-		{Name: "north", Devices: 3, Problems: 2, States: map[storage.State]int{storage.Offline: 2, storage.NeverSeen: 1}},
-		{Name: "", Devices: 1, Problems: 1, States: map[storage.State]int{storage.Offline: 1}},
-		{Name: "south", Devices: 1, Problems: 1, States: map[storage.State]int{storage.NeverSeen: 1}},
+		{Name: "north", Devices: 3, Problems: 2, States: map[storage.State]int{storage.Offline: 2, storage.NeverSeen: 1}, Worst: storage.Offline},
+		{Name: "", Devices: 1, Problems: 1, States: map[storage.State]int{storage.Offline: 1}, Worst: storage.Offline},
+		{Name: "south", Devices: 1, Problems: 1, States: map[storage.State]int{storage.NeverSeen: 1}, Worst: storage.NeverSeen},
 	}, must(s.Groups(t.Context())))
+}
+
+func TestAGroupsWorstStateIsThatOfAProblem(t *testing.T) {
+	s := newStory(t)
+	s.groups["left"], s.groups["also left"] = "north", "south"
+	s.stay("left", "0", "1h", storage.EndDisconnect)
+	s.stay("also left", "0", "1h", storage.EndDisconnect)
+	s.run.DeviceChanged(storage.Device{ClientID: "flaps", Group: "north", State: storage.Sleeping, Flapping: true, Since: at("1h"), Seq: 1})
+	s.flush()
+	groups := must(s.Groups(t.Context()))
+	require.Len(t, groups, 2)
+	assert.Equal(t, []storage.State{storage.Sleeping, ""}, []storage.State{groups[0].Worst, groups[1].Worst})
 }
 
 func TestANameResolvesToOneID(t *testing.T) {

@@ -23,5 +23,8 @@ var Groups = func() []report.Column[storage.GroupStatus] {
 			Value: func(g *storage.GroupStatus) report.Value { return report.Int(int64(g.States[state])) },
 		})
 	}
-	return all
+	return append(all, report.Column[storage.GroupStatus]{
+		Name:  "worst_state",
+		Value: func(g *storage.GroupStatus) report.Value { return report.Text(string(g.Worst)).If(g.Worst != "") },
+	})
 }()

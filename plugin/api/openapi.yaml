@@ -750,7 +750,7 @@ components:
         items: {type: array, items: {$ref: "#/components/schemas/Group"}}
     Group:
       type: object
-      required: [group_name, devices, problems, online, stale, sleeping, overdue, offline, never_seen]
+      required: [group_name, devices, problems, online, stale, sleeping, overdue, offline, never_seen, worst_state]
       properties:
         group_name: {type: [string, "null"], description: "Null for the devices that are in none"}
         devices: {type: integer}
@@ -761,6 +761,7 @@ components:
         overdue: {type: integer}
         offline: {type: integer}
         never_seen: {type: integer}
+        worst_state: {type: [string, "null"], description: "The gravest state of a device that is a problem: offline, then overdue, stale, never_seen, online and sleeping. Null without problems"}
     Audit:
       type: object
       required: [queued, lag_ms, lost_records, error]
