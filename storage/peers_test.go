@@ -298,8 +298,7 @@ func TestFollowingMissesNoTimeoutOfAnyBroker(t *testing.T) {
 	const brokers, each = 3, 1500
 	var wg sync.WaitGroup
 	defer wg.Wait()
-	for i := range brokers {
-		n := a.join(fmt.Sprint("n", i))
+	for _, n := range [brokers]*node{a.join("a"), a.join("b"), a.join("c")} {
 		wg.Go(func() {
 			for j := range each {
 				if cut(n.Run, begin(n.Run, epoch)); j%100 == 0 {
