@@ -69,7 +69,7 @@ func TestFleet(t *testing.T) {
 	// An address that was written by hand.
 	p.visit("#/?problems=false&state=Offline")
 	p.waitRows(5)
-	assert.Equal(t, []string{"Offline", "1 hour"}, p.texts(`[aria-pressed=true] .badge, [aria-pressed=true]:not(.tile)`))
+	assert.Equal(t, []string{"Offline", "Offline only", "1 hour"}, p.texts(`[aria-pressed=true] .badge, [aria-pressed=true]:not(.tile)`))
 	p.press("main", "Problems only")
 	p.waitRows(4)
 	p.Do(chromedp.KeyEvent("/"))
@@ -86,7 +86,7 @@ func TestFleet(t *testing.T) {
 		"#/device?id=valve-9":       {"refused"},
 		"#/refusals":                {"valve-9", "Wrong user or password", "21"},
 		"#/advice":                  {urnA, "Set the keepalive to 10 s"},
-		"#/alerts":                  {"webhook: firing, failing after 7 attempts", "status 502", "meter-007 is back", "webhook: resolved, delivered"},
+		"#/alerts":                  {"webhook: firing, failing after 7 attempts", "status 502", "When it was resolved: meter-007 is back", "webhook: resolved, delivered"},
 	} {
 		p.visit(fragment)
 		for _, text := range texts {
@@ -133,6 +133,7 @@ func TestIDsAreTextAndCanBeToldApart(t *testing.T) {
 	shown := map[string]string{
 		markup + "\u202e": markup + `\u{202e}`, "a b": "a b", "a  b": "a␣␣b", " a b": "␣a b", "   ": "␣␣␣", "a\u00a0b": `a\u{a0}b`,
 		"a␣␣b": `a\u{2423}\u{2423}b`, "Датчик": "Датчик", long + "1" + long: "", long + "2" + long: "",
+		"caf\u00e9": "caf\u00e9", "cafe\u0301": `cafe\u{301}`, "gw": "gw", "gw\ufe0f": `gw\u{fe0f}`, "\u212a": `\u{212a}`, "नमस्ते": "नमस्ते",
 	}
 	for id := range shown {
 		s.connect(id)
@@ -157,6 +158,9 @@ func TestIDsAreTextAndCanBeToldApart(t *testing.T) {
 		p.visit("#/")
 		p.waitRows(len(shown))
 	}
+	assert.Equal(t, []string{"נמל 7", "שער-1"}, browsertest.Eval[[]string](p.Tab, `import("./parts.js").then(({ sentence }) =>
+		[...sentence('נמל 7: 4 devices went silent: Gate ("שער-1"), 3 more.').querySelectorAll("bdi")].map((name) => name.textContent))`),
+		"a name that is written from right to left keeps its place")
 	assert.Equal(t, "TypeError", browsertest.Eval[string](p.Tab, `try { document.body.innerHTML = "<b>" } catch (e) { e.name }`),
 		"the policy forbids parsing markup")
 	assert.True(t, p.is(`performance.getEntriesByType("resource").every((r) => r.name.startsWith(location.origin))`))

@@ -3,13 +3,11 @@ import { view } from "./address.js";
 import { el } from "./dom.js";
 import { count, number } from "./format.js";
 import { list } from "./list.js";
-import { card, deviceLink, empty, groupLink, joined, namedDevice, quiet, table, titleWithin } from "./parts.js";
-
-const named = 3; // devices of a group
+import { card, deviceLink, empty, firstFew, groupLink, namedDevice, quiet, table, titleWithin } from "./parts.js";
 
 const subject = (a) => (a.client_id ? namedDevice(a) : [
   groupLink(a.group_name), " ", quiet(count(a.devices, "device")),
-  el("div", { class: "name" }, joined(a.client_ids.slice(0, named).map(deviceLink)), a.devices > named && ", …"),
+  el("div", { class: "name" }, firstFew(a.client_ids, a.devices, deviceLink)),
 ]);
 
 const columns = [

@@ -3,19 +3,18 @@ import { mute } from "./actions.js";
 import { view, word } from "./address.js";
 import { choices } from "./controls.js";
 import { el } from "./dom.js";
-import { count, number, visible } from "./format.js";
+import { count, visible, words } from "./format.js";
 import { list } from "./list.js";
 import { muteList } from "./mutes.js";
-import { badge, card, deviceLink, empty, groupLink, joined, quiet, table, titleWithin } from "./parts.js";
+import { badge, card, deviceLink, empty, firstFew, groupLink, joined, quiet, sentence, table, titleWithin } from "./parts.js";
 import { time } from "./time.js";
 
-const named = 3; // devices of each
-
-const about = (alert) => el("div", { class: "name" }, joined([
-  visible(alert.name),
-  groupLink(alert.group_name),
-  alert.count > 0 && [joined(alert.devices.slice(0, named).map(deviceLink)), alert.count > named && ` and ${number(alert.count - named)} more`],
-], " · "));
+// A message is not rewritten after it is sent, so its "3 min ago" and its zone are not the page's.
+const about = (alert) => [
+  el("p", null, joined([el("strong", null, words(alert.kind)), groupLink(alert.group_name), alert.count > 0 && firstFew(alert.devices, alert.count, deviceLink)], " · ")),
+  el("p", { class: "name" }, "Message when it fired: ", sentence(alert.text)),
+  alert.resolved_text && el("p", { class: "name" }, "When it was resolved: ", sentence(alert.resolved_text)),
+];
 
 function delivery(d) {
   const [tone, state] = d.state === "delivered" ? ["online", d.state] : !d.error ? ["stale", d.state] : ["offline", d.state === "pending" ? "failing" : d.state];
@@ -25,11 +24,13 @@ function delivery(d) {
     d.state !== "delivered" && d.error && el("span", { class: "name" }, visible(d.error)));
 }
 
+const deliveries = (alert) => [el("p", { class: "name" }, visible(alert.name)), alert.deliveries.length ? alert.deliveries.map(delivery) : quiet("No receiver")];
+
 const columns = [
-  { title: "Alert", class: "bare prose", cell: (a) => [el("p", null, a.text), a.resolved_text && el("p", { class: "quiet" }, a.resolved_text), about(a)] },
+  { title: "Alert", class: "bare prose", cell: about },
   { title: "State", class: "bare", cell: (a) => (a.resolved_at ? badge("left", "Resolved") : badge("offline", "Firing")) },
   { title: "Fired", cell: (a) => [time(a.fired_at), a.resolved_at && el("div", { class: "name" }, `to ${time(a.resolved_at)}`)] },
-  { title: "Deliveries", class: "bare text deliveries", cell: (a) => (a.deliveries.length ? a.deliveries.map(delivery) : quiet("No receiver")) },
+  { title: "Deliveries", class: "bare text deliveries", cell: deliveries },
 ];
 
 // alertList lists the alerts that meet filter(), newest first.

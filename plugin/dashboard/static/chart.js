@@ -1,20 +1,18 @@
 // Charts timeouts over time.
-import { word } from "./address.js";
-import { choices } from "./controls.js";
+import { timeRange } from "./controls.js";
 import { el, svg } from "./dom.js";
 import { count, number } from "./format.js";
 import { panel } from "./panel.js";
 import { card } from "./parts.js";
-import { clock } from "./time.js";
+import { clock, time } from "./time.js";
 
-const labels = { "1h": "1 hour", "24h": "24 hours", "7d": "7 days" };
 const ranges = {
-  "1h": { step: "1m", per: "minute", ticks: "minute" },
-  "24h": { step: "15m", per: "15 minutes", ticks: "minute" },
-  "7d": { step: "2h", per: "2 hours", ticks: "date" },
+  "1h": { last: "hour", step: "1m", per: "minute", ticks: "minute" },
+  "24h": { last: "24 hours", step: "15m", per: "15 minutes", ticks: "minute" },
+  "7d": { last: "7 days", step: "2h", per: "2 hours", ticks: "date" },
 };
 
-const chosen = () => (Object.hasOwn(ranges, word("range")) ? word("range") : "1h");
+const { chosen, buttons } = timeRange("range", Object.keys(ranges));
 
 // ceiling returns a round, even number that is at least n.
 function ceiling(n) {
@@ -28,12 +26,12 @@ function draw({ items: buckets }) {
   const bar = (b, x) => {
     const height = b.count && Math.max(2, (100 * b.count) / top);
     return svg("g", null,
-      svg("title", null, `${count(b.count, "timeout")} from ${clock(b.since_at).full}`),
+      svg("title", null, `${count(b.count, "timeout")} from ${time(b.since_at)}`),
       svg("rect", { class: "slot", x, width: 1, height: 100 }),
       svg("rect", { class: "bar", x: x + 0.14, width: 0.72, y: 100 - height, height }));
   };
   const tick = (share) => el("span", null, clock(buckets[Math.floor(share * buckets.length)].since_at)[range.ticks]);
-  const label = `${count(total, "timeout")} in the last ${labels[chosen()].replace("1 hour", "hour")}, by ${range.per}`;
+  const label = `${count(total, "timeout")} in the last ${range.last}, by ${range.per}`;
   return el("div", { class: "card-body" },
     el("p", { class: "note quiet" }, label),
     el("div", { class: "chart" },
@@ -45,6 +43,6 @@ function draw({ items: buckets }) {
 
 export function chart(signal) {
   const ask = () => ["timeout-counts", { since: chosen(), step: ranges[chosen()].step }];
-  return card("Timeouts", choices(signal, { name: "range", label: "Range", options: labels, chosen }),
+  return card("Timeouts", buttons(signal),
     panel(signal, { what: "the timeouts", every: 10000, live: true, ask, draw }).node);
 }

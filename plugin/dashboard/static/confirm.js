@@ -2,6 +2,7 @@
 import { Failure } from "./api.js";
 import { el, update } from "./dom.js";
 import { capital } from "./format.js";
+import { sentence } from "./parts.js";
 import { isAdmin, outdate } from "./status.js";
 
 const outcome = document.getElementById("outcome");
@@ -32,7 +33,7 @@ function confirm({ verb, target, warning, fields, run }) {
   const go = el("button", { class: "primary" }, verb);
   const dialog = el("dialog", { class: "card", "aria-labelledby": "question", close: () => dialog.remove() },
     el("form", { submit },
-      el("h2", { id: "question" }, `${verb} ${target}?`), el("p", null, warning), fields?.(), fault,
+      el("h2", { id: "question" }, sentence(`${verb} ${target}?`)), el("p", null, warning), fields?.(), fault,
       el("div", { class: "buttons" }, cancel, go)));
 
   async function submit(event) {
@@ -58,5 +59,5 @@ function confirm({ verb, target, warning, fields, run }) {
 }
 
 // tell says nothing to someone who has signed out meanwhile.
-const tell = (sentence) =>
-  isAdmin() && update(outcome, el("span", null, sentence), el("button", { type: "button", click: () => update(outcome) }, "OK"));
+const tell = (text) =>
+  isAdmin() && update(outcome, sentence(text), el("button", { type: "button", click: () => update(outcome) }, "OK"));

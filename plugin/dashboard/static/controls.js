@@ -1,6 +1,6 @@
 // Controls that keep their value in the address. A new value turns the list that
 // they narrow back to its first page, which is the parameter named by page.
-import { setView, view } from "./address.js";
+import { setView, view, word } from "./address.js";
 import { el } from "./dom.js";
 import { onRedraw } from "./redraw.js";
 
@@ -36,3 +36,12 @@ export function toggle(signal, label, pressed, change) {
 export const choices = (signal, { name, label, page, options, chosen }) =>
   el("div", { class: "choices", role: "group", "aria-label": label },
     Object.entries(options).map(([value, text]) => toggle(signal, text, () => chosen() === value, () => ({ [name]: value, ...(page && { [page]: "" }) }))));
+
+const ranges = { "1h": "1 hour", "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
+
+// timeRange is a choice among some of the ranges. It is the first, unless the address names another.
+export function timeRange(name, offered) {
+  const chosen = () => (offered.includes(word(name)) ? word(name) : offered[0]);
+  const options = Object.fromEntries(offered.map((range) => [range, ranges[range]]));
+  return { chosen, buttons: (signal, page) => choices(signal, { name, label: "Range", page, options, chosen }) };
+}

@@ -1,15 +1,15 @@
 // The page of one device: why it is as it is, and its history.
 import { forget, kick, mute } from "./actions.js";
-import { view, word } from "./address.js";
+import { view } from "./address.js";
 import { alertList } from "./alerts.js";
-import { choices } from "./controls.js";
+import { timeRange } from "./controls.js";
 import { deviceList } from "./devices.js";
 import { el } from "./dom.js";
 import { duration, number, percent, visible } from "./format.js";
 import { list } from "./list.js";
 import { muteTable } from "./mutes.js";
 import { panel } from "./panel.js";
-import { badge, card, deviceLink, didYouMean, empty, facts, groupLink, id, table, title } from "./parts.js";
+import { badge, card, deviceLink, didYouMean, empty, facts, groupLink, id, sentence, table, title } from "./parts.js";
 import { brokerColumn, endedBy, flags, isConnected, lastHeard, stateBadge } from "./state.js";
 import { status } from "./status.js";
 import { legend, strip } from "./strip.js";
@@ -24,7 +24,7 @@ const actions = (device) => [
 // story has no device for a client that was only ever refused.
 const story = ({ device, sentences, mutes }) =>
   card(["Why ", device && el("span", { class: "state" }, stateBadge(device), " ", flags(device))], device && actions(device),
-    el("div", { class: "card-body why" }, sentences.map((s) => el("p", null, s))),
+    el("div", { class: "card-body why" }, sentences.map((s) => el("p", null, sentence(s)))),
     device && facts([
       ["Name", visible(device.name)],
       ["Last heard", lastHeard(device)],
@@ -40,13 +40,12 @@ const story = ({ device, sentences, mutes }) =>
 const unknown = (error) =>
   el("div", { class: "card" }, empty("Not a known device", didYouMean(error.near, deviceLink) || "No client has connected with this id."));
 
-const ranges = { "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
-const chosen = () => (Object.hasOwn(ranges, word("range")) ? word("range") : "24h");
+const range = timeRange("range", ["24h", "7d", "30d"]);
 
 function timeline({ items: [line] }) {
   if (!line?.spans.length) return null;
   const [from, to] = [line.spans[0].since_at, line.spans.at(-1).until_at].map(Date.parse);
-  const tick = (share) => el("span", null, clock(from + share * (to - from))[chosen() === "24h" ? "minute" : "date"]);
+  const tick = (share) => el("span", null, clock(from + share * (to - from))[range.chosen() === "24h" ? "minute" : "date"]);
   return el("div", { class: "card-body day" },
     strip(line.spans), el("div", { class: "axis", "aria-hidden": "true" }, [0, 0.25, 0.5, 0.75].map(tick), el("span", null, "now")), legend());
 }
@@ -75,7 +74,7 @@ const sessionColumns = () => [
 // details returns the panels for a known device.
 function details(signal, client_id) {
   const over = (route, what, draw) =>
-    panel(signal, { what, every: 10000, live: true, ask: () => [route, { client_id, since: chosen() }], draw, refused: { unknown_device: () => null } }).node;
+    panel(signal, { what, every: 10000, live: true, ask: () => [route, { client_id, since: range.chosen() }], draw, refused: { unknown_device: () => null } }).node;
   const sessions = list(signal, {
     what: "its sessions", page: "sessions", limit: 10, live: true, every: 5000,
     ask: () => ["sessions", { client_id }],
@@ -84,7 +83,7 @@ function details(signal, client_id) {
   });
   const optional = (heading, node) => el("div", { class: "optional" }, card(heading, null, node));
   return [
-    card("History", choices(signal, { name: "range", label: "Range", options: ranges, chosen }),
+    card("History", range.buttons(signal),
       over("timelines", "its history", timeline), over("uptime", "its uptime", uptime)),
     optional("Children", deviceList(signal, { filter: () => ({ gateway: client_id }), nothing: () => null, loading: null })),
     optional("Alerts", alertList(signal, { page: "alerts", limit: 5, filter: () => ({ client_id }), nothing: () => null, loading: null })),

@@ -1,12 +1,14 @@
 // Lists devices, problems first. The broker searches and pages, so the page does
 // the same work whatever the size of the fleet.
-import { flag, word } from "./address.js";
+import { flag, setView, word } from "./address.js";
 import { searchBox, searched, toggle } from "./controls.js";
-import { el } from "./dom.js";
+import { el, update } from "./dom.js";
+import { words } from "./format.js";
 import { list } from "./list.js";
 import { muteTags } from "./mutes.js";
 import { panel } from "./panel.js";
 import { card, deviceLink, empty, groupLink, namedDevice, table } from "./parts.js";
+import { onRedraw } from "./redraw.js";
 import { brokerColumn, cause, flags, lastHeard, stateBadge } from "./state.js";
 import { status } from "./status.js";
 import { legend, strip } from "./strip.js";
@@ -63,6 +65,13 @@ function tryIt() {
   return port && [" To try it: ", el("code", null, `mosquitto_sub -h ${anywhere ? location.hostname.replace(/[[\]]/g, "") : host} -p ${port} -i gw-07 -t hello`)];
 }
 
+// stateFilter names the state that a tile has narrowed the list to, since that tile may be out of sight.
+function stateFilter(signal) {
+  const node = el("span", { class: "state-filter" }), click = () => setView({ state: "", page: "" });
+  onRedraw(signal, () => update(node, word("state") && el("button", { type: "button", "aria-pressed": "true", click }, `${words(word("state"))} only`)));
+  return node;
+}
+
 // devices is the list with its controls, within a scope such as {group}.
 export function devices(signal, scope = {}) {
   const filter = () => ({ ...scope, search: searched("search"), state: word("state"), problems: flag("problems") });
@@ -76,6 +85,7 @@ export function devices(signal, scope = {}) {
   }
   return card("Devices", [
     searchBox(signal, { id: "search", name: "search", label: "Search ids and names", page: "page" }),
+    stateFilter(signal),
     toggle(signal, "Problems only", () => flag("problems"), () => ({ problems: !flag("problems"), page: "" })),
   ], deviceList(signal, { filter, nothing }));
 }

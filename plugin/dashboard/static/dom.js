@@ -17,6 +17,12 @@ export const el = (tag, attributes, ...children) => fill(document.createElement(
 export const svg = (tag, attributes, ...children) =>
   fill(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
+// reveal scrolls to the top of node, unless that and a little more are in sight.
+export function reveal(node) {
+  const { top } = node.getBoundingClientRect();
+  if (top < 0 || top > innerHeight - 150) node.scrollIntoView();
+}
+
 // keyOf tells a link or a button from the others around it.
 const keyOf = (control) => control.getAttribute("href") ?? control.getAttribute("value");
 

@@ -23,14 +23,20 @@ export const words = (term) => capital(term).replaceAll("_", " ");
 const longest = 160; // characters of a name that are shown whole
 
 // visible spells a name so that no other looks like it. It writes out characters that
-// would hide or reorder their neighbours, and spaces that could not be counted. A very
-// long name loses its middle, and shows a checksum there.
+// would hide, reorder their neighbours or pass for others, and spaces that could not be
+// counted. A very long name loses its middle, and shows a checksum there.
 export function visible(name) {
   const letters = [...(name ?? "")];
   const short = letters.length <= longest ? letters : [...letters.slice(0, 60), `…${checksum(letters)}…`, ...letters.slice(-60)];
   return short.join("")
-    .replace(/(?! )[\p{Cc}\p{Cf}\p{Z}\u115f\u1160\u2800\u3164\uffa0␣]|\\(?=u\{)/gu, (c) => `\\u{${c.codePointAt(0).toString(16)}}`)
+    .replace(/(?! )[\p{Cc}\p{Cf}\p{Z}\p{Default_Ignorable_Code_Point}\u2800␣]|\\(?=u\{)/gu, byNumber)
+    .replace(/(\P{M})(\p{M}*)/gu, (whole, letter, marks) => (isUsual(whole) ? whole : (isUsual(letter) ? letter : byNumber(letter)) + byNumber(marks)))
     .replace(/^ +| +$| {2,}/g, (spaces) => "␣".repeat(spaces.length));
 }
+
+const byNumber = (text) => [...text].map((c) => `\\u{${c.codePointAt(0).toString(16)}}`).join("");
+
+// Unicode can spell é as one character or as two, which look the same.
+const isUsual = (text) => text === text.normalize();
 
 const checksum = (letters) => letters.reduce((sum, c) => Math.imul(sum ^ c.codePointAt(0), 16777619) >>> 0, 2166136261).toString(36);

@@ -7,7 +7,7 @@ import { number, visible } from "./format.js";
 import { incidentBadge, isOpen } from "./incidents.js";
 import { list } from "./list.js";
 import { panel } from "./panel.js";
-import { badge, card, empty, facts, groupLink, namedDevice, table, title } from "./parts.js";
+import { badge, card, empty, facts, groupLink, namedDevice, sentence, table, title } from "./parts.js";
 import { time } from "./time.js";
 
 const fates = { missing: "Missing", returned: "Returned", forgotten: "Forgotten" };
@@ -21,7 +21,7 @@ const columns = [
 ];
 
 const summary = (incident) =>
-  card(incident.summary, [incidentBadge(incident), isOpen(incident) && closeIncident(incident)],
+  card(sentence(incident.summary), [incidentBadge(incident), isOpen(incident) && closeIncident(incident)],
     facts([
       incident.kind === "group" ? ["Group", groupLink(incident.place)] : [incident.kind === "address" ? "Address" : "Broker", visible(incident.place)],
       ["Began", time(incident.started_at)],

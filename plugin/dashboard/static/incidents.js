@@ -1,16 +1,15 @@
 // Lists incidents: the open ones in a banner, and all on a page. Those with the most
 // devices missing come first.
-import { href, view, word } from "./address.js";
-import { choices } from "./controls.js";
+import { href, view } from "./address.js";
+import { timeRange } from "./controls.js";
 import { el } from "./dom.js";
 import { count, duration, number, visible } from "./format.js";
 import { list } from "./list.js";
 import { panel } from "./panel.js";
-import { badge, card, deviceLink, empty, joined, quiet, table, titleWithin } from "./parts.js";
+import { badge, card, deviceLink, empty, firstFew, quiet, sentence, table, titleWithin } from "./parts.js";
 import { ago, time } from "./time.js";
 
 const inFront = 3; // incidents
-const named = 3; // missing devices of each
 
 export const isOpen = (incident) => incident.missing_count > 0 && incident.closed_by === null;
 export const incidentBadge = (incident) => (isOpen(incident) ? badge("offline", "Open") : badge("left", incident.closed_by === null ? "Over" : "Closed"));
@@ -18,12 +17,10 @@ export const incidentBadge = (incident) => (isOpen(incident) ? badge("offline", 
 const link = (incident, text, fate) => el("a", { href: href("incident", { id: incident.id, fate }) }, text);
 
 function line(incident) {
-  const shown = incident.missing.slice(0, named), more = incident.missing_count - shown.length;
-  const device = (id) => [deviceLink(id), Object.hasOwn(incident.names ?? {}, id) && ` (${visible(incident.names[id])})`];
+  const device = (id) => [deviceLink(id), Object.hasOwn(incident.names ?? {}, id) && sentence(` (${visible(incident.names[id])})`)];
   return el("p", { class: "open" },
-    el("strong", null, link(incident, incident.summary)), " ", quiet(time(incident.started_at), " · Missing: "),
-    joined(shown.map(device)),
-    more > 0 && [shown.length > 0 && " and ", link(incident, `${number(more)} more`, "missing")]);
+    el("strong", null, link(incident, sentence(incident.summary))), " ", quiet(time(incident.started_at), " · Missing: "),
+    firstFew(incident.missing, incident.missing_count, device, (more) => link(incident, more, "missing")));
 }
 
 // banner takes no room while no incident is open.
@@ -39,17 +36,15 @@ export function banner(signal, group) {
 }
 
 const columns = [
-  { title: "Incident", class: "lead text", cell: (i) => link(i, i.summary) },
+  { title: "Incident", class: "lead text", cell: (i) => link(i, sentence(i.summary)) },
   { title: "State", class: "bare", cell: incidentBadge },
   { title: "Missing", class: "figures", cell: (i) => number(i.missing_count) },
   { title: "Began", cell: (i) => time(i.started_at) },
   { title: "Lasted", cell: (i) => (isOpen(i) ? ago(i.started_at, " so far") : i.ended_at && duration(Date.parse(i.ended_at) - Date.parse(i.started_at))) },
 ];
 
-const ranges = { "24h": "24 hours", "7d": "7 days", "30d": "30 days" };
-
 export function incidentsPage(signal) {
-  const { group } = view(), chosen = () => word("since") || "24h";
+  const { group } = view(), since = timeRange("since", ["24h", "7d", "30d"]);
   const incidents = (page, filter, nothing) => list(signal, {
     what: "the incidents", page, limit: 10, every: 10000, live: true,
     ask: () => ["incidents", { group, ...filter() }],
@@ -60,7 +55,7 @@ export function incidentsPage(signal) {
     titleWithin("Incidents", group),
     card("Open, most missing first", null,
       incidents("open", () => ({ open: true }), () => empty("No incident is open", "An incident is many devices going silent for one cause."))),
-    card("All", choices(signal, { name: "since", label: "Range", page: "page", options: ranges, chosen }),
-      incidents("page", () => ({ since: chosen() }), () => empty("None in this time"))),
+    card("All", since.buttons(signal, "page"),
+      incidents("page", () => ({ since: since.chosen() }), () => empty("None in this time"))),
   ];
 }

@@ -1,7 +1,7 @@
 // A list that is shown a page at a time. The address holds the cursor of each page
 // up to the present one, so that Previous works after a reload too.
 import { setView, view } from "./address.js";
-import { el, update } from "./dom.js";
+import { el, reveal, update } from "./dom.js";
 import { number } from "./format.js";
 import { panel } from "./panel.js";
 
@@ -24,9 +24,14 @@ export function list(signal, { page = "page", limit = 25, ask, draw, nothing, se
   // The buttons outlast the rows, and are never disabled outright, so they keep the keyboard's focus.
   let shown = null; // the page that answers the present question, once it has come
   const range = el("span", { class: "quiet", role: "status" });
-  const back = el("button", { type: "button", click: () => cursors().length && turn(cursors().slice(0, -1)) }, "Previous");
-  const forward = el("button", { type: "button", click: () => shown?.next && turn([...cursors(), shown.next]) }, "Next");
+  const back = el("button", { type: "button", click: () => cursors().length && readOn(cursors().slice(0, -1)) }, "Previous");
+  const forward = el("button", { type: "button", click: () => shown?.next && readOn([...cursors(), shown.next]) }, "Next");
   const pager = el("nav", { class: "card-foot pager", "aria-label": `Pages of ${options.what}`, hidden: true }, range, back, forward);
+
+  function readOn(to) {
+    turn(to);
+    reveal(rows.node.closest(".card"));
+  }
 
   function showPager(found) {
     shown = found;
@@ -42,7 +47,7 @@ export function list(signal, { page = "page", limit = 25, ask, draw, nothing, se
     showPager(found);
     if (found.items.length) return draw(found.items, answer);
     if (!cursors().length) return nothing(answer);
-    queueMicrotask(() => signal.aborted || back.click()); // the list has shrunk
+    queueMicrotask(() => signal.aborted || turn(cursors().slice(0, -1))); // the list has shrunk
   }
 
   const rows = panel(signal, { ...options, ask: () => paged(ask()), asking: () => showPager(null), draw: drawPage });

@@ -1,19 +1,13 @@
 // The held locks, and who waits for them. It takes no room while there are none.
 import { searchBox, searched } from "./controls.js";
 import { el } from "./dom.js";
-import { number } from "./format.js";
 import { list } from "./list.js";
-import { card, empty, id, joined, quiet, table, tag } from "./parts.js";
+import { card, empty, firstFew, id, quiet, table } from "./parts.js";
 import { ago } from "./time.js";
-
-const named = 3; // waiters of each
 
 const claimant = ({ owner, identity }) => [id(owner), identity !== "anonymous" && quiet(" ", id(identity))];
 
-function line(waiters) {
-  if (waiters.length === 0) return quiet("Nobody");
-  return [waiters.length > 1 && tag(number(waiters.length)), joined(waiters.slice(0, named).map(claimant)), waiters.length > named && ", …"];
-}
+const line = (waiters) => (waiters.length ? firstFew(waiters, waiters.length, claimant) : quiet("Nobody"));
 
 const columns = [
   { title: "Lock", class: "lead text", cell: (l) => id(l.name) },

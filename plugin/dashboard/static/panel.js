@@ -8,7 +8,7 @@ import { didYouMean, empty, groupLink } from "./parts.js";
 import { poll, rest } from "./poll.js";
 import { onRedraw } from "./redraw.js";
 import { onCounts, onOutdated, roundTrip } from "./status.js";
-import { now, time } from "./time.js";
+import { asOf, now, time } from "./time.js";
 
 const patience = 4000; // with a late answer, before the last one is marked as old
 const seldom = 60e3; // between requests
@@ -34,7 +34,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     const state = content ? (trouble ? "old" : "current") : trouble ? "failed" : "loading";
     node.dataset.state = state;
     node.removeAttribute("aria-busy");
-    update(body, content ? content() : !trouble && loading);
+    update(body, content ? asOf(readAt, content) : !trouble && loading);
     update(note, {
       old: () => `Not current: ${what} as of ${time(readAt)}. ${capital(trouble)}.`,
       failed: () => `Could not read ${what}. ${capital(trouble)}.`,
@@ -57,12 +57,12 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     }
     try {
       const answer = asked && (await get(...asked, round));
-      [content, trouble] = [() => asked && draw(answer), null];
+      [content, trouble, readAt] = [() => asked && draw(answer), null, now()];
       if (asked) answered?.(answer);
     } catch (error) {
       if (round.aborted || !(error instanceof Failure)) throw error;
       const own = refused[error.code] ?? common[error.code];
-      if (own) [content, trouble] = [() => own(error), null];
+      if (own) [content, trouble, readAt] = [() => own(error), null, now()];
       else trouble = error.message;
     }
     // One slow answer may be chance. Two say that the question is costly.
@@ -70,7 +70,7 @@ export function panel(signal, { what, ask, draw, asking, answered, refused = {},
     lastTook = took;
     clearTimeout(timer);
     if (!trouble) {
-      [readAt, dated] = [now(), every >= seldom || rest(cost) > patience];
+      dated = every >= seldom || rest(cost) > patience;
       paintAfter(Math.max(every, rest(cost)) + Math.max(0, cost) + patience, "waiting for the broker");
     }
     paint();

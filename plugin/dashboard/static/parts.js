@@ -1,7 +1,7 @@
 // The pieces that pages are laid out with.
 import { href, path } from "./address.js";
 import { el } from "./dom.js";
-import { visible, words } from "./format.js";
+import { number, visible, words } from "./format.js";
 
 export const title = (heading, ...beside) => el("div", { class: "title" }, el("h1", null, heading), beside);
 
@@ -16,7 +16,21 @@ export const empty = (heading, ...advice) => el("div", { class: "empty" }, el("s
 
 export const quiet = (...text) => el("span", { class: "quiet" }, text);
 
+const rightToLeft = /([\p{sc=Hebrew}\p{sc=Arabic}](?:[\p{sc=Hebrew}\p{sc=Arabic}\p{M}\d _./-]*[\p{sc=Hebrew}\p{sc=Arabic}\p{M}\d])?)/u;
+
+// sentence shows text that has names in it. Their spaces are kept, and a name that is
+// written from right to left does not draw the words around it into its own order.
+export const sentence = (text) => el("span", { class: "sentence" }, text.split(rightToLeft).map((run, i) => (i % 2 ? el("bdi", null, run) : run)));
+
 export const joined = (items, separator = ", ") => items.filter(Boolean).map((item, i) => [i > 0 && separator, item]);
+
+const named = 3; // of many
+
+// firstFew shows the first of total items, and says how many more there are.
+export function firstFew(items, total, show, showRest = (text) => text) {
+  const shown = items.slice(0, named), more = total - shown.length;
+  return [joined(shown.map(show)), more > 0 && [shown.length > 0 && " and ", showRest(`${number(more)} more`)]];
+}
 
 // table lays rows out by columns of {title, cell, class}, and skips those that are
 // false. On a phone each row is a block, in which a cell is labelled by its title.

@@ -2,7 +2,7 @@
 import { el, svg } from "./dom.js";
 import { duration } from "./format.js";
 import { badge } from "./parts.js";
-import { clock } from "./time.js";
+import { time } from "./time.js";
 
 // In the order of painting, so that a short outage is not covered by its neighbours.
 const phases = {
@@ -19,7 +19,7 @@ export function strip(spans) {
     const w = Math.max(thinnest, Math.ceil((lasted(s) / length) * width) + 1);
     const x = Math.min(width - w, Math.floor(((Date.parse(s.since_at) - start) / length) * width));
     return svg("rect", { class: s.phase, x, width: w, height: 1 },
-      svg("title", null, `${phases[s.phase]} for ${duration(lasted(s))} from ${clock(s.since_at).full}`));
+      svg("title", null, `${phases[s.phase]} for ${duration(lasted(s))} from ${time(s.since_at)}`));
   };
   const parts = Object.keys(phases).map((phase) => spans.filter((s) => s.phase === phase)).filter((part) => part.length);
   const label = parts.map((part) => `${phases[part[0].phase]} ${duration(part.reduce((sum, s) => sum + lasted(s), 0))}`).join(", ");

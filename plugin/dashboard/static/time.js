@@ -39,8 +39,17 @@ export function time(at) {
   return repeated ? `${full} ${offset}` : full;
 }
 
-// ago shows how long ago an instant was, and the instant itself on hover.
+let drawnFor; // the instant that ages count from
+
+// asOf returns what draw does, with ages as they were at an instant. An old answer
+// must not say that a device has been silent, or connected, ever since.
+export function asOf(instant, draw) {
+  drawnFor = instant;
+  return draw();
+}
+
+// ago shows how long ago an instant was, and the instant itself on hover. It is for use within asOf.
 export function ago(at, suffix = " ago") {
-  const seconds = Math.max(1, Math.floor((now() - Date.parse(at)) / 1000));
+  const seconds = Math.max(1, Math.floor((drawnFor - Date.parse(at)) / 1000));
   return el("time", { datetime: at, title: time(at) }, duration(seconds * 1000) + suffix);
 }
