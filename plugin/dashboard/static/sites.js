@@ -7,19 +7,15 @@ import { list } from "./list.js";
 import { badge, card, empty, joined } from "./parts.js";
 import { meanings } from "./state.js";
 
-// worst returns a badge for the gravest state that is a problem. All that are overdue,
-// stale or never seen are problems, and an offline device may only have said goodbye.
-function worst(group) {
-  const others = group.problems - group.overdue - group.stale - group.never_seen;
-  if (others > 0 && group.offline > 0) return badge("offline");
-  const state = ["overdue", "stale", "never_seen"].find((s) => group[s] > 0);
-  if (state) return badge(state);
-  return others > 0 ? badge("stale", "Unsteady") : badge("online", "No problems");
+// A device that is online or asleep is a problem if it flaps or shares its id.
+function worst({ worst_state: state }) {
+  if (!state) return badge("online", "No problems");
+  return ["online", "sleeping"].includes(state) ? badge("stale", "Unsteady") : badge(state);
 }
 
 function bar(group, states) {
   const part = (state) => Math.max(group[state], group.devices / 50); // so that one among thousands shows
-  const tone = (state) => (state === "offline" && group.problems === 0 ? "left" : state);
+  const tone = (state) => (state === "offline" && group.worst_state !== "offline" ? "left" : state);
   let x = 0;
   const rects = states.map((s) => svg("rect", { class: tone(s), x: (x += part(s)) - part(s), width: part(s), height: 1 }));
   return svg("svg", { class: "bar", viewBox: `0 0 ${x} 1`, preserveAspectRatio: "none", "aria-hidden": "true" }, rects);
