@@ -33,4 +33,8 @@ func TestOnAPhoneWhatWasAskedForComesIntoSight(t *testing.T) {
 
 	p.press("main", "Offline only")
 	assert.Equal(t, "#/", p.fragment())
+
+	// A page that is being left does not touch the address of the next.
+	p.Wait(`(location.hash = "#/incidents") && !document.querySelector(".tile").click()`)
+	assert.Equal(t, "#/incidents", p.fragment())
 }

@@ -2,7 +2,12 @@
 // far each list is turned. So a view can be bookmarked, reloaded and returned to.
 import { redraw } from "./redraw.js";
 
-const parts = () => /^#?\/?([^?]*)\??(.*)/s.exec(location.hash);
+// The location changes a moment before hashchange says so. Until then the page on show
+// is the old one, which must neither read the next page's view nor change it.
+let shown = location.hash;
+addEventListener("hashchange", () => (shown = location.hash));
+
+const parts = () => /^#?\/?([^?]*)\??(.*)/s.exec(shown);
 
 export const path = () => parts()[1];
 export const view = () => Object.fromEntries(new URLSearchParams(parts()[2]));
@@ -19,6 +24,8 @@ export const href = (to, params = {}) => `#/${to}?${query(params)}`.replace(/\?$
 
 // setView changes the view within its page, without adding to the browser's history.
 export function setView(change) {
+  if (shown !== location.hash) return;
   history.replaceState(history.state, "", href(path(), { ...view(), ...change }));
+  shown = location.hash;
   redraw();
 }

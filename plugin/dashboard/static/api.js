@@ -20,6 +20,7 @@ async function send(url, { signal, timeout = 25000, read = (response) => respons
       signal: AbortSignal.any([signal, AbortSignal.timeout(timeout)].filter(Boolean)),
     });
     body = await (response.ok ? read(response) : response.json());
+    signal?.throwIfAborted(); // an answer that had all but come is abandoned too
   } catch (cause) {
     throw new Failure("the broker is not answering", { cause });
   }
