@@ -103,7 +103,7 @@ const minWebsocketRate = 64
 // reader has waited for known. Bytes that wait to be read, or the end of the
 // stream, make that zero: it is the reader who is behind.
 func (s *Socket) InboundSilence(known time.Duration) time.Duration {
-	if s.poll().readable {
+	if s.Readable() {
 		return 0
 	}
 	now, ok := s.traffic()
@@ -153,6 +153,9 @@ func (s *Socket) OutboundSilence(known time.Duration) time.Duration {
 // PeerClosed reports whether the peer has closed or reset the connection, even
 // if its reader has yet to find out.
 func (s *Socket) PeerClosed() bool { return s.poll().closed }
+
+// Readable reports whether a read is known to return at once.
+func (s *Socket) Readable() bool { return s.poll().readable }
 
 // Room returns how many bytes can be written without blocking.
 func (s *Socket) Room() int {

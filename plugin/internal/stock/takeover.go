@@ -32,7 +32,7 @@ func (c *Conn) MakeWay(deadline time.Time) {
 		if left {
 			return
 		}
-		draining = c.reader.busy.Load() || c.reader.sinceReady() < linger
+		draining = c.reader.busy.Load() || c.socket.Readable() || c.reader.sinceReady() < linger
 	}
 	if c.end.takenOver.Load() {
 		c.End(packets.ErrSessionTakenOver)
