@@ -7,6 +7,7 @@ import (
 	"unique"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -46,13 +47,11 @@ func (t *Table) eachUnknown(f func(id string)) {
 	t.line.Lock()
 	listed := t.config.Rules.Inventory()
 	t.line.Unlock()
-	for entry := range listed.All() {
-		t.line.Lock()
+	inSteps(t, listed.All(), func(entry inventory.Device) {
 		if t.devices[entry.ClientID] == nil {
 			f(entry.ClientID)
 		}
-		t.line.Unlock()
-	}
+	})
 }
 
 func (t *Table) applyListing(d *device) {
