@@ -95,7 +95,7 @@ const settle = 300 * time.Millisecond
 // fleet measures the broker's own processor time and memory.
 func fleet(s shape) func(string) {
 	const burst = 37 // publishes from each device
-	lasting, idleFor := scaled(3*time.Second), scaled(2*time.Second)
+	lasting, idleFor := scaled(3*time.Second), scaled(5*time.Second)
 	return func(contender string) {
 		p := start(contender, setup{scheme: s.scheme})
 		defer p.stop()
@@ -136,6 +136,7 @@ func fleet(s shape) func(string) {
 		})
 		note("CPU per publish when traffic lasts, µs", us(spent)/n/burst/bursts)
 		note("Resident per device at the peak, KB", (p.peakKB()-empty)/n)
+		time.Sleep(idleFor) // for the collector to finish with the burst
 		note("CPU when idle, %", 100*p.cpu(func() { time.Sleep(idleFor) }).Seconds()/idleFor.Seconds())
 	}
 }
