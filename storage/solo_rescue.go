@@ -9,7 +9,7 @@ import (
 
 func (m *solo) BeforeWrite(context.Context) (context.Context, error) {
 	err := m.rescueIfLost()
-	if err == nil && m.rescued { // a rescue that had to start empty lacks the run's stmt.Row
+	if err == nil && m.rescued { // a rescue that had to start empty lacks the run's row
 		r := m.run
 		_, err = m.file.Writer().Exec(`INSERT INTO broker_runs (id, node, started_at, alive_at) VALUES ($1, $2, $3, $4) ON CONFLICT DO NOTHING`,
 			r.id, r.node, column.FormatTime(r.started), column.FormatTime(r.Now()))
@@ -26,13 +26,13 @@ func (m *solo) rescueIfLost() error {
 	if loss == nil {
 		return nil
 	}
-	m.run.fileErr.Store(&loss)
+	m.run.fileErr.Store(new(loss))
 	path, err := m.file.Rescue()
 	if err != nil {
 		return fmt.Errorf("%w, and cannot be rescued: %w", loss, err)
 	}
 	loss = fmt.Errorf("%w; the audit goes on in %s, and no locks are granted; stop the broker, and put that file in place with keepwatch copy", loss, path)
-	m.run.fileErr.Store(&loss)
+	m.run.fileErr.Store(new(loss))
 	m.run.log.Error("the audit's file is lost", "err", loss)
 	m.rescued = true
 	return nil
