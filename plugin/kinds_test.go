@@ -6,6 +6,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -71,7 +72,12 @@ func onEach(t *testing.T, test func(t *testing.T, transport string), extra ...st
 }
 
 // onFakeClock runs a test on each kind, in a synctest bubble.
+//
+// It uses one processor. In Go 1.26 a bubble's timers share one context of the race
+// detector, which can crash if two of them fire at once.
 func onFakeClock(t *testing.T, test func(t *testing.T)) {
+	runtime.GOMAXPROCS(1)
+	defer runtime.SetDefaultGOMAXPROCS()
 	onBoth(t, func(t *testing.T) { synctest.Test(t, test) })
 }
 
