@@ -14,8 +14,9 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
-func TestRefusalsDenialsAndActionsAreListed(t *testing.T) {
-	t.Parallel()
+// refuseAndDeny starts a broker that refuses the client "mistyped" a number of times,
+// and denies one publish of the client "rude", which stays connected.
+func refuseAndDeny(t *testing.T, refusals int) (_ *server, db string, rude *mqtttest.Client) {
 	site := newSite(t, `
 listeners: [{address: "127.0.0.1:0"}]
 auth: {password_file: passwd, acl_file: acl}
@@ -24,7 +25,7 @@ auth: {password_file: passwd, acl_file: acl}
 	site.write("acl", "user fleet\ntopic write data/#\n")
 	s, db := site.start(), site.path("keepwatch.db")
 
-	for range 3 {
+	for range refusals {
 		conn, err := mqtttest.Dial("tcp://" + s.mqttAddr)
 		require.NoError(t, err)
 		_, err = mqtttest.Connect(conn, mqtttest.Hello{ID: "mistyped", Username: "fleet", Password: "hunter3"})
@@ -34,6 +35,12 @@ auth: {password_file: passwd, acl_file: acl}
 	c := s.join(t, mqtttest.Hello{ID: "rude", Version: 5, Keepalive: 60, Username: "fleet", Password: password})
 	_, err := c.Ask(mqtttest.Message("secret", "x", 1), packets.Puback)
 	require.NoError(t, err)
+	return s, db, c
+}
+
+func TestRefusalsDenialsAndActionsAreListed(t *testing.T) {
+	t.Parallel()
+	s, db, _ := refuseAndDeny(t, 3)
 	output(t, "keepwatch", "kick", "rude", "--http", s.url())
 	awaitQuery(t, db, `SELECT (SELECT sum(count) FROM refusals), (SELECT count(*) FROM denied_publishes), (SELECT count(*) FROM actions)`, "3|1|1")
 

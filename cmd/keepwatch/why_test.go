@@ -10,7 +10,6 @@ import (
 	"testing"
 	"time"
 
-	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -30,24 +29,7 @@ func (s *server) served(t *testing.T, route string) string {
 
 func TestWhyIsTheSameOnTheCommandLineAndInTheAPI(t *testing.T) {
 	t.Parallel()
-	site := newSite(t, `
-listeners: [{address: "127.0.0.1:0"}]
-auth: {password_file: passwd, acl_file: acl}
-`)
-	site.users("fleet")
-	site.write("acl", "user fleet\ntopic write data/#\n")
-	s, db := site.start(), site.path("keepwatch.db")
-
-	for range 21 {
-		conn, err := mqtttest.Dial("tcp://" + s.mqttAddr)
-		require.NoError(t, err)
-		_, err = mqtttest.Connect(conn, mqtttest.Hello{ID: "mistyped", Username: "fleet", Password: "hunter3"})
-		require.Error(t, err)
-		conn.Close()
-	}
-	c := s.join(t, mqtttest.Hello{ID: "rude", Version: 5, Keepalive: 60, Username: "fleet", Password: password})
-	_, err := c.Ask(mqtttest.Message("secret", "x", 1), packets.Puback)
-	require.NoError(t, err)
+	s, db, c := refuseAndDeny(t, 21)
 	require.NoError(t, c.Send(mqtttest.Message("data/#", "x", 0)))
 	awaitQuery(t, db, `SELECT (SELECT sum(count) FROM refusals), (SELECT count(*) FROM denied_publishes), (SELECT count(*) FROM protocol_errors),
 		(SELECT state FROM devices)`, "21|1|1|offline")
