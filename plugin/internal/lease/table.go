@@ -201,14 +201,12 @@ func (t *Table) each(f func(*Lease)) {
 	t.line.Lock()
 	ids := slices.AppendSeq(make([]string, 0, len(t.newest)), maps.Keys(t.newest))
 	t.line.Unlock()
-	for _, id := range ids {
-		t.line.Lock()
+	timeline.InSteps(t.line, slices.Values(ids), func(id string) {
 		t.line.Clock.Now()
 		if l := t.openLease(id); l != nil { // or it has ended since
 			f(l)
 		}
-		t.line.Unlock()
-	}
+	})
 }
 
 func (t *Table) nextID() int64 {

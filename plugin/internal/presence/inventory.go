@@ -7,6 +7,7 @@ import (
 	"unique"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
+	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -47,7 +48,7 @@ func (t *Table) eachUnknown(f func(id string)) {
 	t.line.Lock()
 	listed := t.config.Rules.Inventory()
 	t.line.Unlock()
-	inSteps(t, listed.All(), func(entry inventory.Device) {
+	timeline.InSteps(t.line, listed.All(), func(entry inventory.Device) {
 		if t.devices[entry.ClientID] == nil {
 			f(entry.ClientID)
 		}

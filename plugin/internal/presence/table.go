@@ -13,8 +13,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"iter"
-	"runtime"
 	"slices"
 	"sync/atomic"
 	"time"
@@ -222,28 +220,11 @@ func (t *Table) each(f func(*device)) {
 	t.line.Lock()
 	all := t.SnapshotLocked()
 	t.line.Unlock()
-	inSteps(t, slices.Values(all), func(st *Status) {
+	timeline.InSteps(t.line, slices.Values(all), func(st *Status) {
 		if d := t.devices[st.ID]; d != nil {
 			f(d)
 		}
 	})
-}
-
-// inSteps calls f for each of many things, with the mutex held for one at a time. It
-// also gives way to other goroutines, or a timer that is due would wait until Go
-// preempts it.
-func inSteps[T any](t *Table, all iter.Seq[T], f func(T)) {
-	const stepsPerTurn = 256
-	steps := 0
-	for v := range all {
-		t.line.Lock()
-		f(v)
-		t.line.Unlock()
-		steps++
-		if steps%stepsPerTurn == 0 {
-			runtime.Gosched()
-		}
-	}
 }
 
 func (t *Table) add(st *Status) *device {
