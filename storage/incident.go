@@ -28,7 +28,7 @@ func (s *Store) keepSilences(ctx context.Context, before time.Time) error {
 	if err != nil {
 		return err
 	}
-	reader, err := silences.NewReader(ctx, s.Source())
+	reader, err := silences.NewReader(ctx, s.Source(), column.LastMilli)
 	if err != nil {
 		return err
 	}

@@ -80,6 +80,38 @@ func TestAnIncidentEndsWhenTheRestAreForgotten(t *testing.T) {
 	assert.Equal(t, analysis.FateReturned, r.Struck[1].Fate)
 }
 
+func TestAnIncidentIsOpenAgainWhenAnIgnoredDeviceIsTakenBack(t *testing.T) {
+	for _, pruned := range []string{"0", "20h"} {
+		t.Run("pruned before "+pruned, func(t *testing.T) {
+			s, ctx := newStory(t), t.Context()
+			s.darken("site", 3, "1h")
+			s.stay("site-0", "2h", "", "")
+			s.stay("site-1", "2h", "", "")
+			d := must(s.Device(ctx, "site-2"))
+			move := func(offset string, from, to storage.Membership, record func(storage.Device)) {
+				d.Seq++
+				s.run.MembershipChanged(storage.MembershipChange{ClientID: d.ClientID, Seq: d.Seq, SessionID: d.SessionID, At: at(offset), Old: from, New: to})
+				record(d)
+				s.flush()
+			}
+			inside, outside := storage.Membership{InFleet: true, Group: "site"}, storage.Membership{}
+			move("10h", inside, outside, s.run.DeviceIgnored)
+			must(s.Prune(ctx, at(pruned), nil))
+			move("40h", outside, inside, s.run.DeviceChanged)
+
+			assert.Empty(t, s.incidents("30h", "39h"))
+			open := []analysis.Incident{{Kind: analysis.IncidentGroup, Place: "site", At: at("1h"), Devices: 3, Returned: 2, Missing: []string{"site-2"}}}
+			assert.Equal(t, open, s.incidents("30h", "41h"))
+			assert.Equal(t, open, s.incidents("50h", "51h"))
+
+			s.retire("site-2", "60h")
+			must(s.Prune(ctx, at("50h"), nil))
+			assert.Equal(t, open, s.incidents("50h", "51h"))
+			assert.Equal(t, at("60h"), s.incidents("50h", "61h")[0].EndedAt)
+		})
+	}
+}
+
 func TestAnOperatorClosesAnIncident(t *testing.T) {
 	s, ctx := newStory(t), t.Context()
 	s.darken("site", 3, "1h")

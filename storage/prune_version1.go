@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/silences"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
@@ -18,7 +19,7 @@ func (s *Store) spareAtVersion1(ctx context.Context, before time.Time) (map[stri
 	if err != nil {
 		return nil, err
 	}
-	reader, err := silences.NewReader(ctx, s.Source())
+	reader, err := silences.NewReader(ctx, s.Source(), column.LastMilli)
 	if err != nil {
 		return nil, err
 	}

@@ -33,7 +33,7 @@ type closure struct {
 }
 
 func (a Audit) viewAt(ctx context.Context, until int64) (*incidentView, error) {
-	reader, err := silences.NewReader(ctx, a.source())
+	reader, err := silences.NewReader(ctx, a.source(), until)
 	if err != nil {
 		return nil, err
 	}

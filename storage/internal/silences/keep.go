@@ -22,6 +22,11 @@ func (r Reader) Needed(ctx context.Context, runs []brokerrun.Record, before int6
 	if err != nil {
 		return nil, err
 	}
+	dormant, err := r.aroundIgnored(ctx, before)
+	if err != nil {
+		return nil, err
+	}
+	maps.Copy(needed, dormant)
 	waiting := needed.RunsCutOff()
 	maps.DeleteFunc(needed, func(_ Key, x Record) bool { return x.Kind == CutOff })
 	for i, restart := range brokerrun.Restarts(runs) {
@@ -36,6 +41,25 @@ func (r Reader) Needed(ctx context.Context, runs []brokerrun.Record, before int6
 		maps.Copy(needed, cut)
 	}
 	return needed, nil
+}
+
+// aroundIgnored returns the silences before a time of the incidents that would be open
+// again if the rules that ignore their devices were taken back.
+func (r Reader) aroundIgnored(ctx context.Context, before int64) (Set, error) {
+	if !r.migrated {
+		return nil, nil
+	}
+	ids, err := stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], `SELECT session_id FROM ignored_devices AS d
+		WHERE NOT EXISTS (SELECT 1 FROM device_states WHERE client_id = d.client_id)`))
+	if err != nil {
+		return nil, err
+	}
+	found, err := r.Of(ctx, ids...)
+	if err != nil {
+		return nil, err
+	}
+	maps.DeleteFunc(found, func(_ Key, x Record) bool { return x.Noticed >= before })
+	return r.Around(ctx, found, before)
 }
 
 // Keep saves those that are [Reader.Needed], so that all else before that time can be

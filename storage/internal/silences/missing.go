@@ -11,6 +11,11 @@ import (
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
+// departure is SQL for a row m of membership_changes with which a device left the fleet,
+// and was not taken back before a time. It has a %s for that.
+const departure = `NOT m.in_fleet AND NOT EXISTS (SELECT 1 FROM membership_changes AS later
+	WHERE later.client_id = m.client_id AND later.seq > m.seq AND later.session_id = m.session_id AND later.in_fleet AND later.changed_at < %s)`
+
 // missing returns the silences that had been noticed before a time, and whose devices
 // had neither come back nor left the fleet.
 func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
@@ -25,13 +30,15 @@ func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
 	// Only a device's departure is in doubt, since each session was its last.
 	left := map[int64]int64{}
 	if r.migrated {
-		type departure struct{ session, at int64 }
-		scan := func(rows *sql.Rows) (d departure, err error) {
+		type leaving struct{ session, at int64 }
+		scan := func(rows *sql.Rows) (d leaving, err error) {
 			err = rows.Scan(&d.session, column.UnixMilli(&d.at))
 			return d, err
 		}
-		for d, err := range stmt.Select(ctx, r.db, scan, `SELECT session_id, max(changed_at) FROM membership_changes
-			WHERE changed_at < $1 AND NOT in_fleet GROUP BY session_id`, column.FormatMilli(at)) {
+		var args stmt.Args
+		query := args.Bind(`SELECT session_id, max(changed_at) FROM membership_changes AS m
+			WHERE changed_at < %s AND `+departure+` GROUP BY session_id`, column.FormatMilli(at), column.FormatMilli(r.asOf))
+		for d, err := range stmt.Select(ctx, r.db, scan, query, args...) {
 			if err != nil {
 				return nil, err
 			}
@@ -79,17 +86,6 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 
 // Follow finds out what became of the devices of some records.
 func (r Reader) Follow(ctx context.Context, all []Record) error {
-	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session AND ` + notSpare + ` ORDER BY id LIMIT 1)`
-	fate := next + `, NULL`
-	if r.migrated {
-		const kept = ` FROM kept_silences WHERE session_id = session AND noticed_at = noticed)`
-		// A departure before the silence does not count, since the device was taken back.
-		fate = `coalesce((SELECT back_at FROM late_wakes WHERE session_id = session AND timed_out_at = noticed),
-				(SELECT coalesce(back_at, (SELECT noticed_at FROM session_leases AS s WHERE id = session AND s.last_seen_at > noticed_at))` + kept + `,
-				` + next + `),
-			coalesce((SELECT left_at` + kept + `, (SELECT min(changed_at) FROM membership_changes
-				WHERE client_id = client AND session_id >= session AND NOT in_fleet AND changed_at >= noticed))`
-	}
 	for some := range slices.Chunk(all, stmt.RowsPerInsert) {
 		var args stmt.Args
 		wanted := make([]string, len(some))
@@ -107,11 +103,30 @@ func (r Reader) Follow(ctx context.Context, all []Record) error {
 			some[i].Back, some[i].Left = back, left
 			return i, err
 		}
-		_, err := stmt.Collect(stmt.Select(ctx, r.db, scan, `WITH wanted (n, client, session, noticed) AS (VALUES `+strings.Join(wanted, ", ")+`)
-			SELECT n, `+fate+`, EXISTS (SELECT 1 FROM device_states WHERE client_id = client) FROM wanted`, args...))
-		if err != nil {
+		query := `WITH wanted (n, client, session, noticed) AS (VALUES ` + strings.Join(wanted, ", ") + `)
+			SELECT n, ` + r.fate(&args) + `, EXISTS (SELECT 1 FROM device_states WHERE client_id = client) FROM wanted`
+		if _, err := stmt.Collect(stmt.Select(ctx, r.db, scan, query, args...)); err != nil {
 			return err
 		}
 	}
 	return nil
+}
+
+// fate is SQL for the Back and Left of a silence, given as client, session and noticed.
+func (r Reader) fate(args *stmt.Args) string {
+	const next = `(SELECT connected_at FROM session_leases WHERE client_id = client AND id > session AND ` + notSpare + ` ORDER BY id LIMIT 1)`
+	if !r.migrated {
+		return next + `, NULL`
+	}
+	const (
+		kept    = ` FROM kept_silences WHERE session_id = session AND noticed_at = noticed`
+		changes = ` FROM membership_changes AS m WHERE client_id = client AND changed_at >= noticed`
+	)
+	return args.Bind(`coalesce(
+			(SELECT back_at FROM late_wakes WHERE session_id = session AND timed_out_at = noticed),
+			(SELECT coalesce(back_at, (SELECT noticed_at FROM session_leases AS s WHERE id = session AND s.last_seen_at > noticed_at))`+kept+`),
+			`+next+`),
+		coalesce(
+			(SELECT left_at`+kept+` AND NOT EXISTS (SELECT 1`+changes+` AND session_id = session)),
+			(SELECT min(changed_at)`+changes+` AND session_id >= session AND `+departure+`))`, column.FormatMilli(r.asOf))
 }

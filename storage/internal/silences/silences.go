@@ -93,6 +93,7 @@ func (s Set) RunsCutOff() map[int64]bool {
 
 // A Reader reads the silences of one audit, for one question.
 type Reader struct {
+	asOf     int64 // a device that was taken back before this has not left the fleet
 	db       stmt.Source
 	migrated bool // the schema has the tables and indexes of version 2
 	presence bool // it knows some devices, so one that it does not know was forgotten
@@ -100,8 +101,8 @@ type Reader struct {
 }
 
 // NewReader returns a reader of db.
-func NewReader(ctx context.Context, db stmt.Source) (r Reader, err error) {
-	r.db = db
+func NewReader(ctx context.Context, db stmt.Source, asOf int64) (r Reader, err error) {
+	r.db, r.asOf = db, asOf
 	r.migrated, err = db.Has(ctx, 2)
 	if err == nil {
 		err = db.QueryRowContext(ctx, `SELECT EXISTS (SELECT 1 FROM device_states),
