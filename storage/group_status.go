@@ -17,13 +17,13 @@ type GroupStatus struct {
 	Devices  int
 	Problems int // see [Device.Problem]
 	States   map[State]int
-	// Worst is the gravest state of a device that is a problem, or "" if none is. It is
+	// Worst is the most severe state of a device that is a problem, or "" if none is. It is
 	// Online or Sleeping if the problems only flap or share an id.
 	Worst State
 }
 
-// byGravity has the states from the least grave to the most.
-var byGravity = []State{Sleeping, Online, NeverSeen, Stale, Overdue, Offline}
+// bySeverity has the states from the least severe to the most.
+var bySeverity = []State{Sleeping, Online, NeverSeen, Stale, Overdue, Offline}
 
 // Groups returns the groups that have devices: those with the most problems first, and
 // then by name.
@@ -56,7 +56,7 @@ func (s *Store) Groups(ctx context.Context) (_ []GroupStatus, err error) {
 			g = GroupStatus{Name: c.group, States: map[State]int{}}
 		}
 		g.Devices, g.Problems, g.States[c.state] = g.Devices+c.devices, g.Problems+c.problems, c.devices
-		if c.problems > 0 && slices.Index(byGravity, c.state) > slices.Index(byGravity, g.Worst) {
+		if c.problems > 0 && slices.Index(bySeverity, c.state) > slices.Index(bySeverity, g.Worst) {
 			g.Worst = c.state
 		}
 		groups[c.group] = g
