@@ -3,10 +3,12 @@ package storage
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"iter"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/peertext"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
@@ -100,7 +102,7 @@ func (r *Run) tallyRow(serial int64, t Tally) stmt.Row {
 // A RefusalQuery selects refusals. A zero field matches all.
 type RefusalQuery struct {
 	ClientID     string
-	Host         string // an address, whose port is ignored
+	Host         string // an IP address, whose port is ignored
 	Username     string
 	Reason       RefusalReason
 	Since, Until time.Time // the rows whose time, from first to last, reaches into this
@@ -115,9 +117,13 @@ func (s *Store) Refusals(ctx context.Context, q RefusalQuery) iter.Seq2[Refusal,
 		return r, err
 	}
 	return selectSince(ctx, s, 2, "refusals", scan, func() (*sql.Rows, error) {
+		host, ok := peertext.IP(q.Host)
+		if !ok && q.Host != "" {
+			return nil, fmt.Errorf("%w: %s is not an IP address", ErrBadQuery, wording.Quote(peertext.Clip(q.Host)))
+		}
 		f := s.filter("refusals", q.Page)
 		equalIfSet(f, "client_id", peertext.Clip(q.ClientID))
-		equalIfSet(f, "host", peertext.Host(q.Host))
+		equalIfSet(f, "host", host)
 		narrowTallies(ctx, f, "refusals", q.Since, q.Until)
 		equalIfSet(f, "username", peertext.Clip(q.Username))
 		equalIfSet(f, "reason", string(q.Reason))

@@ -48,6 +48,8 @@ func TestRefusalsAreSelected(t *testing.T) {
 		{ClientID: odd}:                     {3},
 		{Host: "10.0.0.1"}:                  {3, 1},
 		{Host: "[::1]:9"}:                   {2},
+		{Host: "[0:0::1]"}:                  {2},
+		{Host: "::FFFF:10.0.0.1"}:           {3, 1},
 		{Username: "v"}:                     nil,
 		{Reason: storage.RefusedTLS}:        {2},
 		{Since: at("4h")}:                   {3, 2},
@@ -59,6 +61,9 @@ func TestRefusalsAreSelected(t *testing.T) {
 			got = append(got, r.Count)
 		}
 		require.Equal(t, want, got, "%.100v", q)
+	}
+	for _, host := range []string{"nonsense", "10.0.0", "10.0.0.0/8", ":1883", odd} {
+		require.ErrorIs(t, drainRows(a.Refusals(t.Context(), storage.RefusalQuery{Host: host})), storage.ErrBadQuery)
 	}
 }
 

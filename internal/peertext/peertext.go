@@ -3,6 +3,7 @@ package peertext
 
 import (
 	"net"
+	"net/netip"
 	"strings"
 	"unicode/utf8"
 )
@@ -33,4 +34,13 @@ func Host(addr string) string {
 		return host
 	}
 	return addr
+}
+
+// IP returns the IP address in addr, which may have a port, as a socket would spell it.
+func IP(addr string) (ip string, ok bool) {
+	parsed, err := netip.ParseAddr(strings.Trim(Host(addr), "[]"))
+	if err != nil {
+		return "", false
+	}
+	return parsed.Unmap().String(), true
 }

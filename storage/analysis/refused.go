@@ -67,9 +67,9 @@ func (a Audit) addBrokersPart(ctx context.Context, w *Why, until time.Time) (err
 func (a Audit) refusalsSince(ctx context.Context, clientID string, s storage.Session, until time.Time) ([]storage.Refusal, error) {
 	q := storage.RefusalQuery{ClientID: clientID, Since: s.ConnectedAt, Until: until, Page: storage.Page{Limit: maxTallies}}
 	found, err := stmt.Collect(a.store.Refusals(ctx, q))
-	host := peertext.Host(s.RemoteAddr)
+	host, hasIP := peertext.IP(s.RemoteAddr)
 	away := !s.EndedAt.IsZero() && (until.IsZero() || s.EndedAt.Before(until))
-	if err == nil && len(found) == 0 && away && host != "" {
+	if err == nil && len(found) == 0 && away && hasIP {
 		q.ClientID, q.Host, q.Since = "", host, s.EndedAt
 		found, err = stmt.Collect(a.store.Refusals(ctx, q))
 		found = slices.DeleteFunc(found, func(r storage.Refusal) bool { return r.ClientID != "" || r.Mixed })
