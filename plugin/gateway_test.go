@@ -235,6 +235,83 @@ func TestChildIsExcusedOnlyIfItsGatewayWasDead(t *testing.T) {
 	}
 }
 
+func TestChildrenOfAGatewayWithoutKeepaliveAreExcusedWhenProbesFindItDead(t *testing.T) {
+	for quiet, want := range map[time.Duration]string{150 * time.Second: "offline gateway", time.Hour: "offline timeout"} {
+		onFakeClock(t, func(t *testing.T) {
+			b := newBroker(t, withAudit(t, zigbee))
+			gw := b.connect(hello{ID: "gw"})
+			relay(t, gw, "a", "b", "c")
+			time.Sleep(quiet)
+			gw.Close()
+			time.Sleep(time.Second)
+			b.requireChildren("gw/a "+want, "gw/b "+want, "gw/c "+want)
+			if quiet < time.Hour {
+				b.requireOneIncident("gw/a", "gw/b", "gw/c")
+			}
+		})
+	}
+}
+
+func TestReturnOfAGatewayIsNotHearingFromItsChild(t *testing.T) {
+	onFakeClock(t, func(t *testing.T) {
+		s := withAudit(t, zigbee)
+		b := newBroker(t, s)
+		requireLastSeen := func(want time.Time) {
+			t.Helper()
+			time.Sleep(time.Second)
+			d, err := s.Store.Device(t.Context(), "gw/a")
+			require.NoError(t, err)
+			require.WithinDuration(t, want, d.LastSeenAt, time.Millisecond)
+		}
+		gw, heard := b.connect(hello{ID: "gw"}), time.Now()
+		relay(t, gw, "a")
+		disconnect(t, gw)
+		time.Sleep(time.Minute)
+		b.connect(hello{ID: "gw"})
+		requireLastSeen(heard)
+
+		b.crash()
+		b = newBroker(t, s)
+		requireLastSeen(heard)
+		gw = b.connect(hello{ID: "gw"})
+		requireLastSeen(heard)
+		heard = time.Now()
+		relay(t, gw, "a")
+		requireLastSeen(heard)
+	})
+}
+
+func TestManyChildrenFollowTheirGatewayInSteps(t *testing.T) {
+	const children = 1000
+	inBubble(t, withPresence(zigbee), func(t *testing.T, b *broker) {
+		b.unsubscribe()
+		online := func() int {
+			synctest.Wait()
+			return b.Stats().Devices[storage.Online]
+		}
+		gw := b.connect(hello{ID: "gw"})
+		for i := range children {
+			relay(t, gw, fmt.Sprint(i))
+		}
+		disconnect(t, gw)
+		assert.Greater(t, online(), children/2, "the mutex is free before all have gone")
+		time.Sleep(time.Second)
+		assert.Zero(t, online())
+
+		for range 3 { // each before the children have caught up with the last
+			gw = b.connect(hello{ID: "gw"})
+			time.Sleep(2 * time.Millisecond)
+		}
+		time.Sleep(10 * time.Second)
+		assert.Equal(t, 1+children, online())
+		relay(t, gw, "0")
+		time.Sleep(6 * time.Second)
+		relay(t, gw)
+		time.Sleep(time.Second)
+		assert.Equal(t, 2, online())
+	})
+}
+
 func TestDeadGatewayIsOneIncidentAmongBrokers(t *testing.T) {
 	onBothInParallel(t, func(t *testing.T) {
 		a, b := twoPeers(t, Rule{ClientID: "gw", Children: "zigbee/+", PublishEvery: time.Second})

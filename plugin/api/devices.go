@@ -15,6 +15,12 @@ import (
 // freshen asks the hook when a connected device was last heard, since the audit
 // learns that late. The hook knows only of this broker's devices.
 func (h *Handler) freshen(d *storage.Device) (open storage.Session, ok bool) {
+	if d.Gateway != "" { // a child has no connection to ask about
+		if now, err := h.hook.Device(d.ClientID); err == nil && now.SessionID == d.SessionID && now.LastSeenAt.After(d.LastSeenAt) {
+			d.LastSeenAt = now.LastSeenAt
+		}
+		return storage.Session{}, false
+	}
 	s, err := h.hook.Session(d.ClientID)
 	if err != nil || s.ID != d.SessionID {
 		return storage.Session{}, false

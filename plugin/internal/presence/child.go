@@ -53,9 +53,7 @@ func (c *child) wait(limit time.Duration) time.Duration {
 func (t *Table) childName(c *child) string { return t.status(c.device).ID[len(c.gateway.id)+1:] }
 
 func (t *Table) childPolicy(c *child) rules.ChildPolicy {
-	d := c.device
-	gateway := rules.Client{ID: c.gateway.id, Username: d.username, RemoteAddr: d.addr}
-	return t.config.Rules.ForChild(gateway, t.status(d).ID, c.filter.Value())
+	return c.gateway.rulesAs(c.device).Child(t.status(c.device).ID, c.filter.Value())
 }
 
 // watchChild starts the wait for the child's next message.
@@ -68,6 +66,7 @@ func (t *Table) watchChild(c *child, limit time.Duration) {
 
 // childHeard takes in a message for which a touch was not enough.
 func (t *Table) childHeard(c *child, filter string) {
+	t.applyDeparture(c)
 	wasMissing := c.missing.Swap(0) != 0
 	c.filter = unique.Make(filter)
 	if !c.hasSession() {
@@ -76,6 +75,7 @@ func (t *Table) childHeard(c *child, filter string) {
 	}
 	t.watchChild(c, t.childPolicy(c).Limit)
 	if wasMissing {
+		t.checkpointChild(c)
 		t.save(c.device)
 	}
 }
@@ -89,6 +89,7 @@ func (t *Table) beginChild(c *child) {
 		t.inheritFlags(d, &now)
 	}
 	d.owner, d.sessionID, d.username, d.addr = here, t.nextChildSessionID(), gateway.username, gateway.addr
+	c.gateway.lastChild = d.sessionID
 	policy := t.childPolicy(c)
 	c.began = time.Since(t.started)
 	t.watchChild(c, policy.Limit)
@@ -157,7 +158,7 @@ func (c *child) Expire(time.Duration) {
 
 // judgeChild ends the session of a child whose time has run out, if its gateway is not to blame.
 func (t *Table) judgeChild(c *child) {
-	if !c.hasSession() {
+	if !c.hasSession() || t.missedDeparture(c) {
 		return
 	}
 	d, entry, policy := c.device, c.entry.Load(), t.childPolicy(c)
@@ -181,7 +182,7 @@ func (t *Table) judgeChild(c *child) {
 	t.line.Events.Emit(event.TimedOut{Timeout: timeout})
 	ended := t.endChild(c, storage.EndTimeout)
 	if doubtful {
-		c.gateway.blame(c, ended)
+		c.gateway.doubt.blame(c, ended)
 	}
 
 	now := t.condition(d)
@@ -208,6 +209,7 @@ func (t *Table) disown(d *device, reason storage.EndReason) {
 	t.endChild(c, reason)
 	d.child = nil
 	g := c.gateway
+	delete(g.doubt.blamed, c)
 	g.mu.Lock()
 	delete(g.children, keyOf(t.childName(c)))
 	g.mu.Unlock()

@@ -1,6 +1,7 @@
 package presence
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
@@ -21,23 +22,25 @@ const (
 
 	// briefDoubt is a wait that even a single child can be asked to make.
 	briefDoubt = 10 * time.Second
+
+	// A connection without a timeout is watched by TCP's probes. They begin after
+	// probeAfter, and close it within probeLimit of its peer's death.
+	probeAfter, probeLimit = 15 * time.Second, 3 * time.Minute
 )
 
 type doubt struct {
 	children []*child // whose time has run out
 	alarm    timeline.Alarm
-	blamed   []blamedChild // oldest first
-}
+	judging  timeline.Sweep[*child]
 
-// A blamedChild has timed out although its gateway had not been heard either.
-type blamedChild struct {
-	*child
-	ended storage.Session
+	// blamed has the sessions that timed out although the gateway had not been heard either.
+	blamed map[*child]storage.Session
 }
 
 func (d *doubt) clear() {
 	d.children = nil
 	d.alarm.Stop()
+	d.judging.Stop()
 }
 
 // inDoubt reports whether the gateway may be why a child is so late with its message.
@@ -55,7 +58,7 @@ func (t *Table) worthAwaiting(g *gateway, limit time.Duration) bool {
 	switch {
 	case r.Sleep != 0: // it may have left its connection open
 		return true
-	case r.Timeout == 0: // nothing would end the wait
+	case r.Timeout == 0: // nothing would end the wait, if it is alive
 		return false
 	}
 	return r.Timeout-t.silence(r) <= max(limit, briefDoubt) || g.hasLive(outage.MinDevices)
@@ -90,58 +93,54 @@ func (t *Table) watchDoubt(g *gateway, since time.Time) {
 			return
 		}
 		g.doubt.alarm.Set(t.line, doubtStep, func() {
+			g.doubt.judging.Finish()
 			held := g.doubt.children
-			g.doubt.clear()
-			for _, c := range held {
-				t.judgeChild(c)
-			}
+			g.doubt.children = nil
+			g.doubt.judging.Start(t.line, held, t.judgeChild)
 		})
 	})
 }
 
 // blame notes the end of a child's session that could not wait for its gateway.
-func (g *gateway) blame(c *child, ended storage.Session) {
-	g.doubt.confirmBlame(g.session.Lease.DescribeLocked())
-	g.doubt.blamed = append(g.doubt.blamed, blamedChild{c, ended})
-}
-
-// confirmBlame lets the timeouts stand if the gateway's session r has been heard since.
-func (d *doubt) confirmBlame(r storage.Session) {
-	if len(d.blamed) > 0 && !r.LastSeenAt.Before(d.blamed[0].ended.EndedAt) {
-		d.blamed = nil
+func (d *doubt) blame(c *child, ended storage.Session) {
+	if d.blamed == nil {
+		d.blamed = map[*child]storage.Session{}
 	}
+	d.blamed[c] = ended
 }
 
-// excuseChildren follows the end of the gateway's session r. If that had long been dead,
-// the children that timed out meanwhile have gone with it, like the others.
-func (t *Table) excuseChildren(g *gateway, r storage.Session) {
-	g.doubt.confirmBlame(r)
-	blamed := g.doubt.blamed
-	g.doubt.blamed = nil
-	if !diedSilently(r) {
+// excuse follows a departure of the child's gateway. If that was dead already when the
+// child timed out, the child has gone with it, like the others.
+func (t *Table) excuse(c *child) {
+	d, g := c.device, c.gateway
+	s, blamed := g.doubt.blamed[c]
+	if !blamed || s.ID > g.left.lastChild {
 		return
 	}
-	for _, b := range blamed {
-		d, s := b.device, b.ended
-		if d.child != b.child || d.sessionID != s.ID { // it has been forgotten, or heard elsewhere
-			continue
-		}
-		s.EndedAt, s.Duration, s.EndReason = r.EndedAt, s.Duration+r.EndedAt.Sub(s.EndedAt), storage.EndGateway
-		t.line.Events.Record(event.Ended{Session: s})
-		b.missing.Add(int64(max(r.LastSeenAt.Sub(s.LastSeenAt), 0)))
-		d.drops.count = max(d.drops.count-1, 0)
-		t.strand(d)
+	delete(g.doubt.blamed, c)
+	r := g.left.Session
+	if d.sessionID != s.ID || !wasDeadAt(r, s.EndedAt) {
+		return
 	}
+	s.EndedAt, s.Duration, s.EndReason = r.EndedAt, s.Duration+r.EndedAt.Sub(s.EndedAt), storage.EndGateway
+	t.line.Events.Record(event.Ended{Session: s})
+	c.missing.Add(int64(max(r.LastSeenAt.Sub(s.LastSeenAt), 0)))
+	d.drops.count = max(d.drops.count-1, 0)
+	t.strand(d)
 }
 
-// diedSilently reports whether a session was quiet for longer than a live client is.
-// With keepalive 0 there is no telling, unless it has a limit all the same.
-func diedSilently(r storage.Session) bool {
+// wasDeadAt reports whether a session that has ended showed no life from a time on, and
+// was quiet for longer than a live client is.
+func wasDeadAt(r storage.Session, at time.Time) bool {
+	answeredProbes := r.Timeout == 0 && r.EndedAt.Sub(at) > probeLimit
+	if !r.LastSeenAt.Before(at) || answeredProbes {
+		return false
+	}
 	switch r.EndReason {
 	case storage.EndTimeout:
 		return true
 	case storage.EndConnectionLost, storage.EndTakenOver:
-		return r.Keepalive != 0 && r.EndedAt.Sub(r.LastSeenAt) > r.Keepalive
+		return r.EndedAt.Sub(r.LastSeenAt) > cmp.Or(r.Keepalive, probeAfter)
 	}
 	return false
 }

@@ -13,7 +13,8 @@ import (
 	"github.com/keepwatch/keepwatch/storage"
 )
 
-// This file has the children follow their gateway as it comes and goes.
+// This file has the children follow their gateway as it comes and goes. There can be
+// thousands, so they do that in a sweep, and a child may be some milliseconds behind.
 
 // childCheckpointEvery is how often the last-seen times of children are written to the audit.
 const childCheckpointEvery = time.Minute
@@ -26,8 +27,15 @@ type gateway struct {
 	session *Session    // nil unless it is connected here
 	book    *rules.Book // that the session's children were last brought up to date with
 
-	checkpoint timeline.Alarm
-	doubt      doubt
+	rules     rules.Gateway // see rulesAs
+	lastChild int64         // the latest session that a child has begun here
+
+	left      departure
+	following timeline.Sweep[*child] // brings the children up to date with session and left
+
+	checkpoint    timeline.Alarm
+	checkpointing timeline.Sweep[*child]
+	doubt         doubt
 
 	// A publish takes only this mutex. The next three change with both it and the
 	// timeline's held, so either is enough to read them.
@@ -36,6 +44,13 @@ type gateway struct {
 	children map[nameKey]*child
 	skipped  map[nameKey]skipCause // names that are no children; see [Table.Relayed]
 	warned   skipCause             // those that this session's log has had; guarded by mu
+}
+
+// A departure is the latest end of a gateway's session.
+type departure struct {
+	storage.Session
+	lastChild int64     // the children's sessions up to this one end with it
+	until     time.Time // the silence of its children counts
 }
 
 // A nameKey stands for the name of a child, in half the space. Its seed is secret, so two
@@ -54,6 +69,16 @@ func (t *Table) gatewayOf(id string) *gateway {
 		t.gateways[id] = &gateway{table: t, id: id, children: map[nameKey]*child{}}
 	}
 	return t.gateways[id]
+}
+
+// rulesAs returns the rules for the gateway under the user name and address of d, which
+// is the gateway or one of its children.
+func (g *gateway) rulesAs(d *device) *rules.Gateway {
+	book, client := g.table.config.Rules, rules.Client{ID: g.id, Username: d.username, RemoteAddr: d.addr}
+	if !g.rules.Is(book, client) {
+		g.rules = book.Gateway(client)
+	}
+	return &g.rules
 }
 
 func (t *Table) dropIfUnused(g *gateway) {
@@ -82,13 +107,13 @@ func (t *Table) attachChildren(s *Session, r storage.Session, policy rules.Polic
 	g.mu.Unlock()
 	s.gateway.Store(g)
 
-	for _, c := range g.all() {
+	t.follow(g, func(c *child) {
 		if c.hasSession() {
 			t.applyChildRules(c)
 		} else {
 			t.resumeChild(c.device)
 		}
-	}
+	})
 	if t.config.Audit != nil && !t.config.Shared && !g.checkpoint.IsSet() { // as for leases
 		t.awaitCheckpoint(g)
 	}
@@ -96,6 +121,16 @@ func (t *Table) attachChildren(s *Session, r storage.Session, policy rules.Polic
 
 // all returns the children, so that the caller may remove some.
 func (g *gateway) all() []*child { return slices.Collect(maps.Values(g.children)) }
+
+// follow has each child take in the gateway's last departure, and then take a step.
+func (t *Table) follow(g *gateway, step func(*child)) {
+	g.following.Start(t.line, g.all(), func(c *child) {
+		if c.device.child == c { // or it has been forgotten since
+			t.applyDeparture(c)
+			step(c)
+		}
+	})
+}
 
 // resumeChild gives d a session if it is a child whose gateway is connected here, and it
 // was alive when that was last heard of. One that had timed out stays offline.
@@ -152,28 +187,45 @@ func (t *Table) detachChildren(s *Session, r storage.Session, resuming bool) {
 	}
 	g.session = nil
 	g.checkpoint.Stop()
+	g.checkpointing.Stop()
 	g.doubt.clear()
-	t.excuseChildren(g, r)
 
-	until := t.now()
+	g.left = departure{Session: r, lastChild: g.lastChild, until: t.now()}
 	if r.EndReason == storage.EndTimeout {
-		until = r.LastSeenAt // from then on, its children's silence tells nothing
+		g.left.until = r.LastSeenAt
 	}
-	for _, c := range g.children {
-		if !c.hasSession() {
-			continue
-		}
-		entry := c.entry.Load()
-		entry.Stop()
-		seen, silence := t.childLastSeen(c), until.Sub(t.clock().Date(entry.LastSeen()))
-		t.endChild(c, storage.EndGateway)
-		c.missing.Add(int64(min(max(silence, 0), t.childPolicy(c).Limit)))
-		t.noteSeen(c.device, seen)
-		if !resuming {
+	t.follow(g, func(c *child) {
+		if !resuming && t.wasOnlineHere(c) {
 			t.pending.add(c.device, func() { t.strand(c.device) })
 		}
+	})
+	if r.EndReason == storage.EndShutdown { // the wheel may have stopped
+		g.following.Finish()
 	}
 	t.dropIfUnused(g)
+}
+
+func (t *Table) wasOnlineHere(c *child) bool {
+	return c.device.owner == here && t.condition(c.device).State.Connected()
+}
+
+// missedDeparture reports whether the child still has a session that its gateway has left.
+func (t *Table) missedDeparture(c *child) bool {
+	return c.hasSession() && c.device.sessionID <= c.gateway.left.lastChild
+}
+
+// applyDeparture ends the child's session, or excuses its timeout, if the last departure
+// of its gateway calls for that.
+func (t *Table) applyDeparture(c *child) {
+	t.excuse(c)
+	if !t.missedDeparture(c) {
+		return
+	}
+	entry := c.entry.Load()
+	entry.Stop()
+	t.noteSeen(c.device, t.childLastSeen(c))
+	r := t.endChild(c, storage.EndGateway)
+	c.missing.Add(int64(min(max(c.gateway.left.until.Sub(r.LastSeenAt), 0), r.Timeout)))
 }
 
 // noteSeen keeps the time of a child's last message for its next change.
@@ -196,14 +248,13 @@ func (t *Table) abandonChildren(g *gateway) {
 	if g == nil || g.session != nil {
 		return
 	}
-	for _, c := range g.all() {
-		d := c.device
-		t.pending.release(d)
-		if d.owner == here && t.condition(d).State.Connected() {
-			t.strand(d)
-			t.applyRules(d)
+	t.follow(g, func(c *child) {
+		t.pending.release(c.device)
+		if t.wasOnlineHere(c) {
+			t.strand(c.device)
+			t.applyRules(c.device)
 		}
-	}
+	})
 }
 
 // ChildrenOf returns the ids of a gateway's children, in no order.
@@ -211,6 +262,7 @@ func (t *Table) ChildrenOf(gatewayID string) (ids []string) {
 	t.line.Lock()
 	defer t.line.Unlock()
 	if g := t.gateways[gatewayID]; g != nil {
+		g.following.Finish() // for the caller, who may be about to forget them
 		for _, c := range g.children {
 			ids = append(ids, t.status(c.device).ID)
 		}
@@ -231,11 +283,11 @@ func (t *Table) renewChild(d *device) {
 func (t *Table) awaitCheckpoint(g *gateway) {
 	last := time.Now()
 	g.checkpoint.Set(t.line, childCheckpointEvery, func() {
-		for _, c := range g.children {
+		g.checkpointing.Start(t.line, g.all(), func(c *child) {
 			if c.hasSession() && !c.entry.Load().LastSeen().Before(last) {
 				t.checkpointChild(c)
 			}
-		}
+		})
 		t.awaitCheckpoint(g)
 	})
 }

@@ -71,11 +71,12 @@ func (g *gateway) find(topic string) (name, filter string, c *child, skip skipCa
 		if !ok {
 			continue
 		}
-		c = g.children[keyOf(name)]
+		key := keyOf(name)
+		c = g.children[key]
 		if c == nil && !g.isValid(name) {
 			return name, filter, nil, skipBadName
 		}
-		return name, filter, c, g.skipped[keyOf(name)]
+		return name, filter, c, g.skipped[key]
 	}
 	return "", "", nil, 0
 }
@@ -107,9 +108,9 @@ func (t *Table) relayed(g *gateway, name, filter string) skipCause {
 // refuseChild says why an id cannot become a child of g, or returns 0. A device that is
 // known under it keeps it, or else the gateway could hide the death of that one.
 func (t *Table) refuseChild(g *gateway, id, filter string) skipCause {
-	gateway, d := g.session.device, t.devices[id]
+	d := t.devices[id]
 	switch {
-	case t.config.Rules.ForChild(rules.Client{ID: g.id, Username: gateway.username, RemoteAddr: gateway.addr}, id, filter).Ignore:
+	case g.rulesAs(g.session.device).Child(id, filter).Ignore:
 		return skipIgnored
 	case d != nil && t.condition(d).State != storage.NeverSeen:
 		return skipTaken

@@ -125,5 +125,6 @@ func (t *Table) ignores(known storage.Device) bool {
 		return t.config.Rules.Lookup(client).Ignore
 	}
 	client.ID = known.Gateway
-	return t.config.Rules.ForChild(client, known.ClientID, known.DataTopic).Ignore
+	gateway := t.config.Rules.Gateway(client)
+	return gateway.Child(known.ClientID, known.DataTopic).Ignore
 }

@@ -1,9 +1,12 @@
 package presence
 
 import (
+	"maps"
+	"slices"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -37,11 +40,25 @@ func (t *Table) ApplyPeerChanges(changes storage.PeerChanges) {
 	for _, known := range changes.Devices {
 		t.whileRunning(func() { t.applyPeerChange(known) })
 	}
+	t.releaseOlder()
 	if changes.CutOff {
 		t.whileRunning(t.pending.releaseAll)
 	} else {
 		t.whileRunning(t.pending.advance)
 	}
+}
+
+// releaseOlder lets the departures go ahead that this round has cleared, one at a time.
+// It takes the mutex itself.
+func (t *Table) releaseOlder() {
+	t.line.Lock()
+	cleared := slices.Collect(maps.Keys(t.pending.older))
+	t.line.Unlock()
+	timeline.InSteps(t.line, slices.Values(cleared), func(d *device) {
+		if t.pending.older[d] != nil { // or it is back
+			t.pending.release(d)
+		}
+	})
 }
 
 // whileRunning calls f with the mutex held, unless the hook has stopped.
@@ -163,8 +180,14 @@ func (t *Table) AwaitPeers() {
 	<-heard
 }
 
-// StopAwaitingPeersLocked lets the departures that wait for other brokers go ahead.
-func (t *Table) StopAwaitingPeersLocked() { t.pending.releaseAll() }
+// StopAwaitingPeersLocked lets the departures that wait, for other brokers or for their
+// turn, go ahead.
+func (t *Table) StopAwaitingPeersLocked() {
+	t.pending.releaseAll()
+	for _, g := range t.gateways {
+		g.following.Finish()
+	}
+}
 
 // MovedSinceLocked reports whether a device has connected to another broker after a time.
 func (t *Table) MovedSinceLocked(id string, since time.Time) bool {

@@ -58,7 +58,7 @@ func (b *Book) KnowsByUsername(c Client) bool {
 		return false
 	}
 	var identity Identity
-	for _, i := range b.matching(c) {
+	for _, i := range b.matching(make([]int, 0, usualMatches), c) {
 		r := &b.rules[i]
 		if r.Ignore && (identity == "" || !isSpecific(r.ClientID)) {
 			return false
@@ -74,7 +74,7 @@ func (b *Book) Lookup(c Client) (p Policy) {
 	entry, listed := b.inventory.Lookup(c.ID)
 	p.Group = entry.Group
 	wanted := listed || c.ID == c.Username // as a device, even if its id looks made up
-	for _, i := range b.matching(c) {
+	for _, i := range b.matching(make([]int, 0, usualMatches), c) {
 		r := &b.rules[i]
 		wanted = wanted || r.claims()
 		p.Group = cmp.Or(p.Group, r.Group)

@@ -121,7 +121,7 @@ func TestTheIndexFindsWhatAScanDoes(t *testing.T) {
 	rapid.Check(t, func(t *rapid.T) {
 		x := newIndex(rapid.SliceOfN(rule, 0, 8).Draw(t, "rules"))
 		c := Client{name.Draw(t, "id"), rapid.StringMatching(`[ab]{0,2}`).Draw(t, "user"), rapid.SampledFrom([]string{"", "10.0.0.1", "10.1.0.1", "::1"}).Draw(t, "addr")}
-		found := x.matching(c)
+		found := x.matching(nil, c)
 		for i := range x.rules {
 			matches := x.rules[i].matches(c.ID, c.Username, c.addr())
 			require.Equal(t, matches, slices.Contains(found, i))

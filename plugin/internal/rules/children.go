@@ -19,29 +19,37 @@ type ChildPolicy struct {
 	Limit  time.Duration // Every with its grace
 }
 
-// ForChild returns the policy of the child of a gateway that was found by a filter.
-// The rules that match the child but not its gateway come first, wherever they stand.
-// The rest is inherited. If the client is no gateway any more, the child is ignored.
-func (b *Book) ForChild(of Client, childID, filter string) (p ChildPolicy) {
-	entry, _ := b.inventory.Lookup(childID)
+// A Gateway is what the rules say about a client, as far as its children inherit it.
+type Gateway struct {
+	book   *Book
+	client Client
+	own    []int // the rules that match it
+	policy Policy
+}
+
+// Gateway looks up a client once, for all its children.
+func (b *Book) Gateway(c Client) Gateway { return Gateway{b, c, b.matching(nil, c), b.Lookup(c)} }
+
+// Is reports whether g is the result of b.Gateway(c).
+func (g *Gateway) Is(b *Book, c Client) bool { return g.book == b && g.client == c }
+
+// Child returns the policy of a child that was found by a filter. The rules that match
+// the child but not its gateway come first, wherever they stand. The rest is inherited.
+// If the client is no gateway any more, the child is ignored.
+func (g *Gateway) Child(id, filter string) (p ChildPolicy) {
+	entry, _ := g.book.inventory.Lookup(id)
 	p.Group = entry.Group
-	child, shared := of, b.matching(of)
-	child.ID = childID
-	for _, i := range b.matching(child) {
-		if r := &b.rules[i]; !slices.Contains(shared, i) {
+	child := g.client
+	child.ID = id
+	for _, i := range g.book.matching(make([]int, 0, usualMatches), child) {
+		if r := &g.book.rules[i]; !slices.Contains(g.own, i) {
 			p.Group, p.Ignore = cmp.Or(p.Group, r.Group), p.Ignore || r.Ignore
 			p.Every, p.Limit = cmp.Or(p.Every, r.PublishEvery), cmp.Or(p.Limit, r.dataLimit())
 		}
 	}
-	gateway := b.Lookup(of)
-	var found Data
-	for children := range gateway.Children.All() {
-		if found.Filter == "" || children.Filter == filter {
-			found = children
-		}
-	}
-	p.Group, p.Every, p.Limit = cmp.Or(p.Group, gateway.Group), cmp.Or(p.Every, found.Every), cmp.Or(p.Limit, found.Limit)
-	p.Ignore = p.Ignore || gateway.Ignore || gateway.Children.IsEmpty()
+	found := g.policy.Children.find(filter)
+	p.Group, p.Every, p.Limit = cmp.Or(p.Group, g.policy.Group), cmp.Or(p.Every, found.Every), cmp.Or(p.Limit, found.Limit)
+	p.Ignore = p.Ignore || g.policy.Ignore || g.policy.Children.IsEmpty()
 	return p
 }
 

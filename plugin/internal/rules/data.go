@@ -35,6 +35,18 @@ func (l DataList) each(yield func(Data) bool) bool {
 	return l.IsEmpty() || l.end.Value().before.each(yield) && yield(l.end.Value().data)
 }
 
+// find returns the Data with a filter, or else the first.
+func (l DataList) find(filter string) (d Data) {
+	for !l.IsEmpty() {
+		link := l.end.Value()
+		l, d = link.before, link.data
+		if d.Filter == filter {
+			break
+		}
+	}
+	return d
+}
+
 // with returns the list with d at its end, unless an earlier rule has its filter. A
 // rule for any topic is a default, which every earlier rule overrides.
 func (l DataList) with(d Data) DataList {

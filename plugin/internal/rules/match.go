@@ -90,18 +90,26 @@ func newIndex(rules []Rule) *index {
 	return x
 }
 
-// matching returns the positions of the rules that match c, in order.
-func (x *index) matching(c Client) []int {
+// usualMatches is the room that callers of matching give it on their stacks.
+const usualMatches = 8
+
+// matching returns the positions of the rules that match c, in order. It puts them in
+// room, which must be empty, if they fit.
+func (x *index) matching(room []int, c Client) []int {
 	var addr netip.Addr
 	if x.needsAddr {
 		addr = c.addr()
 	}
-	return x.find(c.ID, c.Username, addr)
+	return x.find(room, c.ID, c.Username, addr)
 }
 
-func (x *index) find(id, username string, addr netip.Addr) (found []int) {
-	found = slices.AppendSeq(found, x.byID.Candidates(id))
-	found = slices.AppendSeq(found, x.byUser.Candidates(username))
+func (x *index) find(found []int, id, username string, addr netip.Addr) []int {
+	for i := range x.byID.Candidates(id) {
+		found = append(found, i)
+	}
+	for i := range x.byUser.Candidates(username) {
+		found = append(found, i)
+	}
 	for _, bits := range x.subnetSizes {
 		subnet, _ := addr.Prefix(bits) // which is zero if addr is of the other family
 		found = append(found, x.bySubnet[subnet]...)
@@ -119,7 +127,7 @@ func (x *index) covering(i int) []int {
 	if id == "" {
 		id = "*"
 	}
-	return slices.DeleteFunc(x.find(id, r.Username, r.Address.Addr()), func(other int) bool {
+	return slices.DeleteFunc(x.find(nil, id, r.Username, r.Address.Addr()), func(other int) bool {
 		return other == i || x.rules[other].Address.Bits() > r.Address.Bits()
 	})
 }
