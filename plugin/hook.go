@@ -13,6 +13,7 @@ import (
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin/internal/feed"
 	"github.com/keepwatch/keepwatch/plugin/internal/lease"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/plugin/internal/mute"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/refusal"
@@ -33,6 +34,7 @@ const (
 // has succeeded, its methods are safe for concurrent use.
 type Hook struct {
 	mqtt.HookBase
+	shortcuts
 	opts Options
 
 	line     *timeline.Timeline
@@ -80,6 +82,7 @@ func (h *Hook) Init(config any) error {
 		return err
 	}
 	h.opts = *opts
+	link.SetShortcuts(h, link.Shortcuts{OnPacketRead: renewed, OnPublish: counted})
 
 	if opts.Store != nil {
 		h.audit, err = opts.Store.StartRun(context.Background(), storage.RunOptions{Node: opts.Node, Retention: opts.Retention, Logger: h.Log})

@@ -31,6 +31,9 @@ func (h *Hook) Provides(call byte) bool {
 	return wanted>>call&1 != 0
 }
 
+// shortcuts is embedded in the hook under this name, so that it is not exported.
+type shortcuts = link.ShortcutHolder
+
 // A conn is a client's connection on either kind of listener: a link.Native, or else a
 // *stock.Conn. It carries the lease, so a packet needs no lookup.
 type conn interface {
@@ -144,6 +147,12 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 		return pk, packets.ErrRejectPacket
 	}
 	return pk, nil
+}
+
+// renewed is OnPacketRead for an ordinary packet on one of keepwatch's listeners.
+func renewed(cl *mqtt.Client, packetType byte) (done bool) {
+	_, l := connOf(cl)
+	return l != nil && packetType != packets.Disconnect && l.Renew(packetType)
 }
 
 // isGoodbye reports whether pk is a legal DISCONNECT. One that asks to keep a session

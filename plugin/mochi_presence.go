@@ -6,6 +6,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
 	"github.com/keepwatch/keepwatch/plugin/internal/feed"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
 // These are the methods that mochi calls only if presence is on.
@@ -46,19 +47,28 @@ func (h *Hook) OnConnect(cl *mqtt.Client, _ packets.Packet) error {
 // resolved. It drops forged presence, even the inline client's, which may be answering
 // to a Response Topic.
 func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
-	if feed.Reserved(pk.TopicName) {
-		if cl.Properties.ProtocolVersion == 5 && pk.FixedHeader.Qos == 1 {
-			return pk, packets.ErrNotAuthorized
-		}
-		return pk, packets.CodeSuccessIgnore // after any other error, mochi would still publish it
+	done := counted(cl, pk.TopicName, link.Erases(pk.FixedHeader.Retain, pk.Payload))
+	switch {
+	case done:
+		return pk, nil
+	case cl.Properties.ProtocolVersion == 5 && pk.FixedHeader.Qos == 1:
+		return pk, packets.ErrNotAuthorized
+	}
+	return pk, packets.CodeSuccessIgnore // after any other error, mochi would still publish it
+}
+
+// counted is OnPublish for any message but forged presence.
+func counted(cl *mqtt.Client, topic string, erases bool) (done bool) {
+	if feed.Reserved(topic) {
+		return false
 	}
 	if _, l := connOf(cl); l != nil {
-		l.Published(pk.TopicName)
-		if erases := pk.FixedHeader.Retain && len(pk.Payload) == 0; !erases { // as a gateway does for a child that has left
-			l.Relayed(pk.TopicName)
+		l.Published(topic)
+		if !erases { // as a gateway does for a child that has left
+			l.Relayed(topic)
 		}
 	}
-	return pk, nil
+	return true
 }
 
 // OnSubscribe refuses shared subscriptions to presence, since nobody who shares

@@ -16,6 +16,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/plugin"
 )
 
 // A spy is a hook that passes every call about a client to a function.
@@ -291,4 +292,39 @@ func TestBlockedHooksHoldUpOnlyTheirOwnClients(t *testing.T) {
 		_, err := c.Expect(packets.Puback)
 		require.NoError(t, err)
 	}
+}
+
+// A keeper is keepwatch's hook, with methods of its own that keep what they are shown.
+type keeper struct {
+	plugin.Hook
+	read, published [][]byte
+}
+
+func (k *keeper) Provides(call byte) bool { return call == mqtt.OnPublish || k.Hook.Provides(call) }
+
+func (k *keeper) OnPacketRead(cl *mqtt.Client, pk packet) (packet, error) {
+	if pk.FixedHeader.Type == packets.Publish {
+		k.read = append(k.read, pk.Payload)
+	}
+	return k.Hook.OnPacketRead(cl, pk)
+}
+
+func (k *keeper) OnPublish(_ *mqtt.Client, pk packet) (packet, error) {
+	if pk.Created != 0 {
+		k.published = append(k.published, pk.Payload)
+	}
+	return pk, nil
+}
+
+func TestAHookThatEmbedsKeepwatchsIsCalledAndMayKeepPayloads(t *testing.T) {
+	k := new(keeper)
+	b := start(t, setup{prepare: func(s *mqtt.Server) { require.NoError(t, s.AddHook(k, &plugin.Options{Server: s})) }})
+	c := b.connect("tcp", hello{ID: "c"})
+	want := [][]byte{[]byte("one"), []byte("two"), []byte("six")}
+	for _, payload := range want {
+		publish(t, c, mqtttest.Message("nobody/listens", string(payload), 1))
+	}
+	b.stop()
+	assert.Equal(t, want, k.read)
+	assert.Equal(t, want, k.published)
 }

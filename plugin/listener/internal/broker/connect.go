@@ -100,8 +100,9 @@ func (c *conn) skip(n int) int {
 }
 
 func (c *conn) connect(packet []byte) error {
-	var pk packets.Packet
-	bridge, err := wire.DecodeConnect(&pk, packet)
+	var in inbound
+	pk := &in.Packet
+	bridge, err := wire.DecodeConnect(pk, packet)
 	c.bridge, c.version, c.maxSize = bridge, pk.ProtocolVersion, cmp.Or(pk.Properties.MaximumPacketSize, math.MaxInt32)
 	if c.version == 0 {
 		c.handshakeFailed(err)
@@ -109,23 +110,23 @@ func (c *conn) connect(packet []byte) error {
 	}
 	c.client = c.newClient()
 	if err == nil {
-		err = c.noteRead(&pk, len(packet))
+		err = c.noteRead(&in, len(packet))
 	} else {
 		pk.Connect.Username = nil // if the fields are out of place, it may be the password
 	}
-	c.client.ParseConnect(c.entrance.Name, pk)
+	c.client.ParseConnect(c.entrance.Name, *pk)
 	c.client.State.TopicAliases = noAliases
 	if err == nil {
-		err = c.check(&pk)
+		err = c.check(pk)
 	}
 	if err != nil {
 		c.broker.warnOfRefusal(c.client, err)
 		return c.refuse(err)
 	}
-	if err := c.authenticate(&pk); err != nil {
+	if err := c.authenticate(pk); err != nil {
 		return err
 	}
-	c.establish(&pk)
+	c.establish(pk)
 	return nil
 }
 

@@ -1,11 +1,14 @@
 package broker
 
 import (
+	"bytes"
 	"errors"
 	"iter"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
 // others yields the hooks that provide a call, but for the broker's own. That one
@@ -20,29 +23,54 @@ func (b *Broker) others(call byte) iter.Seq[mqtt.Hook] {
 	}
 }
 
-// The two calls below come with every message. They do what mochi's do, in place:
-// a packet is nearly 1 KB, and mochi's copies of it cost more than all else.
+// An inbound is a client's packet while it is being handled.
+type inbound struct {
+	packets.Packet
+	borrowed bool // its payload is still a part of the read buffer
+}
 
-func (b *Broker) onPacketRead(cl *mqtt.Client, pk *packets.Packet) error {
+// own returns the packet for a hook or a queue, which may keep it.
+func (in *inbound) own() *packets.Packet {
+	if in.borrowed {
+		in.Payload, in.borrowed = bytes.Clone(in.Payload), false
+	}
+	return &in.Packet
+}
+
+// The two calls below come with every message. They do what mochi's do, with fewer
+// copies of the packet. See [link.Shortcuts].
+
+func (b *Broker) onPacketRead(cl *mqtt.Client, in *inbound) error {
 	for h := range b.others(mqtt.OnPacketRead) {
-		changed, err := h.OnPacketRead(cl, *pk)
-		switch {
-		case err == nil:
-			*pk = changed
-		case errors.Is(err, packets.ErrRejectPacket):
+		if shortcut := link.ShortcutsOf(h).OnPacketRead; shortcut != nil && shortcut(cl, in.FixedHeader.Type) {
+			continue
+		}
+		if err := in.show(h.OnPacketRead, cl); errors.Is(err, packets.ErrRejectPacket) {
 			return err
 		}
 	}
 	return nil
 }
 
-func (b *Broker) onPublish(cl *mqtt.Client, pk *packets.Packet) error {
+func (b *Broker) onPublish(cl *mqtt.Client, in *inbound) error {
 	for h := range b.others(mqtt.OnPublish) {
-		changed, err := h.OnPublish(cl, *pk)
-		if err != nil {
+		erases := link.Erases(in.FixedHeader.Retain, in.Payload)
+		if shortcut := link.ShortcutsOf(h).OnPublish; shortcut != nil && shortcut(cl, in.TopicName, erases) {
+			continue
+		}
+		b.stamp(&in.Packet)
+		if err := in.show(h.OnPublish, cl); err != nil {
 			return err
 		}
-		*pk = changed
 	}
 	return nil
+}
+
+// show calls a hook's method, and takes over its changes unless it fails.
+func (in *inbound) show(method func(*mqtt.Client, packets.Packet) (packets.Packet, error), cl *mqtt.Client) error {
+	changed, err := method(cl, *in.own())
+	if err == nil {
+		in.Packet = changed
+	}
+	return err
 }

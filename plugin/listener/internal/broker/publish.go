@@ -3,7 +3,6 @@ package broker
 import (
 	"errors"
 	"math"
-	"sync"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -20,8 +19,8 @@ func clientsMayPublish(name string) bool {
 }
 
 // publish handles a client's PUBLISH.
-func (c *conn) publish(pk *packets.Packet) error {
-	b, cl := c.broker, c.client
+func (c *conn) publish(in *inbound) error {
+	b, cl, pk := c.broker, c.client, &in.Packet
 	if err := c.checkPublish(pk); err != nil {
 		return err
 	}
@@ -42,12 +41,16 @@ func (c *conn) publish(pk *packets.Packet) error {
 		return nil
 	}
 	pk.Origin = cl.ID
-	b.stamp(pk)
-	if !c.offer(pk, qos, id) {
+
+	if !c.offer(in, qos, id) {
+		return nil
+	}
+	if qos < 2 && !b.wanted(pk) {
+		c.queueAck(c.prepareAnswer(qos, id), 0)
 		return nil
 	}
 
-	m := b.message(pk)
+	m := b.message(in.own())
 	var retainedIn session.Batch
 	if !pk.Ignore {
 		retainedIn = b.retain(cl, m, pk)
@@ -68,6 +71,11 @@ func (c *conn) publish(pk *packets.Packet) error {
 		b.hooks.OnPublished(cl, *pk)
 	}
 	return nil
+}
+
+// wanted reports whether anyone may have use for a message. If not, it is not copied.
+func (b *Broker) wanted(pk *packets.Packet) bool {
+	return pk.FixedHeader.Retain || b.mochi.inUse.Load() || b.store.HasSubscribers(pk.TopicName) || b.hooks.Provides(mqtt.OnPublished)
 }
 
 // checkPublish holds a PUBLISH against what CONNACK announced, and resolves its alias.
@@ -100,8 +108,8 @@ func (c *conn) checkPublish(pk *packets.Packet) error {
 
 // offer shows a message to the hooks, and reports whether it goes on. Their errors
 // mean what they do in mochi.
-func (c *conn) offer(pk *packets.Packet, qos byte, id uint16) bool {
-	err := c.broker.onPublish(c.client, pk)
+func (c *conn) offer(in *inbound, qos byte, id uint16) bool {
+	pk, err := &in.Packet, c.broker.onPublish(c.client, in)
 	pk.Ignore = pk.Ignore || pk.TopicName == "" || len(pk.TopicName) > math.MaxUint16
 	if err == nil {
 		return true
@@ -130,24 +138,21 @@ func (b *Broker) lifetime(pk *packets.Packet) int64 {
 	return asked
 }
 
-// stamp sets the times that hooks expect in a message.
+// stamp sets the times that hooks expect in a message, unless it has them.
 func (b *Broker) stamp(pk *packets.Packet) {
+	if pk.Created != 0 {
+		return
+	}
 	pk.Created = time.Now().Unix()
 	if lifetime := b.lifetime(pk); lifetime > 0 {
 		pk.Expiry = pk.Created + lifetime
 	}
 }
 
-// messages takes back those that nobody has kept.
-var messages = sync.Pool{New: func() any { return new(session.Message) }}
-
 // message returns the part of pk that is kept. It shares the payload.
 func (b *Broker) message(pk *packets.Packet) *session.Message {
-	if pk.Created == 0 {
-		b.stamp(pk)
-	}
-	m := messages.Get().(*session.Message)
-	*m = session.Message{
+	b.stamp(pk)
+	m := &session.Message{
 		Topic: pk.TopicName, Payload: pk.Payload, Properties: wire.Forwarded(&pk.Properties), Origin: pk.Origin,
 		Created: pk.Created, QoS: min(pk.FixedHeader.Qos, b.caps.MaximumQos), Retain: pk.FixedHeader.Retain,
 	}

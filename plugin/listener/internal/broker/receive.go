@@ -135,36 +135,36 @@ func (c *conn) reject(why error) {
 }
 
 func (c *conn) handlePacket(b []byte) error {
-	var pk packets.Packet
-	if err := wire.Decode(&pk, b, c.version); err != nil {
+	in := inbound{borrowed: true}
+	if err := wire.Decode(&in.Packet, b, c.version); err != nil {
 		return err
 	}
-	if err := c.noteRead(&pk, len(b)); err != nil {
+	if err := c.noteRead(&in, len(b)); err != nil {
 		return err
 	}
-	err := c.dispatch(&pk)
+	err := c.dispatch(&in)
 	if hooks := c.broker.hooks; hooks.Provides(mqtt.OnPacketProcessed) {
-		hooks.OnPacketProcessed(c.client, pk, err)
+		hooks.OnPacketProcessed(c.client, *in.own(), err)
 	}
 	runLater(&c.after)
 	return err
 }
 
 // noteRead counts a packet, and shows it to the hooks, which may change or reject it.
-func (c *conn) noteRead(pk *packets.Packet, size int) error {
+func (c *conn) noteRead(in *inbound, size int) error {
 	info := c.broker.server.Info
 	atomic.AddInt64(&info.PacketsReceived, 1)
 	atomic.AddInt64(&info.BytesReceived, int64(size))
-	if pk.FixedHeader.Type == packets.Publish {
+	if in.FixedHeader.Type == packets.Publish {
 		atomic.AddInt64(&info.MessagesReceived, 1)
 	}
-	return c.broker.onPacketRead(c.client, pk)
+	return c.broker.onPacketRead(c.client, in)
 }
 
-func (c *conn) dispatch(pk *packets.Packet) error {
-	switch pk.FixedHeader.Type {
+func (c *conn) dispatch(in *inbound) error {
+	switch pk := &in.Packet; pk.FixedHeader.Type {
 	case packets.Publish:
-		return c.publish(pk)
+		return c.publish(in)
 	case packets.Puback, packets.Pubrec, packets.Pubcomp:
 		c.acknowledged(pk)
 	case packets.Pubrel:

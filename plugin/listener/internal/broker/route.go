@@ -21,8 +21,7 @@ const queueIsFull = "messages are being dropped: their subscriber's queue is ful
 
 var targetLists = sync.Pool{New: func() any { return new([]session.Target) }}
 
-// route queues a message for the sessions that have subscribed to it and may read
-// it. m may not be used afterwards.
+// route queues a message for the sessions that have subscribed to it and may read it.
 func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (queued session.Queued) {
 	list := targetLists.Get().(*[]session.Target)
 	if !pk.Ignore {
@@ -34,9 +33,6 @@ func (b *Broker) route(m *session.Message, pk *packets.Packet, r *receipt) (queu
 		queued = b.enqueue(targets, r.from, r.id)
 	case len(targets) > 0:
 		queued = b.enqueue(targets, nil, 0)
-	}
-	if len(*list) == 0 && !m.Retain {
-		messages.Put(m)
 	}
 	clear(*list)
 	*list = (*list)[:0]

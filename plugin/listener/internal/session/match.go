@@ -65,6 +65,14 @@ func (st *Store) Direct(h *Handle, m *Message) (t Target, ok bool) {
 	return t, true
 }
 
+// HasSubscribers reports whether any filter matches a topic.
+func (st *Store) HasSubscribers(topic string) bool {
+	st.mu.Lock()
+	defer st.mu.Unlock()
+	st.matched = st.filters.AppendFilters(st.matched[:0], topic)
+	return len(st.matched) > 0
+}
+
 // Match appends a target for each session that has subscribed to m's topic, and
 // one for each group that shares a subscription to it.
 func (st *Store) Match(targets []Target, m *Message) []Target {

@@ -1,7 +1,6 @@
 package wire
 
 import (
-	"bytes"
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -23,8 +22,8 @@ var reasonCodes = [16]string{
 	packets.Auth:       "\x00\x18\x19",
 }
 
-// Decode fills pk from b, which is one whole packet that follows CONNECT. pk
-// shares no memory with b.
+// Decode fills pk from b, which is one whole packet that follows CONNECT. Of pk,
+// only the payload shares memory with b.
 func Decode(pk *packets.Packet, b []byte, version byte) error {
 	r := reader{rest: b, version: version}
 	pk.ProtocolVersion = version
@@ -82,7 +81,7 @@ func (r *reader) publish(pk *packets.Packet) {
 	case pk.TopicName == "" && !pk.Properties.TopicAliasFlag: // [MQTT-4.7.3-1]
 		r.fail(packets.ErrProtocolViolationNoTopic)
 	}
-	pk.Payload = bytes.Clone(r.take(len(r.rest)))
+	pk.Payload = r.take(len(r.rest))
 }
 
 // reason reads a reason code and properties, which MQTT 5 may each leave out.
