@@ -96,7 +96,7 @@ func (m *mochi) inject(pk packets.Packet) {
 func (m *mochi) cacheRetained(filter string) {
 	m.caching.Lock()
 	defer m.caching.Unlock()
-	for _, message := range m.broker.store.Retained(filter) {
+	for message := range m.broker.store.Retained(filter).Messages {
 		m.broker.server.Topics.RetainMessage(retainedPacket(message))
 	}
 }
@@ -154,9 +154,7 @@ func (m *mochi) OnSubscribed(cl *mqtt.Client, pk packets.Packet, codes []byte) {
 			m.cacheRetained(sub.Filter)
 		case granted(codes[i]):
 			m.broker.unsubscribeInMochi(cl.ID, sub.Filter)
-			r := request{Options: c.options(sub)}
-			codes[i] = c.overrule(&r, codes[i])
-			c.sendRetained(&r)
+			codes[i] = c.subscribeInjected(sub, codes[i])
 		}
 	}
 }

@@ -14,7 +14,9 @@ import (
 // A request is one filter of a SUBSCRIBE, and what has come of it.
 type request struct {
 	session.Options
-	active, existed bool
+	answer   *session.Answer
+	retained session.Snapshot
+	active   bool
 }
 
 func granted(code byte) bool { return code <= packets.CodeGrantedQos2.Code }
@@ -26,8 +28,9 @@ func (c *conn) subscribe(pk *packets.Packet) error {
 	}
 	*pk = b.hooks.OnSubscribe(c.client, *pk)
 	requests, codes := make([]request, len(pk.Filters)), make([]byte, len(pk.Filters))
+	var answer session.Answer
 	for i, sub := range pk.Filters {
-		requests[i].Options = c.options(sub)
+		requests[i] = request{Options: c.options(sub), answer: &answer}
 		codes[i] = c.judge(&requests[i])
 	}
 
@@ -42,12 +45,29 @@ func (c *conn) subscribe(pk *packets.Packet) error {
 	}
 
 	suback := c.encode(&packets.Packet{FixedHeader: packets.FixedHeader{Type: packets.Suback}, PacketID: id, ReasonCodes: codes})
-	batch := b.store.BatchOf(&c.handle)
+	var batch session.Batch
 	for i := range requests {
 		batch = max(batch, c.sendRetained(&requests[i]))
 	}
-	c.queueOrHold(heldAck{ack{encoded: suback}, batch, true}) // [MQTT-3.8.4-1]
+	c.endAnswer(&answer)
+	c.queueOrHold(heldAck{ack{encoded: suback}, max(batch, b.store.BatchOf(&c.handle)), true}) // [MQTT-3.8.4-1]
 	return nil
+}
+
+// subscribeInjected makes a subscription that mochi has granted, and returns its code.
+func (c *conn) subscribeInjected(sub packets.Subscription, code byte) byte {
+	r := request{Options: c.options(sub), answer: new(session.Answer)}
+	defer c.endAnswer(r.answer) // a hook that panics does not end this client
+	code = c.overrule(&r, code)
+	c.sendRetained(&r)
+	return code
+}
+
+func (c *conn) endAnswer(a *session.Answer) {
+	c.broker.store.Answered(&c.handle, a)
+	if a.Omitted > 0 {
+		c.broker.countDropped(a.Omitted, queueIsFull, "client", c.id)
+	}
 }
 
 // checkSubscribe holds a SUBSCRIBE against what CONNACK announced.
@@ -130,13 +150,13 @@ func (c *conn) overrule(r *request, code byte) byte {
 }
 
 func (c *conn) activate(r *request) byte {
-	existed, ok := c.broker.store.Subscribe(&c.handle, r.Options)
+	retained, ok := c.broker.store.Subscribe(&c.handle, r.Options, r.answer)
 	if !ok {
 		c.broker.warn("refusing subscriptions: the limit has been reached", "client", c.id)
 		return c.refusal(packets.ErrQuotaExceeded)
 	}
 	if !r.active {
-		r.active, r.existed = true, existed
+		r.active, r.retained = true, retained
 	}
 	c.client.State.Subscriptions.Add(r.Filter, mochiSubscription(r.Options))
 	return r.QoS
@@ -159,13 +179,12 @@ func (c *conn) refusal(why packets.Code) byte {
 // the batch that stores them.
 func (c *conn) sendRetained(r *request) (batch session.Batch) {
 	b := c.broker
-	group, _, _ := topic.SplitShared(r.Filter)
-	if !r.active || group != "" || r.RetainHandling == 2 || r.RetainHandling == 1 && r.existed { // [MQTT-3.3.1-10] [MQTT-3.3.1-11]
+	if !r.active {
 		return 0
 	}
 	var one [1]session.Target
-	for _, m := range b.store.Retained(r.Filter) {
-		t, ok := b.store.Snapshot(&c.handle, &r.Options, m)
+	for m := range r.retained.Messages {
+		t, ok := b.store.RetainedTarget(&c.handle, &r.Options, m)
 		if !ok || r.NoLocal && m.Origin == c.id || !b.mayHave(&t) {
 			continue
 		}

@@ -85,7 +85,7 @@ func (q *queue) ready(window int) bool {
 	if q.sent < q.inflight.len() {
 		return q.sent < window || q.inflight.all()[q.sent].Message == nil // [MQTT-3.3.4-10]
 	}
-	return q.waiting.len() > 0 && (q.sent < window || q.waiting.all()[0].QoS == 0)
+	return q.waiting.len() > 0 && q.early == 0 && (q.sent < window || q.waiting.all()[0].QoS == 0)
 }
 
 // launch puts the next message in flight. Its id can still be taken by one that the

@@ -51,6 +51,7 @@ type Delivery struct {
 	batch    Batch  // that last changed it
 	restored bool   // it is in flight only because it may have been sent, before a restart
 	snapshot bool   // it is retained, and answers a SUBSCRIBE
+	early    bool   // it came while a SUBSCRIBE was being answered
 	group    *Group // that chose this session, if the subscription is shared
 }
 

@@ -9,8 +9,9 @@ import (
 type queue struct {
 	inflight deque // sent at QoS 1 or 2, by this connection or an earlier one
 	waiting  deque
-	sent     int  // how many of inflight this connection has been sent
-	shuffled bool // the ids in flight may not be rising
+	sent     int   // how many of inflight this connection has been sent
+	shuffled bool  // the ids in flight may not be rising
+	early    int32 // how many have been marked so; see Answer
 
 	// Retained messages that answer a SUBSCRIBE come all at once, and are in memory
 	// anyway. They are counted apart, so as to crowd nothing out.
@@ -50,7 +51,7 @@ func (st *Store) fits(s *Session, d *Delivery) bool {
 	case q == nil:
 		return true
 	case d.snapshot:
-		return q.snapshots < st.limits.QueuedMessages+2*st.retainedCount && q.snapshotBytes+size <= st.room(2*st.limits.RetainedBytes)
+		return q.snapshots < st.maxSnapshots() && q.snapshotBytes+size <= st.room(2*st.limits.RetainedBytes)
 	default:
 		return q.messages < st.limits.QueuedMessages && q.bytes+size <= st.room(st.limits.QueuedBytes)
 	}
@@ -103,8 +104,6 @@ func (st *Store) enqueue(t *Target) (evicted int) {
 		t.Lost = true
 	case t.only != nil && t.only.session == nil: // [MQTT-3.10.4-2]
 		t.Lost = true
-	case t.snapshot && t.Message.replaced: // by one that is on its way here, and may have arrived
-		t.Lost = true
 	}
 	if t.Lost {
 		return 0
@@ -129,6 +128,10 @@ func (st *Store) push(s *Session, d *Delivery) {
 		d.PacketID = s.NextID()
 	}
 	q := s.queue
+	d.early = s.answers > 0 && !d.snapshot
+	if d.early {
+		q.early++
+	}
 	st.insertDelivery(s, d)
 	q.waiting.push(*d)
 	st.account(q, d, 1)

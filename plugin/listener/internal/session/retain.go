@@ -95,29 +95,22 @@ func (st *Store) expireRetained(r *retained) {
 	}
 }
 
-// Retained returns the retained messages that match a filter, oldest first.
-func (st *Store) Retained(filter string) []*Message {
+// Retained returns the retained messages that match a filter.
+func (st *Store) Retained(filter string) Snapshot {
 	st.mu.Lock()
-	found := st.retained.AppendTopics(nil, filter)
-	st.mu.Unlock()
-
-	slices.SortFunc(found, func(a, b *retained) int { return cmp.Compare(a.order, b.order) })
-	messages := make([]*Message, 0, len(found))
-	for _, r := range found {
-		if !r.expired() {
-			messages = append(messages, r.Message)
-		}
-	}
-	return messages
+	defer st.mu.Unlock()
+	return st.retained.AppendTopics(nil, filter)
 }
 
-// Snapshot returns the target for a retained message that answers h's subscription
-// [MQTT-3.3.1-9].
-func (st *Store) Snapshot(h *Handle, o *Options, m *Message) (t Target, ok bool) {
-	t, ok = st.Direct(h, m)
-	if ok {
-		t.QoS, t.snapshot = 0, true
-		t.addOnly(o)
+// A Snapshot is some of the messages that were retained at one moment.
+type Snapshot []*retained
+
+// Messages yields those that have not expired since, oldest first.
+func (s Snapshot) Messages(yield func(*Message) bool) {
+	slices.SortFunc(s, func(a, b *retained) int { return cmp.Compare(a.order, b.order) })
+	for _, r := range s {
+		if !r.expired() && !yield(r.Message) {
+			return
+		}
 	}
-	return t, ok
 }

@@ -42,6 +42,7 @@ type Session struct {
 	match      uint32 // the last Match that found it,
 	target     int32  // and where that put it
 	ended      bool
+	answers    int16 // that are under way; see Answer
 }
 
 // A Handle is one connection's hold on a session. Once another has taken the
@@ -201,12 +202,14 @@ func (st *Store) charge(s *Session, bytes int) {
 // detach takes the session from its connection. What that has not had acknowledged
 // is sent again [MQTT-4.4.0-1], and what waits at QoS 0 is not kept.
 func (st *Store) detach(s *Session) {
+	s.answers = 0
 	if h := s.handle; h != nil {
 		st.stopTiming(h)
 		st.deleteWill(h.willID)
 		s.handle = nil
 	}
 	if q := s.queue; q != nil {
+		st.moveEarlyBack(s)
 		st.saveSent(s)
 		q.sent = 0
 		st.discard(s, func(d *Delivery) bool { return d.QoS == 0 })

@@ -59,22 +59,27 @@ func (all *subscribers) listFor(group string) *[]*Subscription {
 func filterSize(filter string) int { return 2*len(filter) + route.NodeSize*(2+topic.Levels(filter)) }
 
 // Subscribe adds a subscription with a valid filter, or replaces the one that
-// existed [MQTT-3.8.4-3]. It fails at a limit.
-func (st *Store) Subscribe(h *Handle, o Options) (existed, ok bool) {
+// existed [MQTT-3.8.4-3], and returns the retained messages that it asks for. It fails
+// at a limit. [Store.Answered] has to follow the last filter of a packet.
+func (st *Store) Subscribe(h *Handle, o Options, a *Answer) (retained Snapshot, ok bool) {
 	st.mu.Lock()
 	defer st.mu.Unlock()
 	if !h.held() {
-		return false, false
+		return nil, false
 	}
 	s, size := h.session, filterSize(o.Filter)
-	existed = st.subscriptions[subscriptionKey{s, o.Filter}] != nil
+	existed := st.subscriptions[subscriptionKey{s, o.Filter}] != nil
 	full := len(s.subscriptions) >= st.limits.Subscriptions ||
 		int(s.stateBytes)+size > max(assuredState, min(maxSessionState, maxTotalState-st.stateBytes))
 	if full && !existed {
-		return false, false
+		return nil, false
 	}
 	st.subscribe(s, o)
-	return existed, true
+	if !a.begun {
+		a.begun = true
+		s.answers++
+	}
+	return st.snapshot(&o, existed, a), true
 }
 
 func (st *Store) subscribe(s *Session, o Options) {

@@ -83,6 +83,7 @@ func (r *reader) property(p *packets.Properties, id byte) {
 		p.MessageExpiryInterval = r.uint32()
 	case packets.PropContentType:
 		p.ContentType = r.string()
+		*emptyContentType(p) = p.ContentType == ""
 	case packets.PropResponseTopic:
 		p.ResponseTopic = r.string()
 		if p.ResponseTopic == "" || topic.HasWildcard(p.ResponseTopic) { // [MQTT-3.3.2-14]
@@ -126,6 +127,10 @@ func (r *reader) property(p *packets.Properties, id byte) {
 	}
 }
 
+// emptyContentType says whether p has a Content Type that is empty [MQTT-3.3.2-20]. mochi
+// has no field for that, so it borrows one that mochi encodes only in CONNACK.
+func emptyContentType(p *packets.Properties) *bool { return &p.RetainAvailableFlag }
+
 func (r *reader) flag(name string) byte {
 	b := r.byte()
 	if b > 1 {
@@ -151,7 +156,7 @@ func Forwarded(p *packets.Properties) Properties {
 	if p.PayloadFormatFlag {
 		b = append(b, packets.PropPayloadFormat, p.PayloadFormat)
 	}
-	if p.ContentType != "" {
+	if p.ContentType != "" || *emptyContentType(p) {
 		b = appendField(append(b, packets.PropContentType), p.ContentType)
 	}
 	if p.ResponseTopic != "" {
