@@ -77,6 +77,8 @@ type Traits struct {
 	// MaxBatch bounds a transaction, and with it the time for which its locks are
 	// held. Only a backlog fills a batch.
 	MaxBatch int
+	// BurstLinger is how long a record waits for others when many are coming.
+	BurstLinger time.Duration
 	// DevicesFirst has device states overtake a backlog, since peers wait for them.
 	DevicesFirst bool
 	// SeqGap is left between the change numbers of one run and the next.

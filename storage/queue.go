@@ -261,13 +261,12 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b = q.batches[0]
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
-		b.renewals = map[int64]stmt.Row{}
-		b.updates = q.renewals.move(b.renewals, maxRenewals)
-		b.updates += q.moveTallies(b)
+		b.renewals = q.renewals.take(maxRenewals)
+		b.updates = len(b.renewals) + q.moveTallies(b)
 	}
 	if len(q.batches) == 1 || q.traits.DevicesFirst {
-		b.devices = map[string]deviceRow{}
-		b.updates += q.devices.move(b.devices, q.traits.MaxBatch)
+		b.devices = q.devices.take(q.traits.MaxBatch)
+		b.updates += len(b.devices)
 	}
 	backlog = len(q.batches) > 1 || q.waitingUpdates() > 0
 	b.last = q.closed && !backlog
@@ -276,8 +275,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 
 // moveTallies adds tallies to b in the order in which they began, and returns how many.
 func (q *queue) moveTallies(b *batch) int {
-	moved := map[int64]record{}
-	q.tallies.move(moved, maxRenewals)
+	moved := q.tallies.take(maxRenewals)
 	for _, serial := range slices.Sorted(maps.Keys(moved)) {
 		b.records = append(b.records, moved[serial])
 	}
@@ -291,27 +289,29 @@ func (q *queue) waitingUpdates() int {
 // updates are rows that wait apart from the events, the latest for each key.
 type updates[K cmp.Ordered, R stmt.Row | deviceRow | record] struct {
 	rows map[K]R
-	// order is the keys still to be moved in this pass. Neighbours go in one batch,
+	// order is the keys still to be taken in this pass. Neighbours go in one batch,
 	// or each batch would rewrite nearly every page that any of them is on.
 	order []K
 }
 
-// move takes up to most rows, and returns how many.
-func (u *updates[K, R]) move(into map[K]R, most int) (n int) {
+// take removes and returns up to most rows.
+func (u *updates[K, R]) take(most int) map[K]R {
+	if len(u.rows) <= most {
+		all := u.rows
+		*u = updates[K, R]{rows: map[K]R{}}
+		return all
+	}
 	if len(u.order) == 0 {
 		u.order = slices.Sorted(maps.Keys(u.rows))
 	}
-	for ; n < most && len(u.order) > 0; u.order = u.order[1:] {
+	some := make(map[K]R, most)
+	for ; len(some) < most && len(u.order) > 0; u.order = u.order[1:] {
 		if r, ok := u.rows[u.order[0]]; ok {
-			into[u.order[0]] = r
+			some[u.order[0]] = r
 			delete(u.rows, u.order[0])
-			n++
 		}
 	}
-	if n > 0 && len(u.rows) == 0 {
-		*u = updates[K, R]{rows: map[K]R{}} // an emptied map keeps its memory
-	}
-	return n
+	return some
 }
 
 // done removes the batch that next returned.

@@ -55,6 +55,31 @@ func TestRecordsAreVisibleInTime(t *testing.T) {
 	})
 }
 
+func TestBurstIsVisibleInTimeAndAsGiven(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		a := newFile(t)
+		run := a.start(storage.RunOptions{})
+		names := []string{"", "", "$1", "$1 ", "a\x00b", "a\x00c", "\xff"}
+		var all []storage.Session
+		for i := range 300 {
+			s := newSession(run, epoch.Add(time.Duration(i/3)*time.Millisecond))
+			s.Username = names[i%len(names)]
+			run.Began(s)
+			all = slices.Insert(all, 0, s)
+		}
+		pass(promised / 2)
+		assert.Equal(t, all, a.sessions(storage.SessionQuery{}))
+
+		all[200].Group = "moved" // which the usual statement passes over
+		for i := range all {
+			all[i] = ended(all[i], time.Second, storage.EndDisconnect)
+			run.Ended(all[i])
+		}
+		pass(promised / 2)
+		assert.Equal(t, all, a.sessions(storage.SessionQuery{}))
+	})
+}
+
 func TestColumnsAreUTCAndUnlimitedIsNull(t *testing.T) {
 	a := newFile(t)
 	run := a.start(storage.RunOptions{})

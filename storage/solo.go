@@ -27,6 +27,10 @@ var soloTraits = Traits{
 	Dialect:   sqliteDialect,
 	Heartbeat: 5 * time.Second,
 	MaxBatch:  25_000,
+	// Each commit of a burst rewrites most pages that are ordered by client id. A writer
+	// that keeps up needs no longer for a batch than it took to fill, so half of the
+	// promised 250 ms is safe.
+	BurstLinger: 125 * time.Millisecond,
 	// This is more than a run that crashed can have given out and not recorded.
 	SeqGap: 1 << 28,
 	// SQLite has no queue for its write lock: a broker in another process polls for

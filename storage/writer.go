@@ -19,6 +19,8 @@ const (
 	// linger is how long a record waits for others to share its transaction.
 	// It leaves most of the promised 250 ms for the write itself.
 	linger = 50 * time.Millisecond
+	// burst is how many must have come by then for all to wait until [Traits.BurstLinger].
+	burst = 200
 
 	retryPause = 200 * time.Millisecond
 	// rescuePause keeps a rescue that fails, as on a full disk, from copying without rest.
@@ -88,7 +90,11 @@ func (w *writer) closeOutPeers() bool {
 func (w *writer) awaitWork() {
 	select {
 	case <-w.queue.wake:
-		clock.Sleep(w.stopping, linger-w.queue.health().Lag)
+		first := time.Now().Add(-w.queue.health().Lag)
+		clock.Sleep(w.stopping, linger-time.Since(first))
+		if w.queue.health().Queued >= burst {
+			clock.Sleep(w.stopping, w.store.traits.BurstLinger-time.Since(first))
+		}
 	case <-time.After(w.store.traits.Heartbeat):
 	case <-w.stopping.Done():
 	}

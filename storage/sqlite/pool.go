@@ -20,10 +20,14 @@ type pragma struct{ name, value string }
 // openPool returns connections to the file at the absolute path, with the given
 // URI parameters and settings.
 func openPool(path, params string, settings ...pragma) *sql.DB {
+	return sql.OpenDB(newConnector(path, params, settings...))
+}
+
+func newConnector(path, params string, settings ...pragma) driver.Connector {
 	// A Windows path starts with its drive, and a URI's path with a slash.
 	path = "/" + strings.TrimPrefix(filepath.ToSlash(path), "/")
 	uri := url.URL{Scheme: "file", Path: path, RawQuery: params}
-	return sql.OpenDB(connector{uri.String(), settings})
+	return connector{uri.String(), settings}
 }
 
 // A connector applies settings to every connection, since database/sql may

@@ -171,7 +171,7 @@ func (d *database) connect(timeout time.Duration) error {
 		{"temp_store", "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
 	}
 	d.reader = openPool(d.path, "mode=ro"+poolParams)
-	d.writer = openPool(d.path, "mode=rw&_txlock=immediate"+poolParams, settings...)
+	d.writer = sql.OpenDB(bulkConnector{newConnector(d.path, "mode=rw&_txlock=immediate"+poolParams, settings...)})
 	d.writer.SetMaxOpenConns(1)
 	return verify(d.writer, settings)
 }

@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"math/bits"
+	"slices"
 	"strings"
 	"sync"
 )
@@ -40,8 +41,9 @@ func (in Insert) OrElse(other Insert) Insert {
 
 // Exec inserts rows, each followed by the values in common.
 func (in Insert) Exec(tx *sql.Tx, rows []Row, common ...any) error {
+	var u unpacker
 	return in.ExecEach(context.Background(), tx, len(rows), func(args []any, i int) []any {
-		return append(rows[i].unpack(args), common...)
+		return append(u.unpack(args, rows[i]), common...)
 	})
 }
 
@@ -53,6 +55,9 @@ func (in Insert) ExecEach(ctx context.Context, tx *sql.Tx, n int, appendRow func
 		args = args[:0]
 		for range 1 << power {
 			args = appendRow(args, done)
+			if done == 0 {
+				args = slices.Grow(args, len(args)<<power)
+			}
 			done++
 		}
 		written, err := RowsAffected(tx.ExecContext(ctx, in.queries[power](), args...))

@@ -1,6 +1,7 @@
 package stmt
 
 import (
+	"bytes"
 	"encoding/binary"
 	"slices"
 	"time"
@@ -53,28 +54,42 @@ func (r Row) Bool(b bool) Row {
 	return r.tagged(tagBool, 0)
 }
 
-// unpack appends the row's values to args, as arguments for a statement.
-func (r Row) unpack(args []any) []any {
-	for len(r) > 0 {
-		tag := r[0]
-		n, width := binary.Varint(r[1:])
-		r = r[1+width:]
-		switch tag {
-		case tagNull:
-			args = append(args, nil)
-		case tagBool:
-			args = append(args, n != 0)
-		case tagInt:
-			args = append(args, n)
-		case tagTime:
-			args = append(args, column.FormatMilli(n))
-		case tagText:
-			args = append(args, string(r[:n]))
-			r = r[n:]
-		case tagBytes:
-			args = append(args, []byte(r[:n]))
-			r = r[n:]
+// An unpacker turns rows into arguments for a statement. Most values are those of the row
+// before, so it keeps the last of each column, and need not format or allocate it again.
+type unpacker []field
+
+type field struct {
+	packed Row
+	value  any
+}
+
+// unpack appends the values of r to args.
+func (u *unpacker) unpack(args []any, r Row) []any {
+	for i := 0; len(r) > 0; i++ {
+		if i == len(*u) {
+			*u = append(*u, r.first())
+		} else if !bytes.HasPrefix(r, (*u)[i].packed) {
+			(*u)[i] = r.first()
 		}
+		args, r = append(args, (*u)[i].value), r[len((*u)[i].packed):]
 	}
 	return args
+}
+
+func (r Row) first() field {
+	n, width := binary.Varint(r[1:])
+	head, rest := r[:1+width], r[1+width:]
+	switch r[0] {
+	case tagBool:
+		return field{head, n != 0}
+	case tagInt:
+		return field{head, n}
+	case tagTime:
+		return field{head, column.FormatMilli(n)}
+	case tagText:
+		return field{r[:len(head)+int(n)], string(rest[:n])}
+	case tagBytes:
+		return field{r[:len(head)+int(n)], []byte(rest[:n])}
+	}
+	return field{head, nil}
 }
