@@ -35,6 +35,9 @@ func (c *conn) bound(ctx context.Context) context.Context {
 }
 
 func (c *conn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
+	if values := stmt.ValuesIn(args); values != nil {
+		args = values
+	}
 	result, err := c.pgx.ExecContext(c.bound(ctx), query, args)
 	return result, markUndone(err)
 }
@@ -104,12 +107,14 @@ func (c *conn) Begin() (driver.Tx, error)           { return nil, errors.ErrUnsu
 func (c *conn) Prepare(string) (driver.Stmt, error) { return nil, errors.ErrUnsupported }
 
 func (c *conn) CheckNamedValue(arg *driver.NamedValue) (err error) {
-	if _, isList := arg.Value.([]string); isList {
+	switch v := arg.Value.(type) {
+	case []string:
 		return nil
-	}
-	if text, ok := arg.Value.(stmt.LongText); ok {
-		arg.Value = string(text)
+	case stmt.LongText:
+		arg.Value = string(v)
 		return nil
+	case stmt.Values:
+		return v.Check(c)
 	}
 	arg.Value, err = driver.DefaultParameterConverter.ConvertValue(arg.Value)
 	if text, ok := arg.Value.(string); ok && !storable(text) {

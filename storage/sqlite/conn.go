@@ -6,12 +6,11 @@ import (
 	"errors"
 	"io"
 	"strings"
+
+	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// manyArgs is the number from which binding them one by one costs more than a second statement.
-const manyArgs = 64
-
-// A bulkConnector makes connections that are quick at an INSERT of many rows.
+// A bulkConnector makes connections that take [stmt.Values].
 type bulkConnector struct{ driver.Connector }
 
 func (c bulkConnector) Connect(ctx context.Context) (driver.Conn, error) {
@@ -35,13 +34,14 @@ type bulkConn struct {
 	numbered map[string]string // see number
 }
 
-// ExecContext runs a large INSERT as a query. The driver binds all arguments of a query in
+// ExecContext runs an INSERT of several rows as a query. The driver binds all arguments of a query in
 // one call to C, but those of any other statement with a call and a copy for each.
 func (c *bulkConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
-	if len(args) < manyArgs || !strings.HasPrefix(query, "INSERT") {
+	values := stmt.ValuesIn(args)
+	if values == nil {
 		return c.driverConn.ExecContext(ctx, query, args)
 	}
-	if err := c.queryRow(ctx, c.number(query), args, nil); !errors.Is(err, io.EOF) {
+	if err := c.queryRow(ctx, c.number(query), values, nil); !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	changes := make([]driver.Value, 1)
@@ -69,11 +69,13 @@ func (c *bulkConn) number(query string) string {
 	return c.numbered[query]
 }
 
-// CheckNamedValue spares the usual types the reflection of database/sql.
-func (*bulkConn) CheckNamedValue(arg *driver.NamedValue) error {
-	switch arg.Value.(type) {
+func (c *bulkConn) CheckNamedValue(arg *driver.NamedValue) (err error) {
+	switch v := arg.Value.(type) {
 	case nil, int64, bool, string:
-		return nil
+	case stmt.Values:
+		err = v.Check(c)
+	default:
+		arg.Value, err = driver.DefaultParameterConverter.ConvertValue(v)
 	}
-	return driver.ErrSkip
+	return err
 }

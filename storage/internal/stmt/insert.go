@@ -3,6 +3,7 @@ package stmt
 import (
 	"context"
 	"database/sql"
+	"database/sql/driver"
 	"math/bits"
 	"slices"
 	"strings"
@@ -49,22 +50,50 @@ func (in Insert) Exec(tx *sql.Tx, rows []Row, common ...any) error {
 
 // ExecEach inserts n rows, whose values come from appendRow.
 func (in Insert) ExecEach(ctx context.Context, tx *sql.Tx, n int, appendRow func(args []any, i int) []any) error {
-	var args []any
+	var row []any
+	var values Values
 	for done := 0; done < n; {
 		power := min(bits.Len(uint(n-done)), len(in.queries)) - 1
-		args = args[:0]
+		values = values[:0]
 		for range 1 << power {
-			args = appendRow(args, done)
-			if done == 0 {
-				args = slices.Grow(args, len(args)<<power)
+			row = appendRow(row[:0], done)
+			values = slices.Grow(values, len(row)<<power-len(values))
+			for _, v := range row {
+				values = append(values, driver.NamedValue{Ordinal: len(values) + 1, Value: v})
 			}
 			done++
+		}
+		args := row
+		if power > 0 {
+			args = []any{values}
 		}
 		written, err := RowsAffected(tx.ExecContext(ctx, in.queries[power](), args...))
 		if err == nil && written < 1<<power && in.orElse != nil {
 			_, err = tx.ExecContext(ctx, in.orElse.queries[power](), args...)
 		}
 		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Values are the arguments of an INSERT of several rows. They reach the back end's
+// connection as one, since database/sql would make a new copy of them for each statement.
+type Values []driver.NamedValue
+
+// ValuesIn returns the Values that args consist of, or nil.
+func ValuesIn(args []driver.NamedValue) (values Values) {
+	if len(args) == 1 {
+		values, _ = args[0].Value.(Values)
+	}
+	return values
+}
+
+// Check has a connection convert each value, as database/sql has it do with any argument.
+func (values Values) Check(conn driver.NamedValueChecker) error {
+	for i := range values {
+		if err := conn.CheckNamedValue(&values[i]); err != nil {
 			return err
 		}
 	}
