@@ -154,18 +154,27 @@ func (k *Desk) appendIncident(causes []cause, first outage.Silence, members []*p
 			break
 		}
 	}
-	fresh := slices.DeleteFunc(members, func(p *problem) bool { return !k.mayTell(p) })
+	fresh := slices.DeleteFunc(members, func(p *problem) bool { return !k.mayTell(p) && !k.toldAlone(p) })
 	if !k.takes(c.kind) || open == nil && len(fresh) < 2 && k.takes(fresh[0].kind()) {
 		return causes
 	}
 	for _, p := range slices.Clone(fresh) {
 		fresh = append(fresh, k.strandedBy(p.id)...)
+		if p.ticket != nil {
+			p.endedAt = now
+			k.release(p, merged, now)
+		}
 	}
 	if open != nil {
 		k.join(open, fresh, now)
 		return causes
 	}
 	return append(causes, k.claim(c, fresh))
+}
+
+// toldAlone reports whether p has an alert of its own, which an incident may take over.
+func (k *Desk) toldAlone(p *problem) bool {
+	return p.phase == told && p.ticket != nil && p.ticket.Form == single && !k.config.Muted(p.device)
 }
 
 // silenceOf returns a problem as the rule for incidents takes it, if it can be part of one.

@@ -203,6 +203,7 @@ var endings = map[ending]string{
 	closed:       "closed by an operator",
 	gaveUp:       "no longer trying to connect",
 	entryRemoved: "no longer watched",
+	merged:       "still away, and moved to the alert about its site",
 }
 
 func (k *Desk) resolvedText(t *ticket, now time.Time) string {

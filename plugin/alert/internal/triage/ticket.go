@@ -30,6 +30,7 @@ const (
 	closed
 	gaveUp
 	entryRemoved
+	merged
 )
 
 // A ticket is an alert that has not been resolved. Its timer is set when there is

@@ -80,6 +80,20 @@ func TestWavesOfOneOutageAreOneAlert(t *testing.T) {
 	w.hears(second, "depot: all 9 devices are back, after 29 min.")
 }
 
+func TestIncidentTakesOverTheDevicesThatWereToldAlone(t *testing.T) {
+	w := newWorld(t)
+	w.pass(15 * second)
+	w.timeOut(epoch, "depot-1")
+	w.hears(15*minute, "depot-1 at depot is offline, since 03:00 UTC (2 min ago). It went silent, and timed out.")
+	w.timeOut(epoch, "depot-2", "depot-3")
+	w.hears(holdDown+second,
+		"depot: 3 devices went silent together at 03:00 UTC (17 min ago): depot-1, depot-2, depot-3.",
+		"depot-1 at depot: still away, and moved to the alert about its site, after 17 min.")
+	w.restart(second)
+	w.connect(numbered("depot-", 1, 3)...)
+	w.hears(hour, "depot: all 3 devices are back, after 17 min.")
+}
+
 func TestStragglersGetAlertsOfTheirOwn(t *testing.T) {
 	w := newWorld(t)
 	w.leave(lost, numbered("depot-", 1, 9)...)
