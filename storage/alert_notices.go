@@ -6,8 +6,9 @@ package storage
 const (
 	NoticeFired    NoticeKind = "fired"
 	NoticeResolved NoticeKind = "resolved"
-	NoticeClosure  NoticeKind = "closure" // an incident has been closed
-	NoticeStarted  NoticeKind = "started" // a broker has
+	NoticeClosure  NoticeKind = "closure"  // an incident has been closed
+	NoticeStarted  NoticeKind = "started"  // a broker has
+	NoticeResigned NoticeKind = "resigned" // the sender has, so another is to take over
 
 	NoticeStateFailing NoticeKind = "state_failing" // a broker cannot write its MQTT state
 	NoticeStateWell    NoticeKind = "state_well"    // it can again

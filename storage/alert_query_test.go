@@ -36,7 +36,7 @@ func TestAlertsAreFoundAndOnlyFinishedOnesPruned(t *testing.T) {
 	run := a.start(storage.RunOptions{})
 	require.NoError(t, run.SaveAlerts(t.Context(), changes, true))
 
-	unfinished, err := run.BecomeSender(t.Context())
+	unfinished, err := run.BecomeSender(t.Context(), nil)
 	require.NoError(t, err)
 	assert.Equal(t, []storage.Alert{changes[1].Alert, changes[2].Alert}, unfinished)
 	assert.Equal(t, []int64{3}, a.alertIDs(storage.AlertQuery{Open: true}))

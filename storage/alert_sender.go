@@ -14,8 +14,8 @@ import (
 )
 
 // One run at a time sends alerts: the one named in alert_sender. Another may put its
-// own id there once that run has stopped or been closed out. The sender checks the row
-// with each write, so one that was wrongly taken for dead cannot undo its successor's work.
+// own id there once that run has stopped, resigned or been closed out. The sender checks the
+// row with each write, so one that was wrongly taken for dead cannot undo its successor's work.
 
 // ErrNotSender says that another broker has taken over the sending of alerts.
 var ErrNotSender = errors.New("another broker sends the alerts")
@@ -28,8 +28,9 @@ const keepSender = `INSERT INTO alert_sender (id, run_id) VALUES (1, $1)
 	ON CONFLICT (id) DO UPDATE SET run_id = excluded.run_id WHERE alert_sender.run_id = excluded.run_id`
 
 // BecomeSender waits until this run is the one that sends alerts. It returns the alerts
-// that are open or have yet to be delivered, oldest first.
-func (r *Run) BecomeSender(ctx context.Context) ([]Alert, error) {
+// that are open or have yet to be delivered, oldest first. resigned must receive after each
+// [NoticeResigned].
+func (r *Run) BecomeSender(ctx context.Context, resigned <-chan struct{}) ([]Alert, error) {
 	for {
 		sender, err := r.claimSender(ctx)
 		if err != nil {
@@ -38,12 +39,34 @@ func (r *Run) BecomeSender(ctx context.Context) ([]Alert, error) {
 		if sender == r.id {
 			return r.store.unfinishedAlerts(ctx)
 		}
-		for range clock.Every(ctx, senderCheck) {
-			if r.mode.Gone(sender) {
-				break
-			}
+		r.awaitVacancy(ctx, sender, resigned)
+	}
+}
+
+func (r *Run) awaitVacancy(ctx context.Context, sender int64, resigned <-chan struct{}) {
+	for range clock.Every(ctx, senderCheck) {
+		select {
+		case <-resigned:
+			return
+		default:
+		}
+		if r.mode.Gone(sender) {
+			return
 		}
 	}
+}
+
+// Resign lets another run send the alerts, if this one does.
+func (r *Run) Resign(ctx context.Context) error {
+	err := r.store.update(ctx, func(tx *sql.Tx) error {
+		_, err := tx.ExecContext(ctx, `UPDATE alert_sender SET run_id = 0 WHERE run_id = $1`, r.id)
+		return err
+	})
+	if err != nil {
+		return fmt.Errorf("resign as the sender of alerts in %s: %w", r.store.Name(), err)
+	}
+	r.mode.Notify(Notice{Kind: NoticeResigned})
+	return nil
 }
 
 // claimSender takes the place of a sender that is gone, and returns who then has it.

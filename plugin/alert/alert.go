@@ -41,8 +41,9 @@ type Alerter struct {
 
 	mu       sync.Mutex // taken before the outbox's and the hook's; no I/O is done under it
 	opts     Options
-	standing bool  // for election
-	term     *term // nil unless this broker decides
+	standing bool               // for election
+	changed  context.CancelFunc // tells lead that standing has; nil until lead runs
+	term     *term              // nil unless this broker decides
 }
 
 // Start begins to watch a hook that has been added to its server. Close the alerter before
@@ -111,20 +112,44 @@ func (a *Alerter) apply(opts Options) {
 		a.term.configure(nil)
 	}
 	// A broker without entries must not keep one that has some from deciding.
-	if !a.standing && a.hasPresence() && (len(opts.Entries) > 0 || !a.shared()) {
-		a.standing = true
+	standing := a.hasPresence() && (len(opts.Entries) > 0 || !a.shared())
+	if standing == a.standing {
+		return
+	}
+	a.standing = standing
+	if a.changed == nil {
+		a.changed = func() {}
 		a.background.Go(a.lead)
 	}
+	a.changed()
 }
 
 // lead decides whenever this broker is the one that sends.
 func (a *Alerter) lead() {
+	for a.ctx.Err() == nil {
+		ctx, cancel := context.WithCancel(a.ctx)
+		a.mu.Lock()
+		standing := a.standing
+		a.changed = cancel
+		a.mu.Unlock()
+
+		if standing {
+			a.stand(ctx)
+		} else {
+			a.outbox.Resign(ctx)
+		}
+		<-ctx.Done()
+	}
+}
+
+// stand serves a term whenever it is elected, until ctx ends.
+func (a *Alerter) stand(ctx context.Context) {
 	for {
-		ctx, open, err := a.outbox.Lead(a.ctx)
+		term, open, err := a.outbox.Lead(ctx)
 		if err != nil {
 			return
 		}
-		a.serve(ctx, open)
+		a.serve(term, open)
 	}
 }
 

@@ -62,6 +62,8 @@ func (a *Alerter) noticed(n storage.Notice) {
 		}
 	case storage.NoticeClosure, storage.NoticeStarted:
 		a.askAudit()
+	case storage.NoticeResigned:
+		a.outbox.PeerResigned()
 	case storage.NoticeStateFailing, storage.NoticeStateWell:
 		a.failing.note(n.ClientID, n.Kind == storage.NoticeStateFailing)
 	default:

@@ -97,6 +97,24 @@ func TestOneBrokerTellsAndAnotherTakesOver(t *testing.T) {
 	assert.Equal(t, fired.ID, p.next(t, "a is back").ID)
 }
 
+func TestSenderThatLosesItsEntriesLetsAnotherTell(t *testing.T) {
+	t.Parallel()
+	p, db := newPhone(), pgtest.URL(t)
+	first := start(t, plugin.Options{Store: open(t, db), Node: "first"}, p.gets(promptly))
+	first.lose("a")
+	p.next(t, "a is offline")
+	second := start(t, plugin.Options{Store: open(t, db), Node: "second"}, p.gets(promptly))
+
+	require.NoError(t, first.alerter.Reload(alert.Options{}))
+	p.next(t, "a: no longer watched")
+	assert.Equal(t, "second", p.next(t, "a is offline").Node)
+
+	require.NoError(t, first.alerter.Reload(p.gets(promptly)))
+	require.NoError(t, second.alerter.Reload(alert.Options{}))
+	p.next(t, "a: no longer watched")
+	assert.Equal(t, "first", p.next(t, "a is offline").Node)
+}
+
 func TestPeerThatLosesTheDatabaseIsTold(t *testing.T) {
 	t.Parallel()
 	p, db := newPhone(), pgtest.URL(t)

@@ -41,4 +41,4 @@ CREATE TABLE alert_sender (
   id     bigint PRIMARY KEY CHECK (id = 1),
   run_id bigint NOT NULL
 );
-COMMENT ON TABLE alert_sender IS 'The run that sends alerts, or last did. There is at most one row.';
+COMMENT ON TABLE alert_sender IS 'The run that sends alerts, or last did; 0 if it has resigned. There is at most one row.';

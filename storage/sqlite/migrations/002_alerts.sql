@@ -38,7 +38,7 @@ CREATE TABLE alert_deliveries (
 CREATE INDEX alert_deliveries_pending ON alert_deliveries (alert_id) WHERE state = 'pending';
 
 CREATE TABLE alert_sender (
-  -- The run that sends alerts, or last did. There is at most one row.
+  -- The run that sends alerts, or last did; 0 if it has resigned. There is at most one row.
   id     INTEGER PRIMARY KEY CHECK (id = 1),
   run_id INTEGER NOT NULL
 );

@@ -43,7 +43,7 @@ func (o *Outbox) becomeSender(ctx context.Context) ([]storage.Alert, error) {
 	already := o.endTerm != nil // and so it knows more than the audit
 	o.mu.Unlock()
 	for o.run != nil && !already {
-		unfinished, err := o.run.BecomeSender(ctx)
+		unfinished, err := o.run.BecomeSender(ctx, o.resigned)
 		if err == nil || ctx.Err() != nil {
 			return unfinished, ctx.Err()
 		}
@@ -54,6 +54,38 @@ func (o *Outbox) becomeSender(ctx context.Context) ([]storage.Alert, error) {
 	}
 	return nil, ctx.Err()
 }
+
+// Resign lets another broker send, once the resolutions have been delivered or dropped,
+// and recorded. It gives up only if ctx ends. It needs an audit.
+func (o *Outbox) Resign(ctx context.Context) {
+	for !o.stepDownIfIdle() {
+		select {
+		case <-o.forgot:
+		case <-ctx.Done():
+			return
+		}
+	}
+	for o.run.Resign(ctx) != nil && ctx.Err() == nil {
+		clock.Sleep(ctx, auditRetry)
+	}
+}
+
+func (o *Outbox) stepDownIfIdle() bool {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	for _, t := range o.alerts {
+		if t.Resolved() {
+			return false
+		}
+	}
+	if o.endTerm != nil {
+		o.stepDown()
+	}
+	return true
+}
+
+// PeerResigned has a Lead that waits try again.
+func (o *Outbox) PeerResigned() { signal(o.resigned) }
 
 // resume carries on with an alert from the audit.
 func (o *Outbox) resume(a storage.Alert) {
@@ -76,10 +108,9 @@ func (o *Outbox) resume(a storage.Alert) {
 	o.announce(t)
 }
 
-// stepDown leaves the alerts to the broker that has taken over. That one cannot know of
+// stepDown leaves the alerts to the broker that takes over. That one cannot know of
 // those that went out while this one was cut off from the audit, so they are resolved here.
 func (o *Outbox) stepDown() {
-	o.log.Warn("another broker has taken over the sending of alerts")
 	o.endTerm()
 	o.endTerm = nil
 	for _, t := range o.oldestFirst() {
@@ -103,4 +134,5 @@ func (o *Outbox) holds(t *tracked) bool { return o.alerts[t.ID] == t }
 func (o *Outbox) forget(t *tracked) {
 	delete(o.alerts, t.ID)
 	delete(o.recorder.unsaved, t.ID)
+	signal(o.forgot)
 }

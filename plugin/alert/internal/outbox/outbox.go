@@ -28,7 +28,7 @@ type Config struct {
 }
 
 // An Outbox holds the alerts that are open, undelivered or unrecorded. Its methods are
-// safe for concurrent use. Only Lead and Close block.
+// safe for concurrent use. Only Lead, Resign and Close block.
 type Outbox struct {
 	run *storage.Run
 	log *slog.Logger
@@ -39,6 +39,9 @@ type Outbox struct {
 	senders  sync.WaitGroup // the lanes
 	others   sync.WaitGroup
 	stopOnce sync.Once
+
+	resigned chan struct{} // has a token when another broker has
+	forgot   chan struct{} // has a token when an alert has left alerts
 
 	mu        sync.Mutex
 	endTerm   context.CancelFunc // nil unless this broker is the sender
@@ -62,6 +65,7 @@ type tracked struct {
 func New(c Config) *Outbox {
 	o := &Outbox{
 		run: c.Run, log: cmp.Or(c.Log, slog.Default()), closing: make(chan struct{}),
+		resigned: make(chan struct{}, 1), forgot: make(chan struct{}, 1),
 		alerts: map[int64]*tracked{}, recorder: newRecorder(),
 	}
 	o.ctx, o.cancel = context.WithCancel(context.Background())

@@ -111,9 +111,11 @@ func (o *Outbox) save(ctx context.Context) error {
 			o.forget(t)
 		}
 	}
-	if errors.Is(err, storage.ErrNotSender) {
+	switch replaced := errors.Is(err, storage.ErrNotSender); {
+	case replaced && o.endTerm != nil:
+		o.log.Warn("another broker has taken over the sending of alerts")
 		o.stepDown()
-	} else if ctx.Err() == nil {
+	case !replaced && ctx.Err() == nil:
 		o.auditAnswered(err)
 	}
 	return err
