@@ -48,3 +48,17 @@ func TestAlertIsAnEventWhenItFiresAndWhenItIsResolved(t *testing.T) {
 	assert.Equal(t, fired.ID, resolved.ID)
 	assert.NotNil(t, resolved.ResolvedAt)
 }
+
+func TestStatusSaysWhichReceiverFails(t *testing.T) {
+	t.Parallel()
+	status := alertsStatusOf(alert.Health{Sender: true, Receivers: []alert.ReceiverHealth{
+		{Entry: "on-call", Receiver: "notify"},
+		{Entry: "on-call", Receiver: "webhook", Pending: 2, FailingSince: time.Unix(0, 0), Error: "refused"},
+	}})
+	got, err := json.Marshal(status)
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"sender": true, "heartbeat_error": null, "receivers": [
+		{"name": "on-call", "receiver": "notify", "pending": 0, "failing_since": null, "error": null},
+		{"name": "on-call", "receiver": "webhook", "pending": 2, "failing_since": "1970-01-01T00:00:00.000Z", "error": "refused"}
+	]}`, string(got))
+}

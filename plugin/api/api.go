@@ -23,6 +23,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -51,6 +52,8 @@ type Options struct {
 	Locks *lock.Manager
 	// Persistence is the Err method of the server's persist.Store, if it has one.
 	Persistence func() error
+	// Alerts is the Health method of the hook's alert.Alerter, if it has one.
+	Alerts func() alert.Health
 	// MQTTAddr is where the server takes plain MQTT, if it does. An empty dashboard says how to connect there.
 	MQTTAddr net.Addr
 	// Guard decides who is served. The default serves only loopback.
@@ -69,6 +72,7 @@ type Handler struct {
 	mux   http.ServeMux
 
 	persistence func() error
+	delivery    func() alert.Health
 	mqttAddr    net.Addr
 
 	queries, answers, streams, waiters slots
@@ -139,7 +143,7 @@ func (h *Handler) routes() []route {
 func New(opts Options) *Handler {
 	h := &Handler{
 		hook: opts.Hook, store: opts.Store, locks: opts.Locks, guard: cmp.Or(opts.Guard, new(Guard)), log: cmp.Or(opts.Log, slog.Default()),
-		persistence: opts.Persistence, mqttAddr: opts.MQTTAddr,
+		persistence: opts.Persistence, delivery: opts.Alerts, mqttAddr: opts.MQTTAddr,
 		queries: make(slots, maxQueries), answers: make(slots, maxAnswers), streams: make(slots, maxStreams), waiters: make(slots, maxWaiters),
 	}
 	h.closed, h.close = context.WithCancel(context.Background())

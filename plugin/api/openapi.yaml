@@ -722,7 +722,7 @@ components:
         timeout_ms: {type: integer, description: "From when the client was last heard, or 0 for unlimited"}
     Status:
       type: object
-      required: [now, node, shared, mqtt_address, sessions, devices, audit, persistence, caller]
+      required: [now, node, shared, mqtt_address, sessions, devices, audit, persistence, alerts, caller]
       properties:
         now: {type: string, format: date-time}
         node: {type: [string, "null"], description: "This broker's name in the audit"}
@@ -732,6 +732,7 @@ components:
         devices: {description: "Of all brokers", oneOf: [{$ref: "#/components/schemas/Counts"}, {type: "null"}]}
         audit: {oneOf: [{$ref: "#/components/schemas/Audit"}, {type: "null"}]}
         persistence: {description: "Null if no MQTT state is kept", oneOf: [{$ref: "#/components/schemas/Persistence"}, {type: "null"}]}
+        alerts: {description: "Null if the program has no alerter", oneOf: [{$ref: "#/components/schemas/AlertHealth"}, {type: "null"}]}
         caller: {$ref: "#/components/schemas/Caller"}
     Counts:
       type: object
@@ -775,6 +776,22 @@ components:
       required: [error]
       properties:
         error: {type: [string, "null"], description: "Why MQTT state cannot be saved"}
+    AlertHealth:
+      type: object
+      required: [sender, receivers, heartbeat_error]
+      properties:
+        sender: {type: boolean, description: "This broker is the one that sends"}
+        receivers: {type: array, items: {$ref: "#/components/schemas/ReceiverHealth"}}
+        heartbeat_error: {type: [string, "null"], description: "Of the last call"}
+    ReceiverHealth:
+      type: object
+      required: [name, receiver, pending, failing_since, error]
+      properties:
+        name: {type: string, description: "Of its entry"}
+        receiver: {type: string}
+        pending: {type: integer, description: "Messages that wait for it"}
+        failing_since: {type: [string, "null"], format: date-time}
+        error: {type: [string, "null"], description: "Null unless it is failing"}
     Caller:
       type: object
       required: [name, role]
@@ -884,10 +901,11 @@ components:
         items: {type: array, items: {$ref: "#/components/schemas/Timeline"}}
     Timeline:
       type: object
-      required: [client_id, coarse, spans, pruned_before]
+      required: [client_id, muted, coarse, spans, pruned_before]
       properties:
         pruned_before: {type: [string, "null"], format: date-time, description: "Null unless the window reaches into pruned time, which ends here"}
         client_id: {type: string}
+        muted: {type: boolean, description: "A mute covers the device now"}
         coarse: {type: boolean, description: "There were over 240 spans, so short ones are joined under their gravest phase"}
         spans: {type: array, items: {$ref: "#/components/schemas/Span"}}
     Span:

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -17,6 +18,7 @@ type status struct {
 	Devices     map[storage.State]int `json:"devices"`     // nil without presence
 	Audit       *auditStatus          `json:"audit"`       // nil without a store
 	Persistence *persistenceStatus    `json:"persistence"` // nil if no MQTT state is kept
+	Alerts      *alertsStatus         `json:"alerts"`      // nil without an alerter
 	Caller      callerStatus          `json:"caller"`
 }
 
@@ -29,6 +31,20 @@ type auditStatus struct {
 
 type persistenceStatus struct {
 	Error *string `json:"error"`
+}
+
+type alertsStatus struct {
+	Sender         bool             `json:"sender"`
+	Receivers      []receiverStatus `json:"receivers"`
+	HeartbeatError *string          `json:"heartbeat_error"`
+}
+
+type receiverStatus struct {
+	Name         string       `json:"name"`
+	Receiver     string       `json:"receiver"`
+	Pending      int          `json:"pending"`
+	FailingSince report.Value `json:"failing_since"`
+	Error        *string      `json:"error"`
 }
 
 type callerStatus struct {
@@ -54,8 +70,23 @@ func (h *Handler) status(w http.ResponseWriter, r *http.Request) error {
 	if h.persistence != nil {
 		s.Persistence = &persistenceStatus{errorText(h.persistence())}
 	}
+	if h.delivery != nil {
+		s.Alerts = alertsStatusOf(h.delivery())
+	}
 	writeJSON(w, http.StatusOK, s)
 	return nil
+}
+
+func alertsStatusOf(health alert.Health) *alertsStatus {
+	s := &alertsStatus{Sender: health.Sender, Receivers: []receiverStatus{}, HeartbeatError: errorText(health.HeartbeatErr)}
+	for _, r := range health.Receivers {
+		receiver := receiverStatus{Name: r.Entry, Receiver: r.Receiver, Pending: r.Pending, FailingSince: report.Time(r.FailingSince)}
+		if r.Error != "" {
+			receiver.Error = &r.Error
+		}
+		s.Receivers = append(s.Receivers, receiver)
+	}
+	return s
 }
 
 func errorText(err error) *string {

@@ -17,6 +17,7 @@ const (
 
 type timeline struct {
 	ClientID string `json:"client_id"`
+	Muted    bool   `json:"muted"`
 	Coarse   bool   `json:"coarse"`
 	Spans    []span `json:"spans"`
 
@@ -39,6 +40,7 @@ func (h *Handler) timelines(p *params) answer {
 		items := make([]timeline, len(lines))
 		for i, line := range lines {
 			t := timeline{ClientID: line.ClientID, Coarse: len(line.Spans) > maxSpans, Spans: []span{}, PrunedBefore: report.Time(line.PrunedBefore)}
+			t.Muted = h.isMuted(line.ClientID)
 			if t.Coarse {
 				line.Spans = coarsen(line.Spans, maxSpans)
 			}
@@ -49,6 +51,11 @@ func (h *Handler) timelines(p *params) answer {
 		}
 		return whole[timeline]{items}, err
 	}
+}
+
+func (h *Handler) isMuted(clientID string) bool {
+	d, _ := h.hook.Device(clientID) // one that is not known is in no group
+	return h.hook.Muted(clientID, d.Group)
 }
 
 // bySeverity lists the phases so that each hides those before it.

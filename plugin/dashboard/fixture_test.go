@@ -20,6 +20,7 @@ import (
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/alert"
 	"github.com/keepwatch/keepwatch/plugin/api"
 	"github.com/keepwatch/keepwatch/plugin/dashboard"
 	"github.com/keepwatch/keepwatch/plugin/inventory"
@@ -47,6 +48,7 @@ type site struct {
 	handler   atomic.Pointer[http.ServeMux]
 	hindrance atomic.Pointer[hindrance]
 	diskFull  atomic.Bool // for MQTT state
+	hookDown  atomic.Bool // a webhook
 }
 
 // A hindrance meets each request for a route, or for any if that is "", before the broker does.
@@ -141,7 +143,8 @@ func (s *site) start() {
 
 	mux := http.NewServeMux()
 	mux.Handle(api.Prefix, api.New(api.Options{
-		Hook: s.hook, Store: s.store, Locks: s.hook.Locks(), Persistence: s.persistenceErr, MQTTAddr: socket.Addr(), Guard: &s.guard, Log: quiet,
+		Hook: s.hook, Store: s.store, Locks: s.hook.Locks(), Persistence: s.persistenceErr, Alerts: s.delivery,
+		MQTTAddr: socket.Addr(), Guard: &s.guard, Log: quiet,
 	}))
 	mux.Handle("/", s.guard.Public(dashboard.Handler()))
 	s.handler.Store(mux)
@@ -159,6 +162,14 @@ func (s *site) persistenceErr() error {
 		return errors.New("disk full")
 	}
 	return nil
+}
+
+func (s *site) delivery() alert.Health {
+	r := alert.ReceiverHealth{Entry: "on-call", Receiver: "webhook"}
+	if s.hookDown.Load() {
+		r.FailingSince, r.Error = time.Now(), "connection refused"
+	}
+	return alert.Health{Receivers: []alert.ReceiverHealth{r}}
 }
 
 func (s *site) connect(id string) *mqtttest.Client {

@@ -103,6 +103,8 @@ func TestABrokerThatIsAwayAndRestarts(t *testing.T) {
 	p.waitRows(1)
 	p.WaitText(".fleet tbody", "Shutdown")
 	p.WaitText("#trouble", "MQTT state cannot be saved, so messages that need saving are not acknowledged: disk full")
+	s.hookDown.Store(true)
+	p.WaitText("#trouble", "The alerts of on-call have not reached webhook since")
 	assert.True(t, p.is(`document.activeElement === search && search.value === "08"`))
 }
 

@@ -5,9 +5,8 @@ import { searchBox, searched, toggle } from "./controls.js";
 import { el, update } from "./dom.js";
 import { words } from "./format.js";
 import { list } from "./list.js";
-import { muteTags } from "./mutes.js";
 import { panel } from "./panel.js";
-import { card, deviceLink, empty, groupLink, namedDevice, table } from "./parts.js";
+import { card, deviceLink, empty, groupLink, namedDevice, table, tag } from "./parts.js";
 import { onRedraw } from "./redraw.js";
 import { brokerColumn, cause, flags, lastHeard, stateBadge } from "./state.js";
 import { status } from "./status.js";
@@ -16,31 +15,30 @@ import { ago } from "./time.js";
 
 const longestID = 300; // that is given a strip, so that a page of them fits in a URL
 
-// deviceList lists the devices that meet filter(). Their strips and their mutes are
-// asked for apart, so that the list does without them if it must.
+// deviceList lists the devices that meet filter(). Their strips, and whether they are
+// muted, are asked for apart, so that the list does without them if it must.
 export function deviceList(signal, { filter, ...options }) {
-  let shown = [], spans = new Map();
+  let shown = [], lines = new Map();
 
   const history = panel(signal, {
     what: "the last 24 hours", every: 10000, live: true, loading: legend(),
     ask: () => (shown.length ? ["timelines", { client_id: shown }] : null),
     draw: legend,
     answered({ items }) {
-      spans = new Map(items.map((line) => [line.client_id, line.spans]));
+      lines = new Map(items.map((line) => [line.client_id, line]));
       rows.sync();
     },
   });
-  const muted = muteTags(signal, () => rows.sync());
 
   const columns = () => [
     { title: "Device", class: "lead text", cell: (d) => [namedDevice(d), !filter().gateway && via(d)] },
     { title: "State", class: "bare", cell: stateBadge },
-    { title: "Why", class: "bare why-cell", cell: (d) => [flags(d), muted.tag(d), cause(d)] },
+    { title: "Why", class: "bare why-cell", cell: (d) => [flags(d), lines.get(d.client_id)?.muted && tag("Muted"), cause(d)] },
     { title: "For", cell: (d) => ago(d.since_at, "") },
     { title: "Last heard", class: "roomy", cell: lastHeard },
     brokerColumn(),
     !filter().group && !filter().gateway && { title: "Group", class: "text", cell: (d) => groupLink(d.group_name) },
-    { title: "Last 24 hours", class: "bare long", cell: (d) => strip(spans.get(d.client_id)) },
+    { title: "Last 24 hours", class: "bare long", cell: (d) => strip(lines.get(d.client_id)?.spans) },
   ];
   const rows = list(signal, {
     what: "the devices", live: true,
@@ -53,7 +51,7 @@ export function deviceList(signal, { filter, ...options }) {
     },
   });
   history.node.classList.add("history");
-  return el("div", { class: "fleet" }, rows.node, history.node, muted.node);
+  return el("div", { class: "fleet" }, rows.node, history.node);
 }
 
 const via = ({ gateway }) => gateway && el("div", { class: "name" }, "↳ through ", deviceLink(gateway));

@@ -17,11 +17,13 @@ function warnings() {
       "Trying again…",
     ];
   }
-  const { audit, persistence } = status ?? {};
+  const { audit, persistence, alerts } = status ?? {};
   return [
     persistence?.error && `MQTT state cannot be saved, so messages that need saving are not acknowledged: ${persistence.error}.`,
     audit?.error && `The audit cannot be written, so history is ${count(audit.queued, "record")} behind: ${audit.error}.`,
     audit?.lost_records && `The audit has lost ${count(audit.lost_records, "record")} since the broker started.`,
+    ...(alerts?.receivers ?? []).map((r) => r.error && `The alerts of ${r.name} have not reached ${r.receiver} since ${time(r.failing_since)}: ${r.error}.`),
+    alerts?.heartbeat_error && `The heartbeat fails: ${alerts.heartbeat_error}.`,
   ];
 }
 

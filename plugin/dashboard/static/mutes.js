@@ -2,8 +2,7 @@
 import { muteTarget, unmute } from "./actions.js";
 import { capital, visible } from "./format.js";
 import { list } from "./list.js";
-import { panel } from "./panel.js";
-import { badge, deviceLink, empty, groupLink, quiet, table, tag } from "./parts.js";
+import { badge, deviceLink, empty, groupLink, quiet, table } from "./parts.js";
 import { isAdmin } from "./status.js";
 import { time } from "./time.js";
 
@@ -26,21 +25,3 @@ export const muteList = (signal) => list(signal, {
   draw: muteTable,
   nothing: () => empty("Nothing is muted"),
 }).node;
-
-const covers = (m, { client_id, group_name }) =>
-  m.scope === "all" ||
-  (m.scope === "group" ? m.group_name === group_name : m.client_id === client_id || (m.children && client_id.startsWith(`${m.client_id}/`)));
-
-// muteTags returns {tag, node}. tag marks a device that is muted, and node shows
-// only if the mutes cannot be read. changed is called when they have been.
-export function muteTags(signal, changed) {
-  let active = [];
-  const { node } = panel(signal, {
-    what: "the mutes", every: 10000, loading: null, ask: () => ["mutes", { limit: 1000 }], draw: () => null,
-    answered({ items }) {
-      active = items.filter((m) => m.state === "active");
-      changed();
-    },
-  });
-  return { node, tag: (device) => active.some((m) => covers(m, device)) && tag("Muted") };
-}

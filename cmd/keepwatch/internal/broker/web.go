@@ -97,7 +97,8 @@ func (b *Broker) routes() http.Handler {
 	mux.Handle("GET /healthz", healthz(b.hook.Health, stateErr, b.alerter.Health, b.store.Shared()))
 	mux.Handle("GET /metrics", guard.Protect(api.ReadOnly, promhttp.HandlerFor(registry, promhttp.HandlerOpts{})))
 	handler := api.New(api.Options{
-		Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, MQTTAddr: b.plainAddr(), Guard: guard, Log: b.log.Always,
+		Hook: &b.hook, Store: b.store, Locks: b.hook.Locks(), Persistence: stateErr, Alerts: b.alerter.Health,
+		MQTTAddr: b.plainAddr(), Guard: guard, Log: b.log.Always,
 	})
 	b.web.server.RegisterOnShutdown(handler.Close)
 	mux.Handle(api.Prefix, handler)
