@@ -39,9 +39,13 @@ func (c *Client) as(id string) rules.Client {
 }
 
 // A Lease is one connection's right to stay. There is one for each connected device,
-// so it is kept small.
+// so it is kept small, and what a packet touches comes first.
 type Lease struct {
-	table  *Table
+	table *Table
+	watch
+	device presence.Session
+	member atomic.Pointer[member] // nil unless its device is known by a user name
+
 	conn   link.Conn
 	client Client
 
@@ -55,9 +59,6 @@ type Lease struct {
 	began     time.Time
 
 	limits
-	watch
-	device  presence.Session
-	member  atomic.Pointer[member]              // nil unless its device is known by a user name
 	audited struct{ connected, lastSeen int64 } // as last written, in Unix nanoseconds
 }
 

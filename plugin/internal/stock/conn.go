@@ -27,14 +27,17 @@ type Owner interface {
 // A Conn stands in for a client's connection. mochi keeps reading from the original,
 // but its deadlines, writes and Close come here.
 type Conn struct {
+	// What every packet touches comes first, so that it takes few cache lines.
 	net.Conn
 	adapter *Adapter
-	client  *mqtt.Client
-	socket  socket.Socket
-	claim   atomic.Pointer[Owner]
+	claim   Owner // valid once claimed is set
+	claimed atomic.Bool
+	verdict atomic.Pointer[verdict] // nil until the cause of its end is known
+	reader  reader
+	out     outbox
 
-	reader reader
-	out    outbox
+	client *mqtt.Client
+	socket socket.Socket
 	end    ending
 	wills  willQuota                   // for the wills that it subscribes to
 	will   atomic.Pointer[delayedWill] // its own, while that waits in mochi
@@ -83,7 +86,8 @@ func Of(cl *mqtt.Client) *Conn {
 // Claim gives the connection its owner, which must be an [Owner]. If the client has
 // been stopped since Wrap, the owner is told now.
 func (c *Conn) Claim(owner any) {
-	c.claim.Store(new(owner.(Owner)))
+	c.claim = owner.(Owner)
+	c.claimed.Store(true)
 	if c.end.abandoned.Load() || c.client.Closed() {
 		c.abandon()
 	}
@@ -93,8 +97,8 @@ func (c *Conn) Claim(owner any) {
 func (c *Conn) Owner() any { return c.owner() }
 
 func (c *Conn) owner() Owner {
-	if owner := c.claim.Load(); owner != nil {
-		return *owner
+	if c.claimed.Load() {
+		return c.claim
 	}
 	return nobody{}
 }
@@ -148,7 +152,9 @@ func (c *Conn) SetDeadline(time.Time) error {
 	for _, f := range due {
 		f()
 	}
-	c.wills.wake() // the packet may have been an acknowledgement
+	if c.adapter.willWaits() {
+		c.wills.wake() // the packet may have been an acknowledgement
+	}
 	r.readyAt.Store(int64(time.Since(r.opened)))
 	r.busy.Store(false)
 	return nil

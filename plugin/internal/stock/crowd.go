@@ -36,6 +36,8 @@ func (a *Adapter) awaitSubscribers(topic string, hurry <-chan struct{}) {
 	}
 }
 
+func (a *Adapter) willWaits() bool { return len(a.willTurn) > 0 }
+
 // subscribersOf returns the adapted connections that may get a message.
 func (a *Adapter) subscribersOf(topic string) (conns []*Conn) {
 	add := func(subscriptions map[string]packets.Subscription) {

@@ -25,8 +25,7 @@ const linger = 200 * time.Millisecond
 
 // ending is how far a connection has got with its end.
 type ending struct {
-	verdict   atomic.Pointer[verdict] // nil until the cause is known
-	abandoned atomic.Bool             // mochi will not call OnDisconnect
+	abandoned atomic.Bool // mochi will not call OnDisconnect
 
 	interrupt   sync.Once
 	hangUpTimer atomic.Pointer[time.Timer]
@@ -47,10 +46,10 @@ type verdict struct {
 	disconnect []byte // the packet, or nil
 }
 
-func (c *Conn) ended() bool { return c.end.verdict.Load() != nil }
+func (c *Conn) ended() bool { return c.verdict.Load() != nil }
 
 // decide gives the connection a verdict, unless it has one.
-func (c *Conn) decide(v verdict) { c.end.verdict.CompareAndSwap(nil, &v) }
+func (c *Conn) decide(v verdict) { c.verdict.CompareAndSwap(nil, &v) }
 
 // telling returns a verdict that the client is told of. Before MQTT 5, only clients
 // may send DISCONNECT.
@@ -102,7 +101,7 @@ func (c *Conn) interrupt() {
 // hangUp sends any DISCONNECT and closes the connection, without waiting for the peer.
 func (c *Conn) hangUp() {
 	var last []byte
-	if v := c.end.verdict.Load(); v != nil && c.out.connackSent.Load() { // [MQTT-3.14.0-1]
+	if v := c.verdict.Load(); v != nil && c.out.connackSent.Load() { // [MQTT-3.14.0-1]
 		last = v.disconnect
 	}
 	c.out.close(last)
@@ -129,7 +128,7 @@ func (c *Conn) Close() error {
 func (c *Conn) abandon() {
 	c.end.abandoned.Store(true)
 	c.decide(verdict{cause: packets.ErrProtocolViolation})
-	c.owner().Closed(c.end.verdict.Load().cause)
+	c.owner().Closed(c.verdict.Load().cause)
 	if a := c.adapter; endsWithConnection(c.client) && a.holds(c.client) {
 		a.discardSession(c.client)
 		a.server.Clients.Delete(c.client.ID)
@@ -145,7 +144,7 @@ func (c *Conn) Finish(err error) (cause error) {
 		c.decide(c.diagnose(err))
 	}
 	c.hangUp()
-	return c.end.verdict.Load().cause
+	return c.verdict.Load().cause
 }
 
 // diagnose finds why the reader has returned with err, when nobody called End.

@@ -29,22 +29,23 @@ const (
 // the socket has room it writes straight through, which is the usual case. Otherwise it
 // keeps a backlog, which a goroutine writes out while the wheel watches its progress.
 type outbox struct {
-	conn     *Conn
-	window   *window // nil if the client takes any number of messages
-	progress progress
+	conn   *Conn
+	window *window // nil if the client takes any number of messages
 
 	connackSent atomic.Bool
 	direct      atomic.Bool // a write straight through is under way
 	closed      atomic.Bool
 
 	mu       sync.Mutex
+	flushing bool
+	room     int       // what the socket is still known to take without blocking
 	drained  sync.Cond // the backlog has been taken, or the outbox is closed
 	early    []byte    // what mochi wrote before CONNACK
-	room     int       // what the socket is still known to take without blocking
 	backlog  []byte
-	replies  int // bytes in backlog that are not PUBLISH packets
-	flushing bool
+	replies  int         // bytes in backlog that are not PUBLISH packets
 	abort    *time.Timer // runs from close until the connection is closed
+
+	progress progress
 }
 
 func (o *outbox) init(c *Conn, w *window) {

@@ -45,7 +45,11 @@ func (b *Broker) onPacketRead(cl *mqtt.Client, in *inbound) error {
 		if shortcut := link.ShortcutsOf(h).OnPacketRead; shortcut != nil && shortcut(cl, in.FixedHeader.Type) {
 			continue
 		}
-		if err := in.show(h.OnPacketRead, cl); errors.Is(err, packets.ErrRejectPacket) {
+		changed, err := h.OnPacketRead(cl, *in.own())
+		switch {
+		case err == nil:
+			in.Packet = changed
+		case errors.Is(err, packets.ErrRejectPacket):
 			return err
 		}
 	}
@@ -59,18 +63,11 @@ func (b *Broker) onPublish(cl *mqtt.Client, in *inbound) error {
 			continue
 		}
 		b.stamp(&in.Packet)
-		if err := in.show(h.OnPublish, cl); err != nil {
+		changed, err := h.OnPublish(cl, *in.own())
+		if err != nil {
 			return err
 		}
-	}
-	return nil
-}
-
-// show calls a hook's method, and takes over its changes unless it fails.
-func (in *inbound) show(method func(*mqtt.Client, packets.Packet) (packets.Packet, error), cl *mqtt.Client) error {
-	changed, err := method(cl, *in.own())
-	if err == nil {
 		in.Packet = changed
 	}
-	return err
+	return nil
 }
