@@ -18,6 +18,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/plugin"
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -44,6 +45,7 @@ type Options struct {
 // Hook is the mochi hook.
 type Hook struct {
 	mqtt.HookBase
+	shortcuts
 	opts        Options
 	unsubscribe func()
 
@@ -53,6 +55,9 @@ type Hook struct {
 	stopped bool
 	working sync.WaitGroup
 }
+
+// shortcuts is embedded in the hook under this name, so that it is not exported.
+type shortcuts = link.ShortcutHolder
 
 // A caller is a session that has made a request.
 type caller struct {
@@ -83,6 +88,7 @@ func (h *Hook) Init(config any) error {
 		return fmt.Errorf("%w: want *locks.Options, with Manager and Sessions set", mqtt.ErrInvalidConfigType)
 	}
 	h.opts, h.callers, h.ties = *opts, map[int64]*caller{}, map[tieKey]*tie{}
+	link.SetShortcuts(h, link.Shortcuts{OnPublish: isNoRequest})
 	h.unsubscribe = opts.Sessions.Subscribe(func(e plugin.Event) {
 		if e, ok := e.(plugin.Ended); ok {
 			h.ended(e)
@@ -139,6 +145,8 @@ func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, er
 	}
 	return pk, packets.CodeSuccessIgnore
 }
+
+func isNoRequest(_ *mqtt.Client, topic string, _ bool) bool { return !strings.HasPrefix(topic, Prefix) }
 
 func (h *Hook) accept(cl *mqtt.Client, r *request) {
 	h.mu.Lock()
