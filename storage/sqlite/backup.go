@@ -5,10 +5,9 @@ import (
 	"database/sql"
 	"errors"
 	"fmt"
-	"io/fs"
-	"os"
 	"path/filepath"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
 	"github.com/keepwatch/keepwatch/storage/internal/migration"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
@@ -32,16 +31,7 @@ func backup(ctx context.Context, d *database, dest string) error {
 	if err != nil {
 		return err
 	}
-	if err := create(dest, os.O_EXCL, 0o600); errors.Is(err, fs.ErrExist) {
-		return fmt.Errorf("%w; choose a new name", fs.ErrExist)
-	} else if err != nil {
-		return err
-	}
-
-	if err := d.copyTo(ctx, dest); err != nil {
-		return errors.Join(err, os.Remove(dest))
-	}
-	return nil
+	return sqlitefile.FillNew(dest, func(dest string) error { return d.copyTo(ctx, dest) })
 }
 
 func (d *database) copyTo(ctx context.Context, dest string) error {
@@ -49,13 +39,13 @@ func (d *database) copyTo(ctx context.Context, dest string) error {
 	if err != nil {
 		return err
 	}
-	db := openPool(d.path, d.visitorParams()+"&_synchronous=full") // the copy inherits it
+	db := sqlitefile.Open(d.path, d.visitorParams()+"&_synchronous=full") // the copy inherits it
 	defer func() { _ = db.Close() }()
 	if _, err := db.ExecContext(ctx, "VACUUM INTO ?", dest); err != nil || !running {
 		return err
 	}
 
-	backup := openPool(dest, "mode=rw&_synchronous=full")
+	backup := sqlitefile.Open(dest, "mode=rw&_synchronous=full")
 	err = stmt.Update(ctx, backup, func(tx *sql.Tx) error { return endRuns(ctx, tx) })
 	return errors.Join(err, backup.Close())
 }

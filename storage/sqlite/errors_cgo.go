@@ -17,8 +17,6 @@ func code(err error) sqlite3.ErrNo {
 	return e.Code
 }
 
-func isBusy(err error) bool { return code(err) == sqlite3.ErrBusy }
-
 func (*database) Refuses(err error) bool {
 	c := code(err)
 	return c == sqlite3.ErrConstraint || c == sqlite3.ErrMismatch || c == sqlite3.ErrTooBig

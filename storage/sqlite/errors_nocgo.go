@@ -6,8 +6,6 @@ import "errors"
 
 var errNoCgo = errors.New("this program was built without cgo, which SQLite needs; install a C compiler and rebuild with CGO_ENABLED=1")
 
-func isBusy(error) bool { return false }
-
 func (*database) Refuses(error) bool { return false }
 
 func explain(error) error { return errNoCgo }

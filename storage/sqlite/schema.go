@@ -6,9 +6,9 @@ import (
 	"embed"
 	"errors"
 	"fmt"
-	"strings"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
@@ -64,11 +64,7 @@ func (d *database) inspect(checks ...func(*sql.DB) error) (int, error) {
 	if err := d.locate(); err != nil {
 		return 0, err
 	}
-	params := "mode=ro"
-	if !d.hasWAL() {
-		params += "&immutable=1" // or SQLite would make one
-	}
-	db := openPool(d.path, params)
+	db := sqlitefile.Inspect(d.path)
 	defer func() { _ = db.Close() }()
 
 	version, err := schemaVersion(db)
@@ -84,13 +80,12 @@ func (d *database) inspect(checks ...func(*sql.DB) error) (int, error) {
 func checkPages(db *sql.DB) error {
 	ctx, cancel := context.WithTimeout(context.Background(), pageCheckBudget)
 	defer cancel()
-	var verdict string
-	err := db.QueryRowContext(ctx, "PRAGMA quick_check(1)").Scan(&verdict)
+	damage, err := sqlitefile.FirstDamage(ctx, db, "quick_check")
 	switch {
 	case ctx.Err() != nil:
 		return nil
-	case err == nil && verdict != "ok":
-		return fmt.Errorf("%w (%s)", errCorrupt, verdict[strings.LastIndex(verdict, "\n")+1:])
+	case damage != "":
+		return fmt.Errorf("%w (%s)", errCorrupt, damage)
 	}
 	return err
 }

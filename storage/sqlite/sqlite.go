@@ -19,6 +19,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/internal/migration"
 )
@@ -30,9 +31,8 @@ const (
 	guestTimeout  = 5 * time.Second
 )
 
-// poolParams keep statements prepared, and spare SQLite a mutex for each column:
-// database/sql never uses a connection from two goroutines at once.
-const poolParams = "&_stmt_cache_size=64&_mutex=no"
+// poolParams keep statements prepared.
+const poolParams = "&_stmt_cache_size=64"
 
 // Open opens the audit at path for a broker. It creates the file if need be,
 // readable only by its owner, and brings its schema up to date.
@@ -47,7 +47,7 @@ func (d *database) openForBroker() error {
 	if errNoCgo != nil {
 		return errNoCgo // before there is a file to leave behind
 	}
-	if err := createIfMissing(d.name, 0o600); err != nil {
+	if err := sqlitefile.CreateIfMissing(d.name, 0o600); err != nil {
 		return err
 	}
 	version, err := d.inspect(checkPages)
@@ -87,7 +87,7 @@ func OpenReadOnly(path string) (*storage.Store, error) {
 		if err := migration.RequireTables(d.inspect()); err != nil {
 			return err
 		}
-		d.reader = openPool(d.path, d.visitorParams()+"&_query_only=1"+poolParams)
+		d.reader = sqlitefile.Open(d.path, d.visitorParams()+"&_query_only=1"+poolParams)
 		d.writer = d.reader // which refuses to write
 		d.readOnly = true
 		return nil
@@ -161,54 +161,32 @@ func (d *database) locate() error {
 
 // connect opens one connection that writes and a pool that reads.
 func (d *database) connect(timeout time.Duration) error {
-	settings := []pragma{
-		{"busy_timeout", fmt.Sprint(timeout.Milliseconds())},
-		{"journal_mode", "wal"},
-		{"synchronous", "2"},               // FULL: a commit survives a power cut
-		{"cache_size", "-32768"},           // KiB; a batch dirties pages all over the client id indexes
-		{"wal_autocheckpoint", "10000"},    // pages; one that changes again and again is copied to the file once
-		{"journal_size_limit", "67108864"}, // shrink a WAL that a long reader made grow
-		{"temp_store", "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
+	settings := []sqlitefile.Pragma{
+		{Name: "busy_timeout", Value: fmt.Sprint(timeout.Milliseconds())},
+		{Name: "journal_mode", Value: "wal"},
+		{Name: "synchronous", Value: "2"},               // FULL: a commit survives a power cut
+		{Name: "cache_size", Value: "-32768"},           // KiB; a batch dirties pages all over the client id indexes
+		{Name: "wal_autocheckpoint", Value: "10000"},    // pages; one that changes again and again is copied to the file once
+		{Name: "journal_size_limit", Value: "67108864"}, // shrink a WAL that a long reader made grow
+		{Name: "temp_store", Value: "2"},                // MEMORY: each many-row INSERT keeps a journal of its own
 	}
-	d.reader = openPool(d.path, "mode=ro"+poolParams)
-	d.writer = sql.OpenDB(bulkConnector{newConnector(d.path, "mode=rw&_txlock=immediate"+poolParams, settings...)})
+	d.reader = sqlitefile.Open(d.path, "mode=ro"+poolParams)
+	d.writer = sql.OpenDB(bulkConnector{sqlitefile.Connector(d.path, "mode=rw&_txlock=immediate"+poolParams, settings...)})
 	d.writer.SetMaxOpenConns(1)
-	return verify(d.writer, settings)
+	return sqlitefile.Verify(d.writer, settings)
 }
 
 // visitorParams returns the parameters that read the database, and leave it
 // and its side files as they were.
 func (d *database) visitorParams() string {
-	if d.hasWAL() {
+	if sqlitefile.HasWAL(d.path) {
 		return "mode=ro"
 	}
 	// Reading makes side files, which only a writable connection removes.
-	db := openPool(d.path, "mode=rw")
+	db := sqlitefile.Open(d.path, "mode=rw")
 	defer func() { _ = db.Close() }()
 	if _, err := readHeader(db); err != nil {
 		return "mode=ro&immutable=1" // they cannot be made here, as on read-only media
 	}
 	return "mode=rw"
-}
-
-func (d *database) hasWAL() bool {
-	_, err := os.Stat(d.path + "-wal")
-	return err == nil
-}
-
-// createIfMissing makes an empty file. It does not open one that exists, which
-// would drop this process's locks on it.
-func createIfMissing(path string, perm fs.FileMode) error {
-	if _, err := os.Stat(path); !errors.Is(err, fs.ErrNotExist) {
-		return nil // any other trouble shows at first use
-	}
-	return create(path, 0, perm)
-}
-
-func create(path string, flag int, perm fs.FileMode) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|flag, perm)
-	if err != nil {
-		return fmt.Errorf("cannot create a file in %s: %w", filepath.Dir(path), errors.Unwrap(err))
-	}
-	return f.Close()
 }

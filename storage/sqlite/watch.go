@@ -8,6 +8,8 @@ import (
 	"os"
 	"sync"
 	"syscall"
+
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
 
 var errOverwritten = errors.New("was overwritten")
@@ -20,18 +22,19 @@ var errOverwritten = errors.New("was overwritten")
 // another, and a backup of this one has it raised by one.
 type watch struct {
 	mu    sync.Mutex
-	files map[string]fs.FileInfo // by path, as last seen
+	files map[string]sqlitefile.Held // by path
+	seen  fs.FileInfo                // the database file, when its stamp was last checked
 	stamp int32
 	found int32 // the cookie in the file at first; a reader can keep the stamp in the WAL
 	loss  error // final, once set
 }
 
 func (d *database) paths() []string {
-	return []string{d.path, d.path + "-wal", d.path + "-shm", d.lockPath()}
+	return []string{d.path, d.path + "-wal", d.path + "-shm", d.path + sqlitefile.LockSuffix}
 }
 
 func (d *database) Watch() error {
-	w := &watch{files: map[string]fs.FileInfo{}, stamp: 1 + rand.Int32N(1<<30)}
+	w := &watch{files: map[string]sqlitefile.Held{}, stamp: 1 + rand.Int32N(1<<30)}
 	_, err := d.writer.Exec(fmt.Sprintf("PRAGMA schema_version = %d; PRAGMA wal_checkpoint", w.stamp))
 	if err != nil {
 		return err
@@ -40,10 +43,14 @@ func (d *database) Watch() error {
 		return err
 	}
 	for _, path := range d.paths() {
-		w.files[path], err = os.Stat(path)
+		w.files[path], err = sqlitefile.Hold(path)
 		if err != nil {
 			return err
 		}
+	}
+	w.seen, err = os.Stat(d.path)
+	if err != nil {
+		return err
 	}
 	w.found, err = d.cookieInFile()
 	d.watch = w
@@ -62,16 +69,15 @@ func (d *database) Verify() error {
 
 func (d *database) findLoss() error {
 	for _, path := range d.paths() {
-		now, err := os.Stat(path)
-		before := d.watch.files[path]
+		inPlace, err := d.watch.files[path].InPlace()
 		switch {
 		case errors.Is(err, fs.ErrNotExist), errors.Is(err, syscall.ENOTDIR):
 			return fmt.Errorf("%s was deleted or moved", path)
 		case err != nil: // no sign of a loss
-		case !os.SameFile(before, now):
+		case !inPlace:
 			return fmt.Errorf("%s was replaced", path)
-		case path == d.path && (now.Size() != before.Size() || !now.ModTime().Equal(before.ModTime())):
-			if err := d.checkStamp(now); err != nil {
+		case path == d.path:
+			if err := d.checkStamp(); err != nil {
 				return err
 			}
 		}
@@ -79,8 +85,12 @@ func (d *database) findLoss() error {
 	return nil
 }
 
-// checkStamp tells a checkpoint from an overwrite, given a file that has changed.
-func (d *database) checkStamp(now fs.FileInfo) error {
+// checkStamp tells a checkpoint from an overwrite, if the file has changed.
+func (d *database) checkStamp() error {
+	now, err := os.Stat(d.path)
+	if err != nil || now.Size() == d.watch.seen.Size() && now.ModTime().Equal(d.watch.seen.ModTime()) {
+		return nil
+	}
 	inFile, err := d.cookieInFile()
 	var latest int32 // above the stamp, if someone has added an index
 	if err == nil {
@@ -89,7 +99,7 @@ func (d *database) checkStamp(now fs.FileInfo) error {
 	ours := inFile == d.watch.found || d.watch.stamp <= inFile && inFile <= latest
 	switch {
 	case err == nil && ours:
-		d.watch.files[d.path] = now
+		d.watch.seen = now
 	case err == nil || errors.Is(explain(err), errForeign):
 		return fmt.Errorf("%s %w", d.path, errOverwritten)
 	}
@@ -98,7 +108,7 @@ func (d *database) checkStamp(now fs.FileInfo) error {
 
 // cookieInFile reads the schema cookie past the WAL and every cache.
 func (d *database) cookieInFile() (cookie int32, err error) {
-	db := openPool(d.path, "mode=ro&immutable=1")
+	db := sqlitefile.Open(d.path, "mode=ro&immutable=1")
 	defer func() { _ = db.Close() }()
 	err = db.QueryRow("PRAGMA schema_version").Scan(&cookie)
 	return cookie, err
@@ -106,6 +116,6 @@ func (d *database) cookieInFile() (cookie int32, err error) {
 
 // holds reports whether path still names the file that the broker has open.
 func (w *watch) holds(path string) bool {
-	now, err := os.Stat(path)
-	return err == nil && os.SameFile(w.files[path], now)
+	inPlace, _ := w.files[path].InPlace()
+	return inPlace
 }

@@ -1,0 +1,5 @@
+//go:build !cgo
+
+package sqlitefile
+
+func isBusy(error) bool { return false }

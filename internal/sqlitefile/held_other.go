@@ -1,0 +1,5 @@
+//go:build !linux
+
+package sqlitefile
+
+func (Held) sameInode() bool { return false }
