@@ -4,8 +4,9 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io/fs"
 	"path/filepath"
+
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
 
 // ErrNoState is why [Backup] fails if no broker of this version has used the path.
@@ -14,11 +15,7 @@ var ErrNoState = errors.New("there is no file of MQTT state")
 // Backup copies the state at path, as it is at one moment, to the new file dest,
 // readable only by its owner. A running broker is not held up.
 func Backup(ctx context.Context, path, dest string) error {
-	err := backup(ctx, path, dest)
-	if errors.Is(err, fs.ErrExist) {
-		err = fmt.Errorf("%w; choose a new name", fs.ErrExist)
-	}
-	if err != nil {
+	if err := backup(ctx, path, dest); err != nil {
 		return fmt.Errorf("back up %s to %s: %w", path, dest, err)
 	}
 	return nil
@@ -38,12 +35,9 @@ func backup(ctx context.Context, path, dest string) (err error) {
 	if k != stateFile {
 		return ErrNoState
 	}
-	db, err := openReadOnly(path)
-	if err != nil {
-		return err
-	}
+	db := sqlitefile.Inspect(path)
 	defer db.Close()
-	return fillNew(dest, func(dest string) error {
+	return sqlitefile.FillNew(dest, func(dest string) error {
 		_, err := db.ExecContext(ctx, "PRAGMA synchronous = FULL; VACUUM INTO ?", dest)
 		return err
 	})

@@ -4,19 +4,9 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"net/url"
-	"path/filepath"
-	"strings"
 
-	_ "github.com/keepwatch/keepwatch/storage/sqlite" // registers the driver
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
-
-// openPool returns connections to the file at the absolute path.
-func openPool(path, params string) (*sql.DB, error) {
-	// A Windows path starts with its drive, and a URI's path with a slash.
-	uri := url.URL{Scheme: "file", Path: "/" + strings.TrimPrefix(filepath.ToSlash(path), "/"), RawQuery: params + "&_mutex=no"}
-	return sql.Open("sqlite3", uri.String())
-}
 
 // A conn is one connection that may write. It is never replaced, as one of a pool
 // may be, so it holds on to its file even after that has been deleted.
@@ -26,10 +16,7 @@ type conn struct {
 }
 
 func connect(path, params string) (*conn, error) {
-	db, err := openPool(path, "mode=rw&_stmt_cache_size=64&"+params)
-	if err != nil {
-		return nil, err
-	}
+	db := sqlitefile.Open(path, "mode=rw&_stmt_cache_size=128&"+params)
 	c, err := db.Conn(context.Background())
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
@@ -59,8 +46,5 @@ func (c *conn) pragma(text string, results ...any) error {
 }
 
 func (c *conn) close() error {
-	if c == nil {
-		return nil
-	}
 	return errors.Join(c.Close(), c.db.Close())
 }

@@ -9,8 +9,8 @@ import (
 	"os"
 	"path/filepath"
 	"runtime"
-	"strings"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
@@ -19,7 +19,6 @@ var schema string
 
 // What follows a file's name in the names of those that belong to it.
 const (
-	lockSuffix     = "-lock" // never removed: two brokers could then each lock their own
 	draftSuffix    = "-new"  // takes the file's place once it is complete
 	originalSuffix = ".orig" // the bolt file that it was migrated from
 )
@@ -37,9 +36,9 @@ const (
 type file struct {
 	path   string
 	log    *slog.Logger
-	claim  *conn                  // in an exclusive transaction on the lock file
-	conn   *conn                  // nil if a rescue got only as far as the draft
-	held   map[string]fs.FileInfo // the files that are open, by suffix
+	claim  *sqlitefile.Claim
+	conn   *conn                      // nil if a rescue got only as far as the draft
+	held   map[string]sqlitefile.Held // the files that are open, by suffix
 	stamp  *stamp
 	busy   bool // it has been written since the last upkeep
 	untidy bool // it may have room to give back
@@ -53,7 +52,7 @@ func restore(path string, keeper durable.Keeper, log *slog.Logger) (_ *file, _ d
 	if _, err := identify(path); err != nil { // before there is a lock file to leave behind
 		return nil, nil, err
 	}
-	f := &file{path: path, log: log, held: map[string]fs.FileInfo{}, untidy: true}
+	f := &file{path: path, log: log, held: map[string]sqlitefile.Held{}, untidy: true}
 	defer func() {
 		if err != nil {
 			_ = f.close() // err says more
@@ -76,29 +75,15 @@ func restore(path string, keeper durable.Keeper, log *slog.Logger) (_ *file, _ d
 	return f, journal, f.open()
 }
 
-// lock claims the file with SQLite's own locking, which works on every platform and
-// within one process, and ends with the process.
+// lock claims the file, or claims it again if the lock file has been lost.
 func (f *file) lock() error {
-	if err := createPrivate(f.path + lockSuffix); err != nil && !errors.Is(err, fs.ErrExist) {
-		return err
-	}
-	c, err := connect(f.path+lockSuffix, "_journal_mode=memory&_busy_timeout=250")
-	if err == nil {
-		err = c.exec("BEGIN EXCLUSIVE")
-	}
-	if err == nil {
-		err = f.hold(lockSuffix)
-	}
+	claim, err := sqlitefile.NewClaim(f.path, 0o600)
 	if err != nil {
-		_ = c.close() // err says more
-		if strings.Contains(err.Error(), "database is locked") {
-			return errors.New("another broker is using it; stop that one, or give each a file of its own")
-		}
 		return err
 	}
-	_ = f.claim.close() // on a file that is gone, if any
-	f.claim = c
-	return nil
+	_ = f.claim.Close() // on a file that is gone, if any
+	f.claim = claim
+	return f.hold(sqlitefile.LockSuffix)
 }
 
 // prepare sees to it that a state file is at the path.
@@ -136,7 +121,7 @@ func (f *file) fillDraft(fill func(path string) error) error {
 	if err := removeIfThere(path); err != nil {
 		return err
 	}
-	return fillNew(path, fill)
+	return sqlitefile.FillNew(path, fill)
 }
 
 // install puts the draft in the file's place, at one stroke.
@@ -164,7 +149,8 @@ func (f *file) open() error {
 	err = errors.Join(
 		c.pragma("journal_mode = wal", &mode),
 		c.pragma(fmt.Sprint("journal_size_limit = ", maxLog)),
-		c.pragma("user_version"), // a first read makes the side files
+		c.pragma("temp_store = memory"), // a statement for many rows keeps a journal of its own
+		c.pragma("user_version"),        // a first read makes the side files
 	)
 	if err == nil && mode != "wal" {
 		err = errors.New("SQLite cannot keep a write-ahead log there; put the file on a local file system")
@@ -192,7 +178,7 @@ func (f *file) disconnect() error {
 	return err
 }
 
-func (f *file) close() error { return errors.Join(f.disconnect(), f.claim.close()) }
+func (f *file) close() error { return errors.Join(f.disconnect(), f.claim.Close()) }
 
 // write returns nil only if the changes are in the file that a restart would find.
 func (f *file) write(changes *durable.Changes) error {
@@ -243,25 +229,6 @@ func (f *file) shrink() (done bool, err error) {
 }
 
 func (f *file) truncateLog() error { return f.conn.pragma("wal_checkpoint(TRUNCATE)") }
-
-// fillNew makes a file that only its owner can read, and removes it unless fill succeeds.
-func fillNew(path string, fill func(path string) error) error {
-	if err := createPrivate(path); err != nil {
-		return err
-	}
-	if err := fill(path); err != nil {
-		return errors.Join(err, os.Remove(path))
-	}
-	return nil
-}
-
-func createPrivate(path string) error {
-	f, err := os.OpenFile(path, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o600)
-	if err != nil {
-		return fmt.Errorf("cannot create a file in %s: %w", filepath.Dir(path), errors.Unwrap(err))
-	}
-	return f.Close()
-}
 
 func removeIfThere(path string) error {
 	if err := os.Remove(path); !errors.Is(err, fs.ErrNotExist) {

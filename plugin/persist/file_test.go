@@ -118,6 +118,32 @@ func TestEveryFieldOfEveryRecordComesBack(t *testing.T) {
 	})
 }
 
+func TestBatchesOfManyAndOfLargeRows(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "state.db")
+	f, _ := reopen(t, path)
+	var added, deleted durable.Changes
+	var want durable.State
+	for id := range int64(4*maxRows - 1) {
+		m := durable.Message{ID: id, Topic: "t", Payload: bytes.Repeat([]byte{byte(id)}, int(id%2*id*20))}
+		r := durable.Receipt{Session: id / 7, PacketID: uint16(id % 7)}
+		added.Messages.Insert(id, &m)
+		added.Receipts.Insert(r, &r)
+		if id%3 == 0 {
+			deleted.Messages.Delete(id)
+			deleted.Receipts.Delete(r)
+		} else {
+			want.Messages, want.Receipts = append(want.Messages, m), append(want.Receipts, r)
+		}
+	}
+	require.NoError(t, f.write(&added))
+	require.NoError(t, f.write(&deleted))
+	require.NoError(t, f.close())
+
+	f, got := reopen(t, path)
+	require.NoError(t, f.close())
+	assert.Equal(t, &want, got)
+}
+
 func retain(topic string) *durable.Changes {
 	var c durable.Changes
 	c.Retained.Insert(topic, &durable.Message{Topic: topic})

@@ -1,13 +1,13 @@
 package persist
 
 import (
-	"database/sql"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
@@ -38,14 +38,6 @@ func locate(path string) (string, error) {
 	return filepath.Abs(path)
 }
 
-// openReadOnly changes no byte of the file or its log.
-func openReadOnly(path string) (*sql.DB, error) {
-	if _, err := os.Stat(path + "-wal"); err != nil {
-		return openPool(path, "mode=ro&immutable=1") // or SQLite would make a log
-	}
-	return openPool(path, "mode=ro")
-}
-
 // identify says what is at path, or why a broker cannot use it.
 func identify(path string) (kind, error) {
 	info, err := os.Stat(path)
@@ -61,10 +53,7 @@ func identify(path string) (kind, error) {
 	case info.Size() == 0:
 		return nothing, nil
 	}
-	db, err := openReadOnly(path)
-	if err != nil {
-		return 0, err
-	}
+	db := sqlitefile.Inspect(path)
 	defer db.Close()
 
 	var id, v int
@@ -94,10 +83,7 @@ func identifyOther(path string, refusal error) (kind, error) {
 
 // readState checks all of a state file, and returns what it holds.
 func readState(path string) (*durable.State, error) {
-	db, err := openReadOnly(path)
-	if err != nil {
-		return nil, err
-	}
+	db := sqlitefile.Inspect(path)
 	defer db.Close()
 	state, err := load(db)
 	if err != nil {

@@ -6,6 +6,8 @@ import (
 	"io"
 	"os"
 	"time"
+
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
 
 var (
@@ -49,18 +51,18 @@ func (s *stamp) check() error {
 // hold notes which files are open under these names.
 func (f *file) hold(suffixes ...string) error {
 	for _, suffix := range suffixes {
-		info, err := os.Stat(f.path + suffix)
+		held, err := sqlitefile.Hold(f.path + suffix)
 		if err != nil {
 			return err
 		}
-		f.held[suffix] = info
+		f.held[suffix] = held
 	}
 	return nil
 }
 
 func (f *file) holds(suffix string) bool {
-	info, err := os.Stat(f.path + suffix)
-	return err == nil && os.SameFile(info, f.held[suffix])
+	inPlace, _ := f.held[suffix].InPlace()
+	return inPlace
 }
 
 // lost reports whether a name no longer leads to the file that is open.
@@ -89,7 +91,7 @@ func (f *file) rescue() error {
 }
 
 func (f *file) putBack() error {
-	if !f.holds(lockSuffix) {
+	if !f.holds(sqlitefile.LockSuffix) {
 		if err := f.lock(); err != nil {
 			return err
 		}

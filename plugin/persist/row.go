@@ -5,7 +5,6 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
-	"maps"
 	"slices"
 	"strings"
 
@@ -14,36 +13,57 @@ import (
 
 // A table says how one kind of record is stored.
 type table[K comparable, R any] struct {
-	name, where string
-	key         func(K) []any    // the arguments of where
-	compare     func(a, b K) int // in the order of the pages, so that each is visited once
-	fields      func(*row, *R)
+	name   string
+	key    key[K]
+	fields func(*row, *R)
+}
+
+// A key says how a table's rows are found.
+type key[K any] struct {
+	where   string
+	fields  func(*row, *K)   // the arguments of where
+	compare func(a, b K) int // in the order of the pages, so that each is visited once
 }
 
 func (t *table[K, R]) write(tx *transaction, changes durable.Table[K, R]) {
 	if len(changes) == 0 {
 		return
 	}
-	var (
-		r      row
-		insert string
-		remove = "DELETE FROM " + t.name + " WHERE " + t.where
-	)
-	for _, key := range slices.SortedFunc(maps.Keys(changes), t.compare) {
-		record := changes[key].Record
-		if record == nil {
-			tx.exec(remove, t.key(key)...)
-			continue
+	var deleted, written []K
+	for key, change := range changes {
+		if change.Record == nil {
+			deleted = append(deleted, key)
+		} else {
+			written = append(written, key)
 		}
-		r.values = r.values[:0]
-		t.fields(&r, record)
-		r.values = append(r.values, r.checksum(r.values))
-		if insert == "" {
-			insert = "REPLACE INTO " + t.name + " VALUES (?" + strings.Repeat(", ?", len(r.values)-1) + ")"
-		}
-		tx.exec(insert, r.values...)
 	}
+	slices.SortFunc(deleted, t.key.compare)
+	slices.SortFunc(written, t.key.compare)
+
+	tx.execEach(len(deleted), t.deleteRows, func(r *row, i int) { t.key.fields(r, &deleted[i]) })
+	tx.execEach(len(written), t.replaceRows, func(r *row, i int) {
+		start := len(r.values)
+		t.fields(r, changes[written[i]].Record)
+		r.values = append(r.values, r.checksum(r.values[start:]))
+	})
 }
+
+func (t *table[K, R]) deleteRows(rows int, _ []any) string {
+	return "DELETE FROM " + t.name + " WHERE " + list(t.key.where, " OR ", rows)
+}
+
+func (t *table[K, R]) replaceRows(rows int, first []any) string {
+	params := make([]string, len(first))
+	for i, value := range first {
+		params[i] = "?"
+		if _, isBlob := value.([]byte); isBlob {
+			params[i] = "ifnull(?, x'')"
+		}
+	}
+	return "REPLACE INTO " + t.name + " VALUES " + list("("+strings.Join(params, ",")+")", ",", rows)
+}
+
+func list(item, separator string, n int) string { return item + strings.Repeat(separator+item, n-1) }
 
 // read appends every record, in order of the primary key if that is an id.
 func (t *table[K, R]) read(db *sql.DB, records *[]R) error {
@@ -107,7 +127,9 @@ func blob[B string | []byte](r *row, field *B) {
 	}
 }
 
-var emptyBlob any = []byte{} // since nil is NULL
+// emptyBlob is bound as NULL. A row with nothing but numbers and empty values would
+// otherwise send the driver down its slow path.
+var emptyBlob any = []byte(nil)
 
 func (r *row) text(field *string) {
 	if r.reading {

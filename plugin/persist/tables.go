@@ -2,19 +2,20 @@ package persist
 
 import (
 	"cmp"
+	"context"
 	"database/sql"
 	"errors"
 	"slices"
-	"strings"
 
 	"golang.org/x/sync/errgroup"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
 // The tables of schema.sql, each with its record's fields in the order of its columns.
 var (
-	sessions = table[int64, durable.Session]{"sessions", "id = ?", byID, cmp.Compare[int64], func(r *row, s *durable.Session) {
+	sessions = table[int64, durable.Session]{"sessions", byID, func(r *row, s *durable.Session) {
 		number(r, &s.ID)
 		clientFields(r, &s.Client)
 		r.flag(&s.Clean)
@@ -23,12 +24,9 @@ var (
 	}}
 
 	subscriptions = table[durable.SubscriptionKey, durable.Subscription]{
-		"subscriptions", "session_id = ? AND filter = ?",
-		func(k durable.SubscriptionKey) []any { return []any{k.Session, k.Filter} },
-		func(a, b durable.SubscriptionKey) int { return cmp.Compare(a.Session, b.Session) },
+		"subscriptions", bySubscription,
 		func(r *row, s *durable.Subscription) {
-			number(r, &s.Session)
-			r.text(&s.Filter)
+			bySubscription.fields(r, &s.SubscriptionKey)
 			number(r, &s.Identifier)
 			number(r, &s.QoS)
 			number(r, &s.RetainHandling)
@@ -37,9 +35,9 @@ var (
 		},
 	}
 
-	messages = table[int64, durable.Message]{"messages", "id = ?", byID, cmp.Compare[int64], messageFields}
+	messages = table[int64, durable.Message]{"messages", byID, messageFields}
 
-	deliveries = table[int64, durable.Delivery]{"deliveries", "id = ?", byID, cmp.Compare[int64], func(r *row, d *durable.Delivery) {
+	deliveries = table[int64, durable.Delivery]{"deliveries", byID, func(r *row, d *durable.Delivery) {
 		number(r, &d.ID)
 		number(r, &d.Session)
 		number(r, &d.Message)
@@ -50,21 +48,11 @@ var (
 		r.flag(&d.Sent)
 	}}
 
-	receipts = table[durable.Receipt, durable.Receipt]{
-		"receipts", "session_id = ? AND packet_id = ?",
-		func(k durable.Receipt) []any { return []any{k.Session, k.PacketID} },
-		func(a, b durable.Receipt) int { return cmp.Compare(a.Session, b.Session) },
-		func(r *row, k *durable.Receipt) {
-			number(r, &k.Session)
-			number(r, &k.PacketID)
-		},
-	}
+	receipts = table[durable.Receipt, durable.Receipt]{"receipts", byReceipt, byReceipt.fields}
 
-	retained = table[string, durable.Message]{
-		"retained", "topic = ?", func(topic string) []any { return []any{topic} }, cmp.Compare[string], messageFields,
-	}
+	retained = table[string, durable.Message]{"retained", key[string]{"topic = ?", (*row).text, cmp.Compare[string]}, messageFields}
 
-	wills = table[int64, durable.Will]{"wills", "id = ?", byID, cmp.Compare[int64], func(r *row, w *durable.Will) {
+	wills = table[int64, durable.Will]{"wills", byID, func(r *row, w *durable.Will) {
 		number(r, &w.ID)
 		number(r, &w.Session)
 		clientFields(r, &w.Client)
@@ -77,13 +65,34 @@ var (
 		blob(r, &w.Payload)
 	}}
 
-	broker = table[int64, int64]{"broker", "id = ?", byID, cmp.Compare[int64], func(r *row, aliveUntil *int64) {
+	broker = table[int64, int64]{"broker", byID, func(r *row, aliveUntil *int64) {
 		number(r, new(int64(1)))
 		number(r, aliveUntil)
 	}}
 )
 
-func byID(id int64) []any { return []any{id} }
+// Their primary keys.
+var (
+	byID = key[int64]{"id = ?", number[int64], cmp.Compare[int64]}
+
+	bySubscription = key[durable.SubscriptionKey]{
+		"session_id = ? AND filter = ?",
+		func(r *row, k *durable.SubscriptionKey) {
+			number(r, &k.Session)
+			r.text(&k.Filter)
+		},
+		func(a, b durable.SubscriptionKey) int { return cmp.Compare(a.Session, b.Session) },
+	}
+
+	byReceipt = key[durable.Receipt]{
+		"session_id = ? AND packet_id = ?",
+		func(r *row, k *durable.Receipt) {
+			number(r, &k.Session)
+			number(r, &k.PacketID)
+		},
+		func(a, b durable.Receipt) int { return cmp.Compare(a.Session, b.Session) },
+	}
+)
 
 func clientFields(r *row, c *durable.Client) {
 	r.text(&c.ID)
@@ -111,34 +120,16 @@ func apply(c *conn, changes *durable.Changes) error {
 	if changes.AliveUntil != 0 {
 		alive.Update(1, &changes.AliveUntil)
 	}
-	// After an error SQLite may have rolled back, and would commit any further
-	// statement by itself, so a transaction runs none.
-	tx := transaction{conn: c}
-	tx.exec("BEGIN IMMEDIATE")
-	sessions.write(&tx, changes.Sessions)
-	subscriptions.write(&tx, changes.Subscriptions)
-	messages.write(&tx, changes.Messages)
-	deliveries.write(&tx, changes.Deliveries)
-	receipts.write(&tx, changes.Receipts)
-	retained.write(&tx, changes.Retained)
-	wills.write(&tx, changes.Wills)
-	broker.write(&tx, alive)
-	tx.exec("COMMIT")
-	if tx.err != nil {
-		_ = c.exec("ROLLBACK") // fails if SQLite has done so
-	}
-	return tx.err
-}
-
-type transaction struct {
-	conn *conn
-	err  error // the first
-}
-
-func (tx *transaction) exec(query string, args ...any) {
-	if tx.err == nil {
-		tx.err = tx.conn.exec(query, args...)
-	}
+	return c.transact(func(tx *transaction) {
+		sessions.write(tx, changes.Sessions)
+		subscriptions.write(tx, changes.Subscriptions)
+		messages.write(tx, changes.Messages)
+		deliveries.write(tx, changes.Deliveries)
+		receipts.write(tx, changes.Receipts)
+		retained.write(tx, changes.Retained)
+		wills.write(tx, changes.Wills)
+		broker.write(tx, alive)
+	})
 }
 
 // load checks a whole database, and returns what it holds.
@@ -174,10 +165,9 @@ func load(db *sql.DB) (*durable.State, error) {
 }
 
 func checkPages(db *sql.DB) error {
-	var verdict string
-	err := db.QueryRow("PRAGMA integrity_check(1)").Scan(&verdict)
-	if err == nil && verdict != "ok" {
-		return errors.New(verdict[strings.LastIndex(verdict, "\n")+1:])
+	damage, err := sqlitefile.FirstDamage(context.Background(), db, "integrity_check")
+	if damage != "" {
+		return errors.New(damage)
 	}
 	return err
 }
