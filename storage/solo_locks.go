@@ -22,6 +22,11 @@ const (
 	maxRefresh   = 500
 )
 
+// checkpointEvery commits, the WAL starts over. SQLite's own limit suits the audit's
+// large batches. These commits are small, and flushing one takes nearly twice as long
+// while the WAL grows as when it is written over.
+const checkpointEvery = 250
+
 func (m *solo) Locks(ctx context.Context) (lock.Store, error) {
 	r := m.run
 	j := &lockJournal{store: r.store, verify: m.verifyFile, doubtful: map[int64]bool{}, renewed: map[int64]time.Time{}}
@@ -40,8 +45,9 @@ func (m *solo) Locks(ctx context.Context) (lock.Store, error) {
 
 // A lockJournal writes lock_history for a store that decides in memory.
 type lockJournal struct {
-	store  *Store
-	verify func() error // that the next broker would find what is written
+	store   *Store
+	verify  func() error // that the next broker would find what is written
+	commits int
 
 	// A COMMIT can report failure and yet take effect, so the next write undoes
 	// whatever the failed ones may have done.
@@ -73,6 +79,10 @@ func (j *lockJournal) write(ctx context.Context, step *lock.Tx) error {
 func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
 	if err := j.verify(); err != nil {
 		return err
+	}
+	j.commits++
+	if j.commits%checkpointEvery == 0 {
+		_, _ = j.store.db.Writer().Exec(`PRAGMA wal_checkpoint`) // if it fails, the WAL only grows
 	}
 	// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
 	err := j.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
