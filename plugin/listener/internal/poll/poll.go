@@ -84,7 +84,7 @@ func (l portableListener) Serve(_ *Poller, admit func(Socket), failed func(error
 	accept = func() {
 		c, err := l.Accept()
 		for ; err == nil; c, err = l.Accept() {
-			admit(newPortable(c))
+			admit(&portable{conn: c})
 		}
 		if !errors.Is(err, net.ErrClosed) {
 			failed(err)

@@ -1,6 +1,7 @@
 package poll
 
 import (
+	"io"
 	"net"
 	"sync"
 
@@ -15,50 +16,36 @@ const (
 	maxUnsent = 64 << 10
 )
 
-// A portable is a [Socket] made of a net.Conn. One goroutine stays in its Read,
-// and another is in its Write while there is something to send.
+// A portable is a [Socket] made of a net.Conn. One goroutine is in its Read while
+// nothing is unread, and another is in its Write while there is something to send.
 type portable struct {
 	noDeadlines
 	conn    net.Conn
 	handler Handler
-	drained chan struct{} // gets a token once unread is empty, or the socket closed
 
 	mu                sync.Mutex
-	unread, unsent    []byte
+	buf               []byte // what the last read has put in it
+	taken             int    // of buf
+	unsent            []byte
 	readErr, writeErr error
 	writing, closed   bool
 	scheduled         bool
 }
 
-func newPortable(c net.Conn) *portable { return &portable{conn: c, drained: make(chan struct{}, 1)} }
-
 func (s *portable) Start(h Handler) error {
 	s.handler = h
-	go s.receive()
+	go s.receive(make([]byte, smallRead))
 	return nil
 }
 
-func (s *portable) receive() {
-	for buf := make([]byte, smallRead); ; {
-		n, err := s.conn.Read(buf)
-		s.mu.Lock()
-		s.unread, s.readErr = buf[:n], err
-		closed := s.closed
-		s.mu.Unlock()
-		s.Schedule() // since handling here would leave this goroutine with a large stack
-		if err != nil || closed {
-			return
-		}
-		if n > 0 {
-			<-s.drained
-		}
-		switch {
-		case n == len(buf) && n < largeRead:
-			buf = make([]byte, 2*n)
-		case n < len(buf)/2 && len(buf) > smallRead:
-			buf = make([]byte, smallRead)
-		}
-	}
+// receive reads once. The next read is left to a new goroutine, since the handler
+// leaves this one with a large stack.
+func (s *portable) receive(buf []byte) {
+	n, err := io.ReadAtLeast(s.conn, buf, 1)
+	s.mu.Lock()
+	s.buf, s.readErr = buf[:n], err
+	s.mu.Unlock()
+	s.handler.Run()
 }
 
 func (s *portable) Read(p []byte) (int, error) {
@@ -67,24 +54,29 @@ func (s *portable) Read(p []byte) (int, error) {
 	switch {
 	case s.closed:
 		return 0, net.ErrClosed
-	case len(s.unread) == 0 && s.readErr != nil:
+	case s.readErr != nil:
 		return 0, s.readErr
-	case len(s.unread) == 0:
+	case len(s.buf) == 0:
 		return 0, ErrWouldBlock
 	}
-	n := copy(p, s.unread)
-	s.unread = s.unread[n:]
-	if len(s.unread) == 0 {
-		s.signalDrained()
+	n := copy(p, s.buf[s.taken:])
+	s.taken += n
+	if s.taken == len(s.buf) {
+		go s.receive(nextBuffer(s.buf))
+		s.buf, s.taken = nil, 0
 	}
 	return n, nil
 }
 
-func (s *portable) signalDrained() {
-	select {
-	case s.drained <- struct{}{}:
-	default:
+// nextBuffer returns the buffer to read into after last.
+func nextBuffer(last []byte) []byte {
+	switch n, size := len(last), cap(last); {
+	case n == size && n < largeRead:
+		return make([]byte, 2*n)
+	case n < size/2 && size > smallRead:
+		return make([]byte, smallRead)
 	}
+	return last[:cap(last)]
 }
 
 func (s *portable) Write(p []byte) (int, error) {
@@ -146,7 +138,7 @@ func (s *portable) run() {
 func (s *portable) Unread() bool {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return len(s.unread) > 0 || s.readErr != nil
+	return len(s.buf) > 0 || s.readErr != nil
 }
 
 func (s *portable) Flushed() bool {
@@ -160,7 +152,6 @@ func (s *portable) Close() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.closed = true
-	s.signalDrained()
 	if s.writing {
 		return nil
 	}
