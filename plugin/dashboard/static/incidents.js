@@ -48,6 +48,7 @@ export function incidentsPage(signal) {
   const incidents = (page, filter, nothing) => list(signal, {
     what: "the incidents", page, limit: 10, every: 10000, live: true,
     ask: () => ["incidents", { group, ...filter() }],
+    cursor: (next) => next.split("-")[0], // without the first page's time, so that later pages stay current
     draw: (rows) => table(columns, rows),
     nothing,
   }).node;

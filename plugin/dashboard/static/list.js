@@ -11,7 +11,8 @@ import { panel } from "./panel.js";
 //   draw     returns the content for the items of a page, and the whole answer
 //   nothing  returns the content if there are none
 //   select   for a route without pages, returns the items to cut pages from
-export function list(signal, { page = "page", limit = 25, ask, draw, nothing, select, ...options }) {
+//   cursor   returns the cursor to keep, given an answer's next
+export function list(signal, { page = "page", limit = 25, ask, draw, nothing, select, cursor = (next) => next, ...options }) {
   const cursors = () => view()[page]?.split(".") ?? [];
   const turn = (to) => setView({ [page]: to.join(".") });
   const paged = ([route, params]) => [route, select ? params : { ...params, cursor: cursors().at(-1), limit }];
@@ -25,7 +26,7 @@ export function list(signal, { page = "page", limit = 25, ask, draw, nothing, se
   let shown = null; // the page that answers the present question, once it has come
   const range = el("span", { class: "quiet", role: "status" });
   const back = el("button", { type: "button", click: () => cursors().length && readOn(cursors().slice(0, -1)) }, "Previous");
-  const forward = el("button", { type: "button", click: () => shown?.next && readOn([...cursors(), shown.next]) }, "Next");
+  const forward = el("button", { type: "button", click: () => shown?.next && readOn([...cursors(), cursor(shown.next)]) }, "Next");
   const pager = el("nav", { class: "card-foot pager", "aria-label": `Pages of ${options.what}`, hidden: true }, range, back, forward);
 
   function readOn(to) {
