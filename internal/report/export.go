@@ -42,15 +42,16 @@ func AppendObject[T any](b []byte, columns []Column[T], row *T) []byte {
 			b = append(b, ',')
 		}
 		b = append(append(append(b, '"'), c.Name...), `":`...)
-		b = c.Value(row).appendJSON(b)
+		b = c.Value(row).AppendJSON(b)
 	}
 	return append(b, '}')
 }
 
 // MarshalJSON spells v as [JSON] does.
-func (v Value) MarshalJSON() ([]byte, error) { return v.appendJSON(nil), nil }
+func (v Value) MarshalJSON() ([]byte, error) { return v.AppendJSON(nil), nil }
 
-func (v Value) appendJSON(b []byte) []byte {
+// AppendJSON appends v as [JSON] spells it.
+func (v Value) AppendJSON(b []byte) []byte {
 	switch v.kind {
 	case null:
 		return append(b, "null"...)
@@ -123,7 +124,7 @@ func (v Value) csv() string {
 	case instant:
 		return string(v.appendTime(make([]byte, 0, 32), ' '))
 	case share, list:
-		return string(v.appendJSON(nil))
+		return string(v.AppendJSON(nil))
 	default:
 		return strconv.FormatInt(v.n, 10)
 	}

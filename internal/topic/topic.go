@@ -3,7 +3,6 @@
 package topic
 
 import (
-	"fmt"
 	"strings"
 	"unicode"
 	"unicode/utf8"
@@ -73,14 +72,15 @@ func Escape(name string) string {
 	if !strings.ContainsFunc(name, needsEscape) {
 		return name
 	}
-	var level []byte
+	const hexDigits = "0123456789ABCDEF"
+	level := make([]byte, 0, 128) // on the stack
 	for _, r := range name {
 		if !needsEscape(r) {
 			level = utf8.AppendRune(level, r)
 			continue
 		}
 		for _, b := range []byte(string(r)) {
-			level = fmt.Appendf(level, "%%%02X", b)
+			level = append(level, '%', hexDigits[b>>4], hexDigits[b&0xf])
 		}
 	}
 	return string(level)

@@ -2,6 +2,7 @@ package alert_test
 
 import (
 	"fmt"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -67,8 +68,10 @@ func hundredSites(b *testing.B, alerts bool) {
 	for i := range devices {
 		broker.connect(fmt.Sprint(i%sites, "-", i))
 	}
+	sessions := broker.Sessions()
+	runtime.GC() // or the result says only whether a collection, of over a second, fell among the timeouts
 	at := time.Now().Add(5 * time.Second)
-	for _, s := range broker.Sessions() {
+	for _, s := range sessions {
 		require.NoError(b, broker.SetTimeout(s.ClientID, at.Sub(s.LastSeenAt)))
 	}
 	timedOut.Wait()

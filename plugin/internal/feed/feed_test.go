@@ -50,7 +50,10 @@ func TestSlowSubscriberSkipsOnlyWhatIsReplaced(t *testing.T) {
 		release, got, last := make(chan struct{}), 0, map[string]int64{}
 		_, change := watchAll(t, func(pk packets.Packet) {
 			<-release
-			var r report
+			var r struct {
+				ClientID string `json:"client_id"`
+				Seq      int64
+			}
 			assert.NoError(t, json.Unmarshal(pk.Payload, &r))
 			assert.Greater(t, r.Seq, last[r.ClientID])
 			last[r.ClientID] = r.Seq

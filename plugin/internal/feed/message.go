@@ -1,7 +1,6 @@
 package feed
 
 import (
-	"encoding/json"
 	"net/url"
 	"strings"
 	"time"
@@ -9,6 +8,7 @@ import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
 
+	"github.com/keepwatch/keepwatch/internal/report"
 	"github.com/keepwatch/keepwatch/internal/topic"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/storage"
@@ -55,22 +55,6 @@ func (d delivery) message(name string, withNode bool) packets.Packet {
 	return message(d.to.Subscription, name, payload(d.status, withNode), d.retained)
 }
 
-// A report is the JSON form of a status.
-type report struct {
-	ClientID  string            `json:"client_id"`
-	Name      string            `json:"name,omitempty"`
-	State     storage.State     `json:"state"`
-	Reason    storage.EndReason `json:"reason"`
-	Since     string            `json:"since"`
-	LastSeen  *string           `json:"last_seen"` // null if it was never seen
-	Seq       int64             `json:"seq"`
-	Node      string            `json:"node,omitempty"`
-	Group     string            `json:"group,omitempty"`
-	Gateway   string            `json:"gateway,omitempty"`
-	Flags     []string          `json:"flags,omitempty"`
-	Addresses []string          `json:"addresses,omitempty"`
-}
-
 // payload returns a status as JSON. That of a forgotten device is empty, which is how
 // MQTT clears a retained message.
 func payload(st *presence.Status, withNode bool) []byte {
@@ -78,23 +62,49 @@ func payload(st *presence.Status, withNode bool) []byte {
 		return nil
 	}
 	c := st.Condition()
-	r := report{ClientID: st.ID, Name: st.Name, State: c.State, Reason: c.Reason, Since: date(st.Since), Seq: st.Seq, Group: c.Group, Gateway: c.Gateway}
-	if c.State != storage.NeverSeen {
-		r.LastSeen = new(date(st.LastSeen))
-	}
+	o := make(object, 0, 192+len(st.ID)+len(st.Name)+len(c.Group)+len(c.Gateway))
+	o.add("client_id", report.Text(st.ID))
+	o.addIfSet("name", st.Name)
+	o.add("state", report.Text(c.State))
+	o.add("reason", report.Text(c.Reason))
+	o.add("since", report.Time(time.UnixMilli(st.Since)))
+	o.add("last_seen", report.Time(time.UnixMilli(st.LastSeen)).If(c.State != storage.NeverSeen))
+	o.add("seq", report.Int(st.Seq))
 	if withNode {
-		r.Node = c.Node
+		o.addIfSet("node", c.Node)
 	}
+	o.addIfSet("group", c.Group)
+	o.addIfSet("gateway", c.Gateway)
+
+	var flags []string
 	if c.Flapping {
-		r.Flags = append(r.Flags, "flapping")
+		flags = append(flags, "flapping")
 	}
 	if c.InConflict() {
-		r.Flags, r.Addresses = append(r.Flags, "id_conflict"), []string{c.Rivals[0], c.Rivals[1]}
+		flags = append(flags, "id_conflict")
 	}
-	encoded, _ := json.Marshal(r) // strings and numbers cannot fail
-	return encoded
+	if flags != nil {
+		o.add("flags", report.List(flags))
+	}
+	if c.InConflict() {
+		o.add("addresses", report.List([]string{c.Rivals[0], c.Rivals[1]}))
+	}
+	return append(o, '}')
 }
 
-func date(unixMilli int64) string {
-	return time.UnixMilli(unixMilli).UTC().Format("2006-01-02T15:04:05.000Z")
+// An object is JSON that lacks its closing brace.
+type object []byte
+
+func (o *object) add(key string, v report.Value) {
+	before := `,"`
+	if len(*o) == 0 {
+		before = `{"`
+	}
+	*o = v.AppendJSON(append(append(append(*o, before...), key...), `":`...))
+}
+
+func (o *object) addIfSet(key, text string) {
+	if text != "" {
+		o.add(key, report.Text(text))
+	}
 }

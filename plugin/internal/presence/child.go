@@ -141,7 +141,8 @@ func (t *Table) endChild(c *child, reason storage.EndReason) (r storage.Session)
 	}
 	c.entry.Load().Stop()
 	r = t.describeChild(c, t.childPolicy(c).Limit)
-	r.EndedAt, r.Duration, r.EndReason = t.now(), time.Since(t.started)-c.began, reason
+	now := t.clock().Now()
+	r.EndedAt, r.Duration, r.EndReason = t.clock().Date(now), now.Sub(t.started)-c.began, reason
 	c.entry.Store(nil)
 	t.line.Events.Record(event.Ended{Session: r})
 	return r
@@ -164,21 +165,24 @@ func (t *Table) judgeChild(c *child) {
 	d, entry, policy := c.device, c.entry.Load(), t.childPolicy(c)
 	limit := policy.Limit
 	running := entry.SetTimeout(c.wait(limit)) // if a message has come just in time
-	doubtful := t.inDoubt(c.gateway, time.Since(entry.LastSeen())-policy.Every)
-	switch {
-	case running:
+	if running {
 		return
-	case limit == 0: // its rule has just gone
+	}
+	if limit == 0 { // its rule has just gone
 		t.watchChild(c, limit)
 		return
-	case doubtful && t.worthAwaiting(c.gateway, limit):
+	}
+	timeout := t.timeout(d, storage.KindData, entry.LastSeen(), limit)
+	doubtful := c.gateway.inDoubt(timeout.TimedOutAt, timeout.Silence-policy.Every)
+	if doubtful && t.worthAwaiting(c.gateway, limit) {
 		t.awaitGateway(c)
 		return
 	}
 
-	timeout := t.timeout(d, storage.KindData, entry.LastSeen(), limit)
 	timeout.Topic, timeout.LastPacket = rules.ChildTopic(c.filter.Value(), t.childName(c)), "PUBLISH"
-	timeout.LastSeenAt, timeout.Silence = t.childLastSeen(c), timeout.Silence+c.missingFor()
+	if c.missingFor() != 0 {
+		timeout.LastSeenAt, timeout.Silence = t.childLastSeen(c), timeout.Silence+c.missingFor()
+	}
 	t.line.Events.Emit(event.TimedOut{Timeout: timeout})
 	ended := t.endChild(c, storage.EndTimeout)
 	if doubtful {
@@ -187,7 +191,7 @@ func (t *Table) judgeChild(c *child) {
 
 	now := t.condition(d)
 	now.State, now.Reason, now.Flapping = storage.Offline, storage.EndTimeout, t.countDrop(d) || now.Flapping
-	t.change(d, now, timeout.LastSeenAt)
+	t.changeAt(d, now, timeout.LastSeenAt, ended.EndedAt)
 }
 
 // adoptChild makes d a child of g.

@@ -45,8 +45,8 @@ func (d *doubt) clear() {
 
 // inDoubt reports whether the gateway may be why a child is so late with its message.
 // It is not if it has been heard since that was due.
-func (t *Table) inDoubt(g *gateway, late time.Duration) bool {
-	return t.silence(g.session.Lease.DescribeLocked()) > max(late, 2*doubtStep)
+func (g *gateway) inDoubt(now time.Time, late time.Duration) bool {
+	return now.Sub(g.session.Lease.DescribeLocked().LastSeenAt) > max(late, 2*doubtStep)
 }
 
 // worthAwaiting reports whether a child with a limit should wait for its gateway.

@@ -26,9 +26,12 @@ type pendingOffline struct {
 	newer, older map[*device]func()
 }
 
+// waits reports whether a departure has to.
+func (p *pendingOffline) waits() bool { return p.enabled && !p.line.Events.Closed() }
+
 // add calls depart after a round of changes that was read later than now.
 func (p *pendingOffline) add(d *device, depart func()) {
-	if !p.enabled || p.line.Events.Closed() {
+	if !p.waits() {
 		depart()
 		return
 	}

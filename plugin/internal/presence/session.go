@@ -131,16 +131,24 @@ func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
 		return
 	}
 
-	t.pending.add(d, func() {
-		c.State, c.Reason = storage.Offline, r.EndReason
-		since := r.EndedAt
-		if r.Sleep != 0 {
-			c.State, since = storage.Sleeping, r.LastSeenAt
-			t.fallAsleep(d, r)
-			t.awaitWake(d, r.Sleep)
-		}
-		t.changeAt(d, c, r.LastSeenAt, since)
-	})
+	if !t.pending.waits() {
+		t.depart(d, c, r)
+		return
+	}
+	last, ended := c, r // so that only a departure that waits puts them on the heap
+	t.pending.add(d, func() { t.depart(d, last, ended) })
+}
+
+// depart makes a device offline or asleep, now that its session r has ended.
+func (t *Table) depart(d *device, c Condition, r storage.Session) {
+	c.State, c.Reason = storage.Offline, r.EndReason
+	since := r.EndedAt
+	if r.Sleep != 0 {
+		c.State, since = storage.Sleeping, r.LastSeenAt
+		t.fallAsleep(d, r)
+		t.awaitWake(d, r.Sleep)
+	}
+	t.changeAt(d, c, r.LastSeenAt, since)
 }
 
 // IsDeviceLocked reports whether the session counts in presence.
