@@ -99,48 +99,66 @@ func scanTimeout(rows *sql.Rows) (t Timeout, err error) {
 // appear as the next broker will record them.
 func (s *Store) Sessions(ctx context.Context, q SessionQuery) iter.Seq2[Session, error] {
 	return stmt.Explained(s.Source(), "sessions", func(yield func(Session, error) bool) {
-		if err := s.CheckGroup(ctx, q.Group); err != nil {
+		if err := s.eachSession(ctx, q, yield); err != nil {
 			yield(Session{}, err)
-			return
-		}
-		dead, err := s.deadRuns(ctx)
-		parts := []stmt.Block{stmt.WholeTable}
-		if err == nil && q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero()) {
-			parts, err = s.Source().Blocks(ctx, q.Since, q.Until, string(q.Reason), q.Before)
-		}
-		if err != nil {
-			yield(Session{}, err)
-			return
-		}
-		q := q // whose limit counts down
-		for _, part := range parts {
-			for session, err := range stmt.ScanRows(scanSession, func() (*sql.Rows, error) { return s.querySessions(ctx, q, part, dead) }) {
-				q.Limit--
-				if !yield(session, err) || err != nil || q.Limit == 0 {
-					return
-				}
-			}
 		}
 	})
 }
 
-// querySessions searches one block.
-func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block, dead deadRuns) (*sql.Rows, error) {
-	f, orphaned := s.filter("session_leases", q.Page), dead.cond()
-	if q.ClientID != "" {
-		f.Equal("client_id = %s", q.ClientID)
+func (s *Store) eachSession(ctx context.Context, q SessionQuery, yield func(Session, error) bool) error {
+	if err := s.CheckGroup(ctx, q.Group); err != nil {
+		return err
 	}
+	dead, err := s.deadRuns(ctx)
+	if err != nil {
+		return err
+	}
+	mqttID, err := s.Source().Since(ctx, 2, "mqtt_client_id")
+	if err != nil {
+		return err
+	}
+	selectFrom, err := s.selectSessions(ctx, mqttID, dead)
+	if err != nil {
+		return err
+	}
+	parts := stmt.OnePart
+	if q.inParts() {
+		parts = s.Source().Parts(ctx, q.Since, q.Until, string(q.Reason), q.Before)
+	}
+	for part, err := range parts {
+		if err != nil {
+			return err
+		}
+		f := s.filter("session_leases", q.Page)
+		part(f)
+		q.narrow(ctx, f, dead)
+		if q.NoSpares {
+			f.Check("NOT tool OR " + mqttID + " IS NULL")
+		}
+		for session, err := range stmt.ScanRows(scanSession, func() (*sql.Rows, error) { return f.Query(ctx, selectFrom) }) {
+			q.Limit--
+			if err != nil || !yield(session, nil) || q.Limit == 0 {
+				return err
+			}
+		}
+	}
+	return nil
+}
+
+// inParts reports whether q has a window, and nothing that finds its sessions sooner.
+func (q SessionQuery) inParts() bool {
+	return q.ClientID == "" && !q.OpenOnly && (!q.Since.IsZero() || !q.Until.IsZero())
+}
+
+// narrow adds the conditions of q that are the same at every version of the schema.
+func (q SessionQuery) narrow(ctx context.Context, f *stmt.Filter, dead deadRuns) {
+	orphaned := dead.cond()
+	equalIfSet(f, "client_id", q.ClientID)
 	if q.OpenOnly {
 		f.Equal("ended_at IS NULL")
 		f.Check("NOT " + orphaned)
 	}
-	in.Narrow(ctx, f, q.Since)
-	if err := s.Source().SkipBlocks(ctx, f, "connected_at", time.Time{}, q.Until); err != nil {
-		return nil, err
-	}
-	if q.Group != "" {
-		f.Equal("group_name = %s", q.Group)
-	}
+	equalIfSet(f, "group_name", q.Group)
 	if since := column.FormatTime(q.Since); !q.Since.IsZero() {
 		f.Check("ended_at >= %s OR ended_at IS NULL", since)
 		f.Check("ended_at IS NOT NULL OR NOT "+orphaned+" OR known_until >= %s", since)
@@ -148,37 +166,31 @@ func (s *Store) querySessions(ctx context.Context, q SessionQuery, in stmt.Block
 	if !q.Until.IsZero() {
 		f.Check("connected_at < %s", column.FormatTime(q.Until))
 	}
-	if q.Reason == EndBrokerCrash && len(dead) > 0 {
-		if in == stmt.WholeTable {
-			const cond = "end_reason = %s OR ended_at IS NULL"
-			f.Within(ctx, stmt.RowBounds("session_leases", cond), cond, q.Reason)
-		}
-		f.Check("end_reason = %s OR ended_at IS NULL AND "+orphaned, q.Reason)
-	} else if q.Reason != "" {
-		f.Equal("end_reason = %s", q.Reason)
+	if q.Reason != EndBrokerCrash || len(dead) == 0 {
+		equalIfSet(f, "end_reason", string(q.Reason))
+		return
 	}
-	mqttID, err := s.Source().Since(ctx, 2, "mqtt_client_id")
-	if err != nil {
-		return nil, err
+	if !q.inParts() {
+		const cond = "end_reason = %s OR ended_at IS NULL"
+		f.Within(ctx, stmt.RowBounds("session_leases", cond), cond, q.Reason)
 	}
+	f.Check("end_reason = %s OR ended_at IS NULL AND "+orphaned, q.Reason)
+}
+
+// selectSessions returns SQL for what scanSession takes. mqttID is SQL for that column.
+func (s *Store) selectSessions(ctx context.Context, mqttID string, dead deadRuns) (string, error) {
 	expectsData, err := s.Source().Since(ctx, 2, "expects_data")
 	if err != nil {
-		return nil, err
+		return "", err
 	}
 	name, err := s.nameIn(ctx, "session_leases")
-	if err != nil {
-		return nil, err
-	}
-	if q.NoSpares {
-		f.Check("NOT tool OR " + mqttID + " IS NULL")
-	}
-	return f.Query(ctx, `
-		SELECT id, client_id, `+name+`, `+mqttID+`, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
+	return `
+		SELECT id, client_id, ` + name + `, ` + mqttID + `, username, remote_addr, listener, protocol, group_name, tool, keepalive_s, timeout_ms,
 			connected_at, last_seen_at, coalesce(ended_at, known_until), coalesce(duration_ms, known_ms),
 			CASE WHEN session_id IS NULL THEN end_reason ELSE 'broker_crash' END, last_packet, longest_gap_ms, sleep_ms,
-			`+expectsData+` IS TRUE, (SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
+			` + expectsData + ` IS TRUE, (SELECT node FROM broker_runs WHERE broker_runs.id = run_id)
 		FROM session_leases
-		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND `+orphaned)
+		LEFT JOIN unended_sessions ON ended_at IS NULL AND session_id = id AND ` + dead.cond(), err
 }
 
 func scanSession(rows *sql.Rows) (s Session, err error) {

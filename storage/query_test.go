@@ -80,6 +80,7 @@ func TestQueriesAgreeWithANaiveFilter(t *testing.T) {
 
 // IDs are counted in an audit that began as a file, and come from the clock after that.
 func TestQueriesAgreeWhenIDsAreFarApart(t *testing.T) {
+	storage.SetFewRows(t, 2)
 	a := newAudit(t)
 	run := a.start(storage.RunOptions{})
 	var h history
@@ -90,6 +91,10 @@ func TestQueriesAgreeWhenIDsAreFarApart(t *testing.T) {
 			s.ID = i<<35 - 1 // or the last
 		}
 		run.Began(s)
+		if i%5 != 0 {
+			s = ended(s, time.Duration(i)*100*time.Millisecond, storage.EndKicked)
+			run.Ended(s)
+		}
 		timeout := timeoutOf(s)
 		timeout.ID, timeout.Enforced, timeout.TimedOutAt = s.ID, false, s.ConnectedAt
 		run.TimedOut(timeout)

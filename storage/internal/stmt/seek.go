@@ -2,6 +2,7 @@ package stmt
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"time"
 
@@ -24,20 +25,20 @@ var (
 )
 
 // lastID runs the sweep, and returns the end of the highest block that it finds to be before t, or 0.
-func (w sweep) lastID(ctx context.Context, f *Filter, timeColumn string, t time.Time) (id int64, err error) {
-	err = f.db.QueryRowContext(ctx, fmt.Sprintf(`WITH RECURSIVE blocks (last_id, at) AS (
+func (w sweep) lastID(ctx context.Context, db *sql.DB, table, timeColumn string, t time.Time) (id int64, err error) {
+	err = db.QueryRowContext(ctx, fmt.Sprintf(`WITH RECURSIVE blocks (last_id, at) AS (
 			(SELECT %[1]s, %[2]s FROM %[3]s ORDER BY %[4]s LIMIT 1)
 			UNION ALL SELECT next.* FROM blocks,
 				LATERAL (SELECT %[1]s, %[2]s FROM %[3]s WHERE %[1]s %[5]s last_id ORDER BY %[4]s LIMIT 1) AS next
 			WHERE %[6]s)
 		SELECT coalesce(max(last_id), 0) FROM blocks WHERE at < $1`,
-		blockEnd, timeColumn, f.table, w.order, w.beyond, w.goOn), column.FormatTime(t)).Scan(&id)
+		blockEnd, timeColumn, table, w.order, w.beyond, w.goOn), column.FormatTime(t)).Scan(&id)
 	return id, err
 }
 
 // SkipBlocks keeps f from the blocks at either end of its table in which timeColumn is
 // always before since, or never before until. A zero time skips none. It does nothing in
-// SQLite, which has [Source.Blocks] and [Filter.Within].
+// SQLite, which has [Filter.Within].
 func (s Source) SkipBlocks(ctx context.Context, f *Filter, timeColumn string, since, until time.Time) error {
 	if f.Steered || f.led || since.IsZero() && until.IsZero() {
 		return nil
@@ -47,14 +48,14 @@ func (s Source) SkipBlocks(ctx context.Context, f *Filter, timeColumn string, si
 		return err
 	}
 	if !since.IsZero() {
-		id, err := pastEarlier.lastID(ctx, f, timeColumn, since)
+		id, err := pastEarlier.lastID(ctx, s.DB, f.table, timeColumn, since)
 		if err != nil {
 			return err
 		}
 		f.Add("id > %s", id)
 	}
 	if !until.IsZero() {
-		id, err := pastLater.lastID(ctx, f, timeColumn, until)
+		id, err := pastLater.lastID(ctx, s.DB, f.table, timeColumn, until)
 		if err != nil {
 			return err
 		}

@@ -38,5 +38,8 @@ CREATE INDEX session_leases_block_connected_at ON session_leases (
   -- Tells which blocks of ids hold sessions of a given time. The expression is the last
   -- id of a block: of 32,768 ids that were counted, or of 5 hours of ids from the clock.
   (id | CASE WHEN id < 68719476736 THEN 32767 ELSE 68719476735 END) DESC, connected_at);
+CREATE INDEX session_leases_block_ended_at ON session_leases (
+  -- Finds the few sessions of a block that lasted until a much later time.
+  (id | CASE WHEN id < 68719476736 THEN 32767 ELSE 68719476735 END) DESC, coalesce(ended_at, 'infinity'));
 CREATE INDEX timeouts_block_timed_out_at ON timeouts (
   (id | CASE WHEN id < 68719476736 THEN 32767 ELSE 68719476735 END) DESC, timed_out_at);
