@@ -22,10 +22,6 @@ type AdviceQuery struct {
 	Group string
 }
 
-// sampleReaders is how many devices are read at once. More would leave other
-// questions waiting for a connection.
-const sampleReaders = 2
-
 // Advise finds the devices and groups whose keepalive is set wrongly. The kinds
 // come in the order of [AdviceKinds], and within a kind the most devices head.
 func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error) {
@@ -56,7 +52,7 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	}
 	found := make([]Advice, len(suspects))
 	readers, reading := errgroup.WithContext(ctx)
-	readers.SetLimit(sampleReaders)
+	readers.SetLimit(stmt.Readers)
 	for i, d := range suspects {
 		readers.Go(func() error {
 			s, err := a.sample(reading, d.clientID, q.Window, idAbove, expectsData)

@@ -55,11 +55,13 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 	// Presence has the answer for a device that has not changed since. Each of the others
 	// costs a search, so those that one pass over the latest sessions finds connected go first.
 	changed, pruned, late := `SELECT client_id FROM device_states WHERE since_at >= $1`, "NULL", ""
+	notOverdue := `sleep_ms = 0`
 	if !r.presence {
 		changed = `SELECT DISTINCT client_id FROM session_leases WHERE (connected_at < $1) IS TRUE`
 	}
 	if r.migrated {
 		changed += ` UNION ALL SELECT client_id FROM membership_changes WHERE changed_at >= $1`
+		notOverdue += ` OR NOT EXISTS (SELECT 1 FROM timeouts WHERE kind = 'wake' AND session_id = latest.id)`
 		late = `SELECT session_id FROM late_wakes WHERE back_at >= $1 AND timed_out_at < $1 UNION ALL`
 		pruned = `(SELECT id FROM last_pruned_sessions AS p WHERE p.client_id = absent.client_id)`
 	}
@@ -80,8 +82,8 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1 AND `+notSpare+`) IS TRUE
 			ORDER BY id DESC LIMIT 1), `+pruned+`, 0)
 		FROM (`+changed+` EXCEPT
-			SELECT client_id FROM (SELECT client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id <= $2 ORDER BY id DESC LIMIT $3) AS latest
-			WHERE connected_at < $1 AND (ended_at >= $1 OR ended_at IS NULL) AND sleep_ms = 0) AS absent`, at, newest, count))
+			SELECT client_id FROM (SELECT id, client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id <= $2 ORDER BY id DESC LIMIT $3) AS latest
+			WHERE connected_at < $1 AND (ended_at >= $1 OR ended_at IS NULL) AND (`+notOverdue+`)) AS absent`, at, newest, count))
 }
 
 // Follow finds out what became of the devices of some records.

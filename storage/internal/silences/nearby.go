@@ -6,6 +6,8 @@ import (
 	"maps"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
+
 	"github.com/keepwatch/keepwatch/internal/outage"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
 )
@@ -27,23 +29,26 @@ func reach(p outage.Place) int64 {
 // Relevant returns the silences, noticed before until, that make up the incidents
 // which had not ended at since. Among them is each [CutOff] whose device was missing then.
 func (r Reader) Relevant(ctx context.Context, since, until int64) (Set, error) {
-	missing, err := r.missing(ctx, since)
-	if err != nil {
-		return nil, err
-	}
-	found, err := r.Around(ctx, missing, since-reachAwake) // the rest are recent
-	if err != nil {
-		return nil, err
-	}
-	recent := func(x Record) bool { return x.Kind != CutOff && x.Noticed >= since-reach(x.Place) }
-	for from, first := range map[source]int64{
-		sessions: since - reachAwake, stranded: since - reachAwake, r.wakeUps(): since - reachAsleep, kept: since - reachAsleep,
-	} {
-		if err := r.readSpan(ctx, found, from, recent, span{first, until}); err != nil {
-			return nil, err
+	var old, recent Set
+	both, ctx := errgroup.WithContext(ctx)
+	both.Go(func() error {
+		missing, err := r.missing(ctx, since)
+		if err == nil {
+			old, err = r.Around(ctx, missing, since-reachAwake) // the rest are recent
 		}
+		return err
+	})
+	both.Go(func() (err error) {
+		awake, asleep := span{since - reachAwake, until}, span{since - reachAsleep, until}
+		recent, err = r.read(ctx, func(x Record) bool { return x.Kind != CutOff && x.Noticed >= since-reach(x.Place) },
+			sessions.during(awake), stranded.during(awake), r.wakeUps().during(asleep), kept.during(asleep))
+		return err
+	})
+	if err := both.Wait(); err != nil {
+		return nil, err
 	}
-	return found, nil
+	maps.Copy(recent, old)
+	return recent, nil
 }
 
 // Around returns some silences together with those, noticed before until, that may
@@ -64,33 +69,28 @@ func (r Reader) Around(ctx context.Context, some Set, until int64) (Set, error) 
 			awake, byKey[placeKeyOf(x)] = awake.add(near), byKey[placeKeyOf(x)].add(near)
 		}
 	}
-	found := maps.Clone(some)
-	want := func(x Record) bool { return x.Kind != CutOff && byPlace[x.Place].contain(x.Noticed) }
-	searches := map[source]spans{r.wakeUps(): asleep, sessions: awake, stranded: awake}
+	var searches []search
+	for _, s := range asleep {
+		searches = append(searches, r.wakeUps().during(s))
+	}
+	for _, s := range awake {
+		searches = append(searches, stranded.during(s))
+		if !r.migrated {
+			searches = append(searches, sessions.during(s))
+		}
+	}
 	if r.migrated {
-		delete(searches, sessions)
 		for key, all := range byKey {
 			for _, s := range all {
-				err := r.read(ctx, found, sessions, want, placeKey+" = $1 AND ended_at >= $2 AND ended_at < $3",
-					key, column.FormatMilli(s.from), column.FormatMilli(s.to))
-				if err != nil {
-					return nil, err
-				}
+				searches = append(searches, search{sessions, placeKey + " = $1 AND ended_at >= $2 AND ended_at < $3",
+					[]any{key, column.FormatMilli(s.from), column.FormatMilli(s.to)}})
 			}
 		}
 	}
-	for from, all := range searches {
-		for _, s := range all {
-			if err := r.readSpan(ctx, found, from, want, s); err != nil {
-				return nil, err
-			}
-		}
-	}
-	return found, r.readSpan(ctx, found, kept, want, slices.Concat(awake, asleep).hull())
-}
-
-func (r Reader) readSpan(ctx context.Context, into Set, from source, want func(Record) bool, s span) error {
-	return r.read(ctx, into, from, want, from.noticed+" >= $1 AND "+from.noticed+" < $2", column.FormatMilli(s.from), column.FormatMilli(s.to))
+	found, err := r.read(ctx, func(x Record) bool { return x.Kind != CutOff && byPlace[x.Place].contain(x.Noticed) },
+		append(searches, kept.during(slices.Concat(awake, asleep).hull()))...)
+	maps.Copy(found, some)
+	return found, err
 }
 
 // A span runs from one time up to, but excluding, another.

@@ -10,7 +10,10 @@ package silences
 import (
 	"context"
 	"database/sql"
+	"fmt"
 	"strings"
+
+	"golang.org/x/sync/errgroup"
 
 	"github.com/keepwatch/keepwatch/internal/outage"
 	"github.com/keepwatch/keepwatch/storage/internal/column"
@@ -188,21 +191,54 @@ func (r Reader) wakeUps() source {
 		WHERE x.kind = 'wake' AND (` + tool + ` OR s.last_seen_at > x.timed_out_at AND NOT ` + wokeLate + `) IS NOT TRUE`, "x.session_id", "x.timed_out_at"}
 }
 
-// read adds to into the records of a source that meet cond, and that want accepts
-// unless it is nil.
-func (r Reader) read(ctx context.Context, into Set, from source, want func(Record) bool, cond string, args ...any) error {
-	if from == kept && !r.migrated || from == stranded && !r.children {
-		return nil
-	}
-	for x, err := range stmt.Select(ctx, r.db, newScanner(), from.query+" AND "+cond, args...) {
-		if err != nil {
-			return err
+// A search is for the records of a source that meet cond.
+type search struct {
+	from source
+	cond string
+	args []any
+}
+
+// during is the search for those that were noticed in a span. Their order keeps SQLite
+// from going through the span once for each place.
+func (from source) during(s span) search {
+	cond := fmt.Sprintf("%[1]s >= $1 AND %[1]s < $2 ORDER BY %[1]s", from.noticed)
+	return search{from, cond, []any{column.FormatMilli(s.from), column.FormatMilli(s.to)}}
+}
+
+// read returns what some searches find, and want accepts unless it is nil. Of two
+// records with one key, that of the later search stands.
+func (r Reader) read(ctx context.Context, want func(Record) bool, searches ...search) (Set, error) {
+	results := make([][]Record, len(searches))
+	readers, ctx := errgroup.WithContext(ctx)
+	readers.SetLimit(stmt.Readers)
+	for i, s := range searches {
+		if s.from == kept && !r.migrated || s.from == stranded && !r.children {
+			continue
 		}
-		if want == nil || want(x) {
-			into[KeyOf(x.Silence)] = x
+		readers.Go(func() error {
+			for x, err := range stmt.Select(ctx, r.db, newScanner(), s.from.query+" AND "+s.cond, s.args...) {
+				if err != nil {
+					return err
+				}
+				if want == nil || want(x) {
+					results[i] = append(results[i], x)
+				}
+			}
+			return nil
+		})
+	}
+	err := readers.Wait()
+	var n int
+	for _, some := range results {
+		n += len(some)
+	}
+	found := make(Set, n)
+	for _, some := range results {
+		for _, x := range some {
+			found[KeyOf(x.Silence)] = x
 		}
 	}
-	return nil
+	return found, err
 }
 
 func newScanner() func(*sql.Rows) (Record, error) {
@@ -223,28 +259,23 @@ func newScanner() func(*sql.Rows) (Record, error) {
 
 // Of returns the silences in which the given sessions ended, or that followed them.
 func (r Reader) Of(ctx context.Context, ids ...int64) (Set, error) {
-	found := Set{}
 	if len(ids) == 0 {
-		return found, nil
+		return Set{}, nil
 	}
+	var searches []search
 	list := stmt.Numbers(ids)
 	for _, from := range []source{cutOffs, sessions, stranded, r.wakeUps(), kept} {
-		if err := r.read(ctx, found, from, nil, from.session+" IN ("+list+")"); err != nil {
-			return nil, err
-		}
+		searches = append(searches, search{from: from, cond: from.session + " IN (" + list + ")"})
 	}
-	return found, nil
+	return r.read(ctx, nil, searches...)
 }
 
 // CutOffBy returns the sessions that ended with a run, which went down at a given time.
 func (r Reader) CutOffBy(ctx context.Context, run, at int64) (Set, error) {
-	found := Set{}
-	err := r.read(ctx, found, cutOffs, nil, "(ended_at BETWEEN $1 AND $2 OR ended_at IS NULL) AND (run_id = $3) IS TRUE",
-		column.FormatMilli(at-stopping), column.FormatMilli(at+stopping), run)
-	if err != nil {
-		return nil, err
-	}
-	return found, r.read(ctx, found, kept, nil, "kind = 'cut_off' AND run_id = $1", run)
+	return r.read(ctx, nil,
+		search{cutOffs, "(ended_at BETWEEN $1 AND $2 OR ended_at IS NULL) AND (run_id = $3) IS TRUE",
+			[]any{column.FormatMilli(at - stopping), column.FormatMilli(at + stopping), run}},
+		search{kept, "kind = 'cut_off' AND run_id = $1", []any{run}})
 }
 
 // stopping is more than lies between the end of a run and that of its sessions.

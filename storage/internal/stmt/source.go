@@ -19,6 +19,10 @@ import (
 // BulkTimeout replaces an engine's own bound on each statement of a long job.
 const BulkTimeout = 24 * time.Hour
 
+// Readers is how many statements one step of a question runs at once. More would leave
+// other questions waiting for a connection.
+const Readers = 2
+
 // Args are the arguments of a statement that is built from left to right.
 type Args []any
 
