@@ -43,7 +43,7 @@ func BenchmarkWrite(b *testing.B) {
 		b.Run(bc.name, func(b *testing.B) {
 			a, id := newFile(b), deviceID
 			if bc.large {
-				a, _ = fleetAudit(b, "") // not one that is kept, which this would change
+				a, _ = fleetAudit(b, *benchDir) // which grows
 				id = fleetID
 			}
 			run := a.start(storage.RunOptions{})
