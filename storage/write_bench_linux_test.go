@@ -75,3 +75,39 @@ func BenchmarkConnect(b *testing.B) {
 	b.ReportMetric(float64(costs[0])/1e3/writtenFleetSize/float64(b.N), "cpu-µs/connect")
 	b.ReportMetric(float64(costs[1])/1e3/writtenFleetSize/float64(b.N), "cpu-µs/reconnect")
 }
+
+// BenchmarkRenewals reports what is written to the disk when every device of a fleet is heard
+// each minute. An operation is one minute.
+func BenchmarkRenewals(b *testing.B) {
+	for _, bc := range []struct {
+		name    string
+		between int // ended sessions for each open one
+	}{{"together", 0}, {"among as many", 1}, {"a page each", 25}} {
+		b.Run(bc.name, func(b *testing.B) {
+			a := newFile(b)
+			f := newWrittenFleet(a)
+			for n := range f.sessions {
+				f.connect(n, deviceID(n))
+				for range bc.between {
+					f.run.Ended(ended(newSession(f.run, time.Now()), time.Second, storage.EndDisconnect))
+				}
+			}
+			hearAll := func() {
+				for n := range f.sessions {
+					s := &f.sessions[n]
+					s.LastSeenAt, s.LastPacket, s.LongestGap = s.LastSeenAt.Add(time.Minute), "PINGREQ", time.Minute
+					f.run.Renewed(*s)
+				}
+				drain(b, f.run, 0)
+			}
+			hearAll()
+			cpuBefore, before := spent(b)
+			for b.Loop() {
+				hearAll()
+			}
+			cpu, written := spent(b)
+			b.ReportMetric((written-before)/1e6/float64(b.N)*60, "MB/hour")
+			b.ReportMetric(float64(cpu-cpuBefore)/1e3/writtenFleetSize/float64(b.N), "cpu-µs/renewal")
+		})
+	}
+}
