@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -29,7 +30,7 @@ type disk struct {
 	messages      map[int64]durable.Message
 	deliveries    map[int64]durable.Delivery
 	receipts      map[durable.Receipt]durable.Receipt
-	retained      map[string]durable.Message
+	retained      map[int64]durable.Message
 	wills         map[int64]durable.Will
 	aliveUntil    int64
 }
@@ -130,6 +131,24 @@ func TestOnlyWhatChangesStoredStateWaitsForTheDisk(t *testing.T) {
 		publish(t, keeps, mqtttest.Message("live", "x", 1))
 		assert.Equal(t, []string{"x"}, drain(t, passes))
 		assert.Empty(t, b.disk.journal.Awaited())
+	})
+}
+
+func TestATopicHasOneStoredRetainedMessage(t *testing.T) {
+	onDisk(t, func(t *testing.T, b *bubble) {
+		for _, text := range []string{"first", "second", ""} {
+			c := b.connect(hello{ID: "device"})
+			for range 2 {
+				b.ask(c, retained("state", "interim", 1), packets.Puback)
+				b.ask(c, retained("state", text, 1), packets.Puback)
+			}
+			b.crash()
+			var stored []string
+			for _, m := range b.disk.retained {
+				stored = append(stored, string(m.Payload))
+			}
+			assert.ElementsMatch(t, strings.Fields(text), stored)
+		}
 	})
 }
 

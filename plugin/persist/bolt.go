@@ -208,7 +208,7 @@ func (s *boltState) convert(now time.Time) (*durable.Changes, error) {
 	slices.SortStableFunc(s.retained, byAge)
 	for _, m := range s.retained {
 		id++
-		c.Retained.Insert(m.TopicName, convertMessage(id, m))
+		c.Retained.Insert(id, convertMessage(id, m))
 	}
 	return &c, nil
 }

@@ -68,7 +68,7 @@ func TestEveryFieldOfEveryRecordComesBack(t *testing.T) {
 		f, _ := reopen(t, path)
 		var (
 			sessions, deliveries = map[int64]durable.Session{}, map[int64]durable.Delivery{}
-			messages, retained   = map[int64]durable.Message{}, map[string]durable.Message{}
+			messages, retained   = map[int64]durable.Message{}, map[int64]durable.Message{}
 			receipts, wills      = map[durable.Receipt]durable.Receipt{}, map[int64]durable.Will{}
 			subscriptions        = map[durable.SubscriptionKey]durable.Subscription{}
 			aliveUntil           int64
@@ -86,9 +86,9 @@ func TestEveryFieldOfEveryRecordComesBack(t *testing.T) {
 				w.ID, w.Payload = n, append([]byte{}, w.Payload...)
 				return n
 			})
-			vary(t, &c.Retained, retained, func(m *durable.Message, n int64) string {
-				m.Topic, m.Payload = "a\x00\xff"[:n], append([]byte{}, m.Payload...)
-				return m.Topic
+			vary(t, &c.Retained, retained, func(m *durable.Message, n int64) int64 {
+				m.ID, m.Topic, m.Payload = n, "a\x00\xff"[:n], append([]byte{}, m.Payload...)
+				return n
 			})
 			vary(t, &c.Receipts, receipts, func(r *durable.Receipt, n int64) durable.Receipt {
 				r.Session, r.PacketID = n/2, uint16(n%2)
@@ -144,9 +144,9 @@ func TestBatchesOfManyAndOfLargeRows(t *testing.T) {
 	assert.Equal(t, &want, got)
 }
 
-func retain(topic string) *durable.Changes {
+func retain(id int64) *durable.Changes {
 	var c durable.Changes
-	c.Retained.Insert(topic, &durable.Message{Topic: topic})
+	c.Retained.Insert(id, &durable.Message{ID: id})
 	return &c
 }
 
@@ -155,17 +155,17 @@ func TestAFileWhoseDirectoryIsGoneTakesNothingUntilThatIsBack(t *testing.T) {
 	path := filepath.Join(dir, "state.db")
 	require.NoError(t, os.Mkdir(dir, 0o700))
 	f, _ := reopen(t, path)
-	require.NoError(t, f.write(retain("before")))
+	require.NoError(t, f.write(retain(1)))
 
 	require.NoError(t, os.RemoveAll(dir))
 	require.ErrorIs(t, f.upkeep(), errLost)
-	require.ErrorIs(t, f.write(retain("after")), errLost)
+	require.ErrorIs(t, f.write(retain(3)), errLost)
 	require.NoError(t, os.Mkdir(dir, 0o700))
 	rival, _ := reopen(t, path)
-	require.ErrorContains(t, f.write(retain("after")), "another broker")
+	require.ErrorContains(t, f.write(retain(3)), "another broker")
 	require.NoError(t, rival.close())
 
-	require.NoError(t, f.write(retain("after")))
+	require.NoError(t, f.write(retain(3)))
 	require.NoError(t, f.close())
 	f, state := reopen(t, path)
 	require.NoError(t, f.close())
@@ -176,16 +176,16 @@ func TestAnOverwrittenFileTakesNothing(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "state.db")
 	f, _ := reopen(t, path)
 	defer f.close()
-	require.NoError(t, f.write(retain("before")))
+	require.NoError(t, f.write(retain(1)))
 	require.NoError(t, Backup(t.Context(), path, path+".backup"))
-	require.NoError(t, f.write(retain("after the backup")))
+	require.NoError(t, f.write(retain(2)))
 	backup, err := os.ReadFile(path + ".backup")
 	require.NoError(t, err)
 
 	for _, content := range [][]byte{backup, nil, bytes.Repeat([]byte("text"), 5000)} {
 		require.NoError(t, os.WriteFile(path, content, 0o600))
 		assert.ErrorIs(t, f.upkeep(), errOverwritten)
-		assert.ErrorIs(t, f.write(retain("after")), errOverwritten)
+		assert.ErrorIs(t, f.write(retain(3)), errOverwritten)
 	}
 }
 

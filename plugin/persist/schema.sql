@@ -62,9 +62,10 @@ CREATE TABLE receipts (
   PRIMARY KEY (session_id, packet_id)
 ) WITHOUT ROWID;
 
+-- One for a topic at most. An index of topics would cost a page for each message written.
 CREATE TABLE retained (
-  id         INTEGER NOT NULL, -- gives the order
-  topic      TEXT NOT NULL PRIMARY KEY,
+  id         INTEGER PRIMARY KEY,
+  topic      TEXT NOT NULL,
   origin     TEXT NOT NULL,
   created_at INTEGER NOT NULL,
   expires_at INTEGER NOT NULL,

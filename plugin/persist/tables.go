@@ -5,7 +5,6 @@ import (
 	"context"
 	"database/sql"
 	"errors"
-	"slices"
 
 	"golang.org/x/sync/errgroup"
 
@@ -50,7 +49,7 @@ var (
 
 	receipts = table[durable.Receipt, durable.Receipt]{"receipts", byReceipt, byReceipt.fields}
 
-	retained = table[string, durable.Message]{"retained", key[string]{"topic = ?", (*row).text, cmp.Compare[string]}, messageFields}
+	retained = table[int64, durable.Message]{"retained", byID, messageFields}
 
 	wills = table[int64, durable.Will]{"wills", byID, func(r *row, w *durable.Will) {
 		number(r, &w.ID)
@@ -157,7 +156,6 @@ func load(db *sql.DB) (*durable.State, error) {
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	slices.SortStableFunc(s.Retained, func(a, b durable.Message) int { return cmp.Compare(a.ID, b.ID) })
 	if len(alive) > 0 {
 		s.AliveUntil = alive[0]
 	}

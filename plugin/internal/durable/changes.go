@@ -9,7 +9,7 @@ type Changes struct {
 	Messages      Table[int64, Message]
 	Deliveries    Table[int64, Delivery]
 	Receipts      Table[Receipt, Receipt]
-	Retained      Table[string, Message] // by topic
+	Retained      Table[int64, Message]
 	Wills         Table[int64, Will]
 
 	// AliveUntil, unless 0, is a time by which there will be later changes. After a

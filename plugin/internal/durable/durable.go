@@ -36,8 +36,8 @@ type Subscription struct {
 	NoLocal, RetainAsPublished bool
 }
 
-// A Message is stored once for all the queues that it is in, and apart from that
-// under its topic if it is retained. There its ID only gives the order.
+// A Message is stored once for all the queues that it is in, and once more, under
+// another ID, if it is retained.
 type Message struct {
 	ID      int64
 	Topic   string

@@ -29,12 +29,14 @@ func (st *Store) Load(state *durable.State) (durable.Journal, error) {
 	}
 	early := st.retained.AppendTopics(nil, "#")
 	for i := range state.Retained {
-		if m := messageOf(&state.Retained[i]); st.retained.Get(m.Topic) == nil && !topic.Reserved(m.Topic) {
-			st.retain(m)
+		if r := &state.Retained[i]; st.retained.Get(r.Topic) == nil && !topic.Reserved(r.Topic) {
+			st.retain(messageOf(r)).id = r.ID
+		} else {
+			st.edit().Retained.Delete(r.ID)
 		}
 	}
 	for _, r := range early {
-		st.saveRetained(r.Topic, r, r)
+		st.saveRetained(r.Topic, nil, r)
 	}
 	for i := range state.Sessions {
 		st.load(l.sessions[state.Sessions[i].ID])

@@ -188,16 +188,18 @@ func (st *Store) saveRetained(name string, old, now *retained) Batch {
 	if j == nil || ownTopic(name) {
 		return 0
 	}
-	switch {
-	case now != nil && old != nil:
-		st.edit().Retained.Update(name, now.record(st.newID()))
-	case now != nil:
-		st.edit().Retained.Insert(name, now.record(st.newID()))
-	case old != nil:
-		st.edit().Retained.Delete(name)
-		j.cleared = j.open
-	default:
+	if old == nil && now == nil {
 		return j.cleared
+	}
+	table := &st.edit().Retained
+	if old != nil && old.id != 0 {
+		table.Delete(old.id)
+	}
+	if now == nil {
+		j.cleared = j.open
+	} else {
+		now.id = st.newID()
+		table.Insert(now.id, now.record(now.id))
 	}
 	return j.open
 }

@@ -13,6 +13,7 @@ import (
 type retained struct {
 	*Message
 	order  uint64
+	id     int64 // of its record, or 0
 	expiry alarm
 }
 
