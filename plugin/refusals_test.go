@@ -110,6 +110,20 @@ func TestDeniedPublishesAndProtocolErrorsAreRecorded(t *testing.T) {
 	})
 }
 
+func TestAWillThatTheACLDropsIsRecorded(t *testing.T) {
+	onBothInParallel(t, func(t *testing.T) {
+		b := newBroker(t, withAuth(t, "tcp"))
+		for _, topic := range []string{"open", "shut"} {
+			require.NoError(t, b.connect(hello{ID: topic, Will: topic}).Close())
+			b.connect(hello{ID: topic}) // which waits for the will
+		}
+		b.audited()
+		denials := rows(t, b.opts.Store.Denials(t.Context(), storage.DenialQuery{}))
+		require.Len(t, denials, 1)
+		require.Equal(t, []any{"shut", "shut", int64(1)}, []any{denials[0].ClientID, denials[0].Topic, denials[0].Count})
+	})
+}
+
 // A doorman refuses the clients that it has an error for.
 type doorman struct {
 	neighbour

@@ -48,16 +48,6 @@ func (h *Hook) OnPacketRead(cl *mqtt.Client, pk packets.Packet) (packets.Packet,
 	return pk, nil
 }
 
-// noteDenial tells keepwatch's hook of a denied publish, which mochi does not.
-func (h *Hook) noteDenial(cl *mqtt.Client, topic string) {
-	if !isStock(cl) {
-		return
-	}
-	if recorder, ok := link.FindHook[link.Recorder](h.server); ok {
-		recorder.RecordDenial(cl, topic)
-	}
-}
-
 // subscribe makes a subscription that mochi has already refused.
 func (h *Hook) subscribe(cl *mqtt.Client, sub packets.Subscription) {
 	isNew := h.server.Topics.Subscribe(cl.ID, sub)

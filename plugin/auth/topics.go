@@ -3,6 +3,8 @@ package auth
 import (
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/packets"
+
+	"github.com/keepwatch/keepwatch/plugin/internal/link"
 )
 
 // OnACLCheck reports whether a client may publish to a topic, or be sent a
@@ -16,7 +18,7 @@ func (h *Hook) OnACLCheck(cl *mqtt.Client, topic string, write bool) bool {
 		return true
 	case write:
 		allowed := r.mayWrite(cl, topic)
-		if !allowed {
+		if !allowed && isStock(cl) { // keepwatch's listeners note it themselves
 			h.noteDenial(cl, topic)
 		}
 		return allowed
@@ -45,10 +47,18 @@ func (h *Hook) OnSubscribed(cl *mqtt.Client, pk packets.Packet, codes []byte) {
 // cancel a will, but an empty topic matches no subscription.
 func (h *Hook) OnWill(cl *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
 	if !h.rules.Load().mayWrite(cl, will.TopicName) {
+		h.noteDenial(cl, will.TopicName)
 		return mqtt.Will{}, nil
 	}
 	if will.WillDelayInterval > 0 && isStock(cl) {
 		h.stock.wills.put(cl, &delayedWill{topic: will.TopicName})
 	}
 	return will, nil
+}
+
+// noteDenial has keepwatch's hook record a denied publish or will.
+func (h *Hook) noteDenial(cl *mqtt.Client, topic string) {
+	if recorder, ok := link.FindHook[link.Recorder](h.server); ok {
+		recorder.RecordDenial(cl, topic)
+	}
 }
