@@ -4,8 +4,6 @@ import (
 	"fmt"
 	"log/slog"
 	"os"
-	"slices"
-	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -14,6 +12,7 @@ import (
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/logging"
 	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/wording"
 )
 
 const defaultDB = config.DefaultDB
@@ -98,12 +97,6 @@ func choiceFlag[T ~string](cmd *cobra.Command, p *T, name, usage string, choices
 	for i, c := range choices {
 		words[i] = string(c)
 	}
-	list := strings.Join(words, ", ")
-	parsedFlag(cmd, p, name, usage+": "+list, func(s string) (T, error) {
-		if !slices.Contains(words, s) {
-			return "", fmt.Errorf("want one of %s", list)
-		}
-		return T(s), nil
-	})
+	parsedFlag(cmd, p, name, usage+": "+wording.List(choices), func(s string) (T, error) { return wording.Choose(s, choices) })
 	cobra.CheckErr(cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(words, cobra.ShellCompDirectiveNoFileComp)))
 }

@@ -56,7 +56,11 @@ func followTimeouts(cmd *cobra.Command, l *listing[storage.Timeout], q storage.T
 		}
 		away = failed != nil
 		if err == nil && len(batch) < followBatch {
-			err = await(ctx, poll)
+			select {
+			case <-poll:
+			case <-ctx.Done():
+				err = ctx.Err()
+			}
 		}
 	}
 	if ctx.Err() != nil {
@@ -101,12 +105,4 @@ func readAfter(ctx context.Context, store *storage.Store, q storage.TimeoutQuery
 		next = batch[len(batch)-1].ID
 	}
 	return batch, next, nil
-}
-
-func await[T any](ctx context.Context, c <-chan T) error {
-	select {
-	case <-c:
-	case <-ctx.Done():
-	}
-	return ctx.Err()
 }

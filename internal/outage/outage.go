@@ -28,8 +28,8 @@ type Silence struct {
 	Closed  bool  // it was noticed because the connection was closed or reset
 }
 
-// Began returns when the device was last heard, or its connection was closed.
-func (x Silence) Began() int64 {
+// began returns when the device was last heard, or its connection was closed.
+func (x Silence) began() int64 {
 	if x.Closed {
 		return x.Noticed
 	}
@@ -146,6 +146,6 @@ func busiest(silences []Silence) (best, most int) {
 
 // Onset returns when the first and the last silence of an outage began.
 func Onset(outage []Silence) (first, last int64) {
-	byBeginning := func(a, b Silence) int { return cmp.Compare(a.Began(), b.Began()) }
-	return slices.MinFunc(outage, byBeginning).Began(), slices.MaxFunc(outage, byBeginning).Began()
+	byBeginning := func(a, b Silence) int { return cmp.Compare(a.began(), b.began()) }
+	return slices.MinFunc(outage, byBeginning).began(), slices.MaxFunc(outage, byBeginning).began()
 }

@@ -2,8 +2,10 @@
 package wording
 
 import (
+	"errors"
 	"fmt"
 	"math"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -57,4 +59,21 @@ func QuoteAll(texts []string, separator string) string {
 		quoted[i] = Quote(text)
 	}
 	return strings.Join(quoted, separator)
+}
+
+// List joins words with commas.
+func List[S ~string](words []S) string {
+	all := make([]string, len(words))
+	for i, w := range words {
+		all[i] = string(w)
+	}
+	return strings.Join(all, ", ")
+}
+
+// Choose returns the choice that is s, or an error that lists them all.
+func Choose[S ~string](s string, choices []S) (S, error) {
+	if !slices.Contains(choices, S(s)) {
+		return "", errors.New("want one of " + List(choices))
+	}
+	return S(s), nil
 }

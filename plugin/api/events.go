@@ -10,6 +10,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/columns"
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/inventory"
 )
@@ -68,7 +69,7 @@ func parseTypes(list string) ([]string, error) {
 	types := strings.Split(list, ",")
 	for _, t := range types {
 		if !slices.Contains(eventTypes, t) {
-			return nil, badRequest("want some of %s, with commas between", join(eventTypes))
+			return nil, badRequest("want some of %s, with commas between", wording.List(eventTypes))
 		}
 	}
 	return types, nil

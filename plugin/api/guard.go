@@ -11,6 +11,8 @@ import (
 	"slices"
 	"strings"
 	"sync/atomic"
+
+	"github.com/keepwatch/keepwatch/internal/wording"
 )
 
 // A Role says what a token allows.
@@ -23,8 +25,7 @@ const (
 	Admin    Role = "admin"     // may do everything
 )
 
-// Roles lists every Role.
-func Roles() []Role { return []Role{ReadOnly, Admin, Locks} }
+var roles = []Role{ReadOnly, Admin, Locks}
 
 // A Token admits whoever sends "Authorization: Bearer " and its Secret.
 type Token struct {
@@ -43,8 +44,8 @@ func (t Token) Validate() error {
 	switch {
 	case t.Name == "":
 		return fmt.Errorf("a token with the role %q has no name", t.Role)
-	case !slices.Contains(Roles(), t.Role):
-		return fmt.Errorf("token %q has the role %q, want one of %s", t.Name, t.Role, join(Roles()))
+	case !slices.Contains(roles, t.Role):
+		return fmt.Errorf("token %q has the role %q, want one of %s", t.Name, t.Role, wording.List(roles))
 	case len(t.Secret) < minSecret:
 		return fmt.Errorf("token %q is shorter than %d characters; make one with: openssl rand -hex 32", t.Name, minSecret)
 	case strings.ContainsFunc(t.Secret, func(r rune) bool { return r <= ' ' || r > '~' }):
@@ -112,7 +113,7 @@ func (g *Guard) protect(roles []Role, next http.Handler) http.Handler {
 	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		caller, err := g.identify(r)
 		if err == nil && caller.Role != Admin && !slices.Contains(roles, caller.Role) {
-			err = refuse(http.StatusForbidden, "forbidden", "token %q has the role %s, and this needs %s", caller.Name, caller.Role, join(roles))
+			err = refuse(http.StatusForbidden, "forbidden", "token %q has the role %s, and this needs %s", caller.Name, caller.Role, wording.List(roles))
 		}
 		if err != nil {
 			writeError(w, err)

@@ -21,6 +21,7 @@ import (
 
 	"github.com/keepwatch/keepwatch/internal/lockwire"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -128,7 +129,7 @@ func check(t *testing.T, s schema, v any, at string) {
 func TestSpecHasTheRoutes(t *testing.T) {
 	var served, described []string
 	for _, r := range New(Options{}).routes() {
-		served = append(served, fmt.Sprint(r.method, " /", r.path, " ", join(r.roles)))
+		served = append(served, fmt.Sprint(r.method, " /", r.path, " ", wording.List(r.roles)))
 	}
 	for route, operations := range loadSpec(t).Paths {
 		for method, op := range operations {

@@ -6,10 +6,10 @@ import (
 	"net/url"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/wording"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -48,7 +48,7 @@ func (p *params) fail(format string, args ...any) {
 func (p *params) finish() error {
 	for _, name := range slices.Sorted(maps.Keys(p.values)) {
 		if !slices.Contains(p.known, name) {
-			p.fail("unknown parameter %.100q; this route takes [%s]", name, join(p.known))
+			p.fail("unknown parameter %.100q; this route takes [%s]", name, wording.List(p.known))
 		}
 	}
 	return p.err
@@ -103,12 +103,7 @@ func (p *params) limit() int { return int(p.number("limit", defaultLimit, 1, max
 func (p *params) flag(name string) bool { return choice(p, name, []string{"true", "false"}) == "true" }
 
 func choice[S ~string](p *params, name string, all []S) S {
-	return parsed(p, name, "", func(s string) (S, error) {
-		if !slices.Contains(all, S(s)) {
-			return "", badRequest("want one of %s", join(all))
-		}
-		return S(s), nil
-	})
+	return parsed(p, name, "", func(s string) (S, error) { return wording.Choose(s, all) })
 }
 
 func (p *params) window() storage.Window {
@@ -118,12 +113,4 @@ func (p *params) window() storage.Window {
 		p.fail("since must be before until")
 	}
 	return w
-}
-
-func join[S ~string](words []S) string {
-	all := make([]string, len(words))
-	for i, w := range words {
-		all[i] = string(w)
-	}
-	return strings.Join(all, ", ")
 }

@@ -76,8 +76,8 @@ func open(parent context.Context, t testing.TB) *Tab {
 	return &Tab{t, ctx, cancel}
 }
 
-// Run carries out an action and returns its result.
-func Run[T any](tab *Tab, action chromedp.Action[T]) T {
+// run carries out an action and returns its result.
+func run[T any](tab *Tab, action chromedp.Action[T]) T {
 	tab.t.Helper()
 	ctx, cancel := context.WithTimeout(tab.ctx, patience)
 	defer cancel()
@@ -89,13 +89,13 @@ func Run[T any](tab *Tab, action chromedp.Action[T]) T {
 // Eval returns the value of a JavaScript expression, awaited if it is a promise.
 func Eval[T any](tab *Tab, expression string) T {
 	tab.t.Helper()
-	return Run(tab, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
+	return run(tab, chromedp.Evaluate[T](expression, chromedp.EvalAwaitPromise))
 }
 
 // Do carries out steps, in order.
 func (tab *Tab) Do(steps ...chromedp.Action[chromedp.Void]) {
 	tab.t.Helper()
-	Run(tab, chromedp.Steps(steps...))
+	run(tab, chromedp.Steps(steps...))
 }
 
 // Wait returns once a JavaScript expression is truthy. Unlike [chromedp.Poll],
@@ -122,6 +122,6 @@ func (tab *Tab) Screenshot(name string) {
 	if flag.Lookup("test.artifacts").Value.String() != "true" {
 		return
 	}
-	png := Run(tab, chromedp.FullScreenshot(100))
+	png := run(tab, chromedp.FullScreenshot(100))
 	require.NoError(tab.t, os.WriteFile(filepath.Join(tab.t.ArtifactDir(), name+".png"), png, 0o600))
 }

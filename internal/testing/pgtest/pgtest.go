@@ -140,9 +140,9 @@ func (s *Server) Resume(t testing.TB) {
 	for deadline := time.Now().Add(patience); s.exec("SELECT") != nil; {
 		select {
 		case <-exited:
-			t.Fatalf("PostgreSQL did not start:\n%s", s.Log())
+			t.Fatalf("PostgreSQL did not start:\n%s", s.logged())
 		case <-time.After(20 * time.Millisecond):
-			require.True(t, time.Now().Before(deadline), "PostgreSQL does not answer:\n%s", s.Log())
+			require.True(t, time.Now().Before(deadline), "PostgreSQL does not answer:\n%s", s.logged())
 		}
 	}
 }
@@ -166,8 +166,8 @@ func (s *Server) remove() {
 	_ = os.RemoveAll(s.dir)
 }
 
-// Log returns what the server has logged.
-func (s *Server) Log() string {
+// logged returns what the server has logged.
+func (s *Server) logged() string {
 	log, _ := os.ReadFile(filepath.Join(s.dir, "log"))
 	return string(log)
 }

@@ -116,7 +116,7 @@ func checkAddress(address string) error {
 // key makes it so. Both are empty if none could.
 func (l *Listener) exposure() (key, how string) {
 	switch {
-	case l.Type == "unix", l.TLS.RequiresCertificate():
+	case l.Type == "unix", l.TLS.requiresCertificate():
 	case !isLoopback(l.Address):
 		return "address", fmt.Sprintf("%q is not a loopback address", l.Address)
 	case len(l.ProxyProtocol) > 0:

@@ -7,23 +7,23 @@ import (
 	"strings"
 )
 
-// Persistence is the path of the file of MQTT state, [NoPersistence], or "" for the default.
+// Persistence is the path of the file of MQTT state, noPersistence, or "" for the default.
 type Persistence string
 
-// NoPersistence keeps MQTT state only in memory.
-const NoPersistence Persistence = "none"
+// noPersistence keeps MQTT state only in memory.
+const noPersistence Persistence = "none"
 
 const stateName = "state.db"
 
 func parsePersistence(text, dir string) (Persistence, error) {
 	switch strings.ToLower(text) {
-	case string(NoPersistence):
-		return NoPersistence, nil
+	case string(noPersistence):
+		return noPersistence, nil
 	case "true", "yes", "on", "false", "no", "off":
 		return "", errors.New("want a file name, or none to keep no MQTT state")
 	}
 	path, err := parsePath(text, dir)
-	if path == Path(NoPersistence) { // from ./none
+	if path == Path(noPersistence) { // from ./none
 		path = "./" + path
 	}
 	return Persistence(path), err
@@ -32,7 +32,7 @@ func parsePersistence(text, dir string) (Persistence, error) {
 // StateFile returns where MQTT state is kept, or "" if it is not.
 func (c *Config) StateFile() Path {
 	switch {
-	case c.Persistence == NoPersistence:
+	case c.Persistence == noPersistence:
 		return ""
 	case c.Persistence != "":
 		return Path(c.Persistence)

@@ -32,8 +32,8 @@ func (t TLS) validate() (string, error) {
 	return "", nil
 }
 
-// RequiresCertificate reports whether every client must show a certificate.
-func (t TLS) RequiresCertificate() bool {
+// requiresCertificate reports whether every client must show a certificate.
+func (t TLS) requiresCertificate() bool {
 	return t.ClientCAFile != "" && t.ClientCertificate != "optional"
 }
 
@@ -55,7 +55,7 @@ func (t TLS) Load() (*tls.Config, error) {
 	if !config.ClientCAs.AppendCertsFromPEM(authorities) {
 		return nil, fmt.Errorf("want PEM certificates in %s", t.ClientCAFile)
 	}
-	if t.RequiresCertificate() {
+	if t.requiresCertificate() {
 		config.ClientAuth = tls.RequireAndVerifyClientCert
 	}
 	return config, nil

@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"reflect"
 	"regexp"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/when"
+	"github.com/keepwatch/keepwatch/internal/wording"
 )
 
 // A Path names a file. In a config file, it is relative to that file.
@@ -105,10 +105,7 @@ func (s setting) parse(text, dir string) (err error) {
 		}
 	default: // a string of some type
 		if choices := strings.Fields(s.tag.Get("oneof")); len(choices) > 0 {
-			text = strings.ToLower(text)
-			if !slices.Contains(choices, text) {
-				return fmt.Errorf("want one of %s", strings.Join(choices, ", "))
-			}
+			text, err = wording.Choose(strings.ToLower(text), choices)
 		}
 		s.SetString(text)
 	}
