@@ -90,12 +90,7 @@ func TestPagesCoverEachListOnce(t *testing.T) {
 			}
 			f.settle(0)
 			for _, route := range []string{"devices", "sessions", "timeouts", "fleet-uptime"} {
-				// Shares move with the clock, so the window is pinned.
-				query := fmt.Sprintf("?limit=%d", c.limit)
-				if route == "fleet-uptime" {
-					query += "&until=" + time.Now().UTC().Format(time.RFC3339Nano)
-				}
-				ids, pages := walk(f, route+query)
+				ids, pages := walk(f, fmt.Sprintf("%s?limit=%d", route, c.limit))
 				assert.True(t, slices.Equal(slices.Sorted(slices.Values(want)), slices.Sorted(slices.Values(ids))), route)
 				assert.Equal(t, c.pages, pages, route)
 			}

@@ -17,7 +17,11 @@ type incidentPage struct {
 }
 
 func (h *Handler) incidents(p *params) answer {
-	q, at := analysis.IncidentQuery{Window: p.window(), Group: p.text("group"), OpenOnly: p.flag("open")}, p.paging()
+	at := p.pagingInTime()
+	q := analysis.IncidentQuery{Window: p.window(), Group: p.text("group"), OpenOnly: p.flag("open")}
+	if at.cursor > 0 { // the first page is of the present, which no until includes
+		q.Window = at.window(q.Window)
+	}
 	return func(ctx context.Context) (any, error) {
 		list, err := analysis.Of(h.store).ListIncidents(ctx, q)
 		for i := range list.Incidents {

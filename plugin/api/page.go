@@ -3,8 +3,11 @@ package api
 import (
 	"encoding/json"
 	"strconv"
+	"strings"
+	"time"
 
 	"github.com/keepwatch/keepwatch/internal/report"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // A page is a part of a list.
@@ -31,17 +34,46 @@ func object[T any](columns []report.Column[T], row T) json.RawMessage {
 type paging struct {
 	cursor int64 // 0 for the first page
 	limit  int
+	began  time.Time // when the first page was asked for; see pagingInTime
 }
 
 func (p *params) paging() paging {
-	cursor := parsed(p, "cursor", 0, func(s string) (int64, error) {
-		n, err := strconv.ParseUint(s, 10, 53)
-		if err != nil {
-			return 0, badRequest(`want the "next" of an earlier page`)
+	return paging{cursor: parsed(p, "cursor", 0, cursorNumber), limit: p.limit()}
+}
+
+func cursorNumber(s string) (int64, error) {
+	n, err := strconv.ParseUint(s, 10, 53)
+	if err != nil {
+		return 0, badRequest(`want the "next" of an earlier page`)
+	}
+	return int64(n), nil
+}
+
+// pagingInTime is paging for a list whose order moves with the clock. Its cursor is
+// INDEX-TIME, so that every page can be cut from the list as it was at the first. It
+// turns p's clock back to that time, so call it before reading a window.
+func (p *params) pagingInTime() paging {
+	now := p.now.UnixMilli()
+	cursor := parsed(p, "cursor", 0, func(s string) (index int64, err error) {
+		first, second, timed := strings.Cut(s, "-")
+		if timed {
+			now, err = cursorNumber(second)
 		}
-		return int64(n), nil
+		if err != nil {
+			return 0, err
+		}
+		return cursorNumber(first)
 	})
-	return paging{cursor, p.limit()}
+	p.now = time.UnixMilli(now)
+	return paging{cursor, p.limit(), p.now}
+}
+
+// window returns w as it was when the first page was asked for.
+func (at paging) window(w storage.Window) storage.Window {
+	if w.Since.Before(at.began) && (w.Until.IsZero() || w.Until.After(at.began)) {
+		w.Until = at.began
+	}
+	return w
 }
 
 // collect reads a page of up to limit rows. Ask storage for one more, which
@@ -74,6 +106,9 @@ func slice[T any](all []T, columns []report.Column[T], at paging) page {
 	}
 	index := at.cursor
 	p, _ := collect(rows, columns, at.limit, func(T) int64 { index++; return index }) // rows gives no error
+	if p.Next != nil && !at.began.IsZero() {
+		*p.Next += "-" + strconv.FormatInt(at.began.UnixMilli(), 10)
+	}
 	return p
 }
 

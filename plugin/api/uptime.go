@@ -39,8 +39,8 @@ type fleetUptime struct {
 }
 
 func (h *Handler) fleetUptime(p *params) answer {
-	at := p.paging()
-	q := analysis.FleetQuery{Window: p.period().Window, Group: p.text("group"), Limit: at.reach()}
+	at := p.pagingInTime()
+	q := analysis.FleetQuery{Window: at.window(p.period().Window), Group: p.text("group"), Limit: at.reach()}
 	return func(ctx context.Context) (any, error) {
 		f, err := analysis.Of(h.store).FleetUptime(ctx, q)
 		best, observed := f.Total.BestShare()
