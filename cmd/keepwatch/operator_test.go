@@ -170,4 +170,13 @@ func TestKeptDemoShowsTroubleUntilInterrupted(t *testing.T) {
 	_, page := get(t, http.DefaultClient, s.url(), "")
 	assert.Contains(t, page, "<!doctype html>")
 	require.NoError(t, s.stop(syscall.SIGINT), "%s", &s.stderr)
+
+	// A real broker on the same audit has none of that trouble, and keeps its own devices.
+	s = startServer(t, db)
+	require.NoError(t, s.connect(t, simdevice.Options{ID: "real"}).Disconnect())
+	awaitQuery(t, db, `select end_reason from session_leases where client_id = 'real'`, "disconnect")
+	require.NoError(t, s.stop(syscall.SIGINT), "%s", &s.stderr)
+	require.NoError(t, startServer(t, db).stop(syscall.SIGINT))
+	assert.Regexp(t, `^client_id,.*\nreal,.*\n?$`, output(t, "keepwatch", "devices", "--db", db, "--format", "csv"))
+	assert.NotContains(t, output(t, "keepwatch", "incidents", "--db", db, "--open"), "harbour")
 }

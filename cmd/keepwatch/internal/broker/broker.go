@@ -68,7 +68,7 @@ func Start(ctx context.Context, cfg *config.Config, log logging.Loggers) (*Broke
 		b.store, err = database.Open(ctx, cfg.DB, database.Create)
 	}
 	if err == nil {
-		err = b.run(loaded)
+		err = b.run(ctx, loaded)
 		if err != nil {
 			err = errors.Join(err, b.Stop())
 		}
@@ -99,11 +99,14 @@ func (b *Broker) listen() error {
 }
 
 // run adds the hooks, keepwatch's first and storage last, and serves.
-func (b *Broker) run(loaded *reloadable) error {
+func (b *Broker) run(ctx context.Context, loaded *reloadable) error {
 	opts := b.config.Hook(&b.auth)
 	opts.Server, opts.Store, opts.OnEvent, opts.Inventory = b.server, b.store, b.log.Event, loaded.inventory
 	if err := b.server.AddHook(&b.hook, &opts); err != nil {
 		return cmp.Or(errors.Unwrap(err), err) // without mochi's "failed initialising hook"
+	}
+	if err := b.forgetDemos(ctx); err != nil {
+		return err
 	}
 	b.metrics = metrics.New(&b.hook)
 

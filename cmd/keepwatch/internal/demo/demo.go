@@ -21,7 +21,6 @@ import (
 )
 
 const (
-	demoName      = "demo" // its node and its listener, by which its rows are known
 	keepalive     = 6 * time.Second
 	scriptTimeout = time.Minute // the script needs 11 s
 )
@@ -71,11 +70,11 @@ func startBroker(ctx context.Context, cfg *config.Config, stderr io.Writer) (*br
 
 // newConfig ignores variables and config files, which describe a real broker.
 func newConfig(db, mqtt, http string) (*config.Config, error) {
-	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": demoName, "mqtt": mqtt, "http": http, "persistence": "none"}})
+	cfg, err := config.Load(config.Sources{Flags: map[string]string{"db": db, "node": broker.DemoName, "mqtt": mqtt, "http": http, "persistence": "none"}})
 	if err != nil {
 		return nil, err
 	}
-	cfg.Listeners[0].Name = demoName
+	cfg.Listeners[0].Name = broker.DemoName
 	return cfg, nil
 }
 
@@ -169,15 +168,9 @@ func refuseRealAudit(ctx context.Context, db string) error {
 	}
 	defer store.Close()
 
-	onlyDemo := false
-	for s, err := range store.Sessions(ctx, storage.SessionQuery{}) {
-		if err != nil {
-			return err
-		}
-		onlyDemo = s.Listener == demoName || s.Gateway() == simdevice.GatewayID
-		if !onlyDemo {
-			break
-		}
+	onlyDemo, err := broker.HoldsOnlyDemos(ctx, store)
+	if err != nil {
+		return err
 	}
 	if !onlyDemo {
 		return fmt.Errorf("%s is a real broker's audit; give the demo's fake devices a file of their own, such as --db demo.db", db)

@@ -34,7 +34,7 @@ func Keep(ctx context.Context, db, mqtt, http string, stderr io.Writer, started 
 	}
 	cfg.Rules = fleetRules()
 	cfg.Alerts = append(cfg.Alerts, config.Alert{
-		Name: demoName, For: config.HoldDown(holdDown), Kinds: []storage.AlertKind{storage.AlertIncident, storage.AlertOffline},
+		Name: broker.DemoName, For: config.HoldDown(holdDown), Kinds: []storage.AlertKind{storage.AlertIncident, storage.AlertOffline},
 	})
 	listed, err := fleetInventory()
 	if err != nil {
