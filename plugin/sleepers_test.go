@@ -161,6 +161,26 @@ func TestThePastSurvivesChangesToTheFleet(t *testing.T) {
 	})
 }
 
+func TestSleeperThatWokeWhileIgnoredComesBackAsleep(t *testing.T) {
+	hourly := Rule{ClientID: "*", WakeEvery: time.Hour}
+	onFakeClock(t, func(t *testing.T) {
+		b := newBroker(t, withAudit(t, hourly))
+		stateAfter := func(wait time.Duration) storage.State {
+			time.Sleep(wait)
+			d, err := b.Device("d")
+			require.NoError(t, err)
+			return d.State
+		}
+		disconnect(t, b.connect(hello{ID: "d"}))
+		require.NoError(t, b.SetRules([]Rule{{ClientID: "d", Ignore: true}, hourly}))
+		time.Sleep(time.Hour)
+		disconnect(t, b.connect(hello{ID: "d"}))
+		require.NoError(t, b.SetRules([]Rule{hourly}))
+		assert.Equal(t, storage.Sleeping, stateAfter(89*time.Minute))
+		assert.Equal(t, storage.Overdue, stateAfter(2*time.Minute))
+	})
+}
+
 func TestIgnoredDevicesComeBackAtEveryBroker(t *testing.T) {
 	onBothInParallel(t, func(t *testing.T) {
 		a, b := twoPeers(t)

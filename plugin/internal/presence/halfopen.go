@@ -12,7 +12,11 @@ import (
 
 // SleepsAfterLocked reports whether an end of a sleeper's session counts as sleep.
 func (s *Session) SleepsAfterLocked(reason storage.EndReason) bool {
-	return s.overdue.Load() || s.device != nil && reason != storage.EndKicked && reason != storage.EndProtocolError
+	return s.overdue.Load() || s.device != nil && startsSleep(reason)
+}
+
+func startsSleep(reason storage.EndReason) bool {
+	return reason != storage.EndKicked && reason != storage.EndProtocolError
 }
 
 // Heard notes a packet, after it has renewed the lease of s. It takes the mutex only if

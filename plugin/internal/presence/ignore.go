@@ -37,14 +37,17 @@ func (t *Table) setAside(d *device) storage.Device {
 }
 
 // followIgnored keeps an ignored device up to date with r, if that is a session of its own.
-func (t *Table) followIgnored(r storage.Session) {
+func (t *Table) followIgnored(r storage.Session, policy rules.Policy) {
 	known, ok := t.ignored[r.ClientID]
 	if !ok || known.Username != r.Username || known.Gateway != "" || known.SessionID > r.ID {
 		return
 	}
 	known.State, known.Reason, known.Since = storage.Offline, r.EndReason, r.EndedAt
-	if r.EndedAt.IsZero() {
+	switch {
+	case r.EndedAt.IsZero():
 		known.State, known.Since = storage.Online, r.ConnectedAt
+	case policy.WakeEvery != 0 && startsSleep(r.EndReason):
+		known.State, known.Since, known.Excused = storage.Sleeping, r.LastSeenAt, 0
 	}
 	known.Seq, known.SessionID, known.Node, known.RemoteAddr, known.LastSeenAt = t.nextSeq(), r.ID, r.Node, r.RemoteAddr, r.LastSeenAt
 	t.ignored[r.ClientID] = known

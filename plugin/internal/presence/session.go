@@ -52,7 +52,7 @@ func (t *Table) AttachLocked(s *Session) {
 			t.ignore(d, r.ID)
 		}
 		s.ignored = true
-		t.followIgnored(r)
+		t.followIgnored(r, policy)
 		return
 	}
 	if d == nil {
@@ -112,7 +112,7 @@ func (t *Table) ignore(d *device, sessionID int64) {
 // that the next session with its id is about to begin.
 func (t *Table) DetachLocked(s *Session, r storage.Session, hasSuccessor bool) {
 	if s.ignored {
-		t.followIgnored(r)
+		t.followIgnored(r, s.Lease.PolicyLocked())
 	}
 	d := s.device
 	if d == nil {
@@ -150,9 +150,6 @@ func (t *Table) depart(d *device, c Condition, r storage.Session) {
 	}
 	t.changeAt(d, c, r.LastSeenAt, since)
 }
-
-// IsDeviceLocked reports whether the session counts in presence.
-func (s *Session) IsDeviceLocked() bool { return s.device != nil }
 
 func (s *Session) unlink() {
 	if s.device != nil {
