@@ -9,6 +9,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/feed"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -67,7 +68,7 @@ type Entry struct {
 }
 
 // Topic is followed in an alert's MQTT topic by its id.
-const Topic = "$keepwatch/alerts/"
+const Topic = feed.AlertTopic
 
 // DefaultKinds returns the kinds that are worth waking for. It leaves out never_seen,
 // which is the state of every device that has yet to be installed.

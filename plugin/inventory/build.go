@@ -22,7 +22,7 @@ func New(devices iter.Seq[Device]) (*Inventory, error) {
 		cells = append(cells[:0], d.ClientID, d.Name, d.Group)
 		place := len(b.entries) + 1
 		for name, value := range d.Labels.All() {
-			cell, err := b.cellOf(LabelName(name))
+			cell, err := b.cellOf(labelName(name))
 			if err != nil {
 				return nil, b.errorAt(place, err)
 			}
@@ -73,10 +73,10 @@ func (b *builder) cellOf(label string) (int, error) {
 		return firstLabelCell + i, nil
 	case !isText(label):
 		return 0, errNotText
-	case label == "" || len(label) > MaxValueSize:
-		return 0, fmt.Errorf("the name of a label must have 1 to %d bytes", MaxValueSize)
-	case len(b.labels) == MaxLabels:
-		return 0, fmt.Errorf("there are more than %d labels", MaxLabels)
+	case label == "" || len(label) > maxValueSize:
+		return 0, fmt.Errorf("the name of a label must have 1 to %d bytes", maxValueSize)
+	case len(b.labels) == maxLabels:
+		return 0, fmt.Errorf("there are more than %d labels", maxLabels)
 	}
 	b.labels = append(b.labels, strings.Clone(label))
 	return firstLabelCell + len(b.labels) - 1, nil
@@ -96,8 +96,8 @@ func (b *builder) add(place int, cells []string) error {
 		case !isText(cell):
 			return errNotText
 		case i >= firstLabelCell:
-		case len(cell) > MaxValueSize:
-			return fmt.Errorf("the %s is longer than %d bytes", cellNames[i], MaxValueSize)
+		case len(cell) > maxValueSize:
+			return fmt.Errorf("the %s is longer than %d bytes", cellNames[i], maxValueSize)
 		case strings.ContainsFunc(cell, unicode.IsControl):
 			return fmt.Errorf("the %s %s has a line break or another control character", cellNames[i], wording.Quote(cell))
 		}
@@ -105,8 +105,8 @@ func (b *builder) add(place int, cells []string) error {
 	switch {
 	case cells[idCell] == "":
 		return errors.New("the client_id is empty")
-	case len(b.entries) == MaxDevices:
-		return fmt.Errorf("there are more than %d devices", MaxDevices)
+	case len(b.entries) == maxDevices:
+		return fmt.Errorf("there are more than %d devices", maxDevices)
 	}
 	for cells[len(cells)-1] == "" {
 		cells = cells[:len(cells)-1]

@@ -68,12 +68,12 @@ var errQuote = errors.New(`a quote is out of place; put the whole cell in quotes
 
 // readText returns all of r as UTF-8, with \n at the end of each line.
 func readText(r io.Reader) ([]byte, error) {
-	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, encoding.BOMOverride(transform.Nop)), MaxFileSize+1))
+	text, err := io.ReadAll(io.LimitReader(transform.NewReader(r, encoding.BOMOverride(transform.Nop)), maxFileSize+1))
 	switch {
 	case err != nil:
 		return nil, err
-	case len(text) > MaxFileSize:
-		return nil, fmt.Errorf("the file is larger than %d MiB", MaxFileSize>>20)
+	case len(text) > maxFileSize:
+		return nil, fmt.Errorf("the file is larger than %d MiB", maxFileSize>>20)
 	case bytes.ContainsRune(text, '\r'):
 		text = bytes.ReplaceAll(bytes.ReplaceAll(text, []byte("\r\n"), []byte("\n")), []byte("\r"), []byte("\n"))
 	}
@@ -83,8 +83,8 @@ func readText(r io.Reader) ([]byte, error) {
 		if bytes.IndexByte(line, 0) >= 0 { // as in a workbook, or in UTF-16 without its mark
 			return nil, fmt.Errorf("line %d: %w", n, errNotText)
 		}
-		if len(line) > MaxLineSize {
-			return nil, fmt.Errorf("line %d is longer than %d KiB", n, MaxLineSize>>10)
+		if len(line) > maxLineSize {
+			return nil, fmt.Errorf("line %d is longer than %d KiB", n, maxLineSize>>10)
 		}
 	}
 	return text, nil
@@ -131,7 +131,7 @@ func findHeader(text []byte) (*sheet, []string, error) {
 }
 
 func isIDHeading(heading string) bool {
-	name := LabelName(heading)
+	name := labelName(heading)
 	return name == "client_id" || name == "clientid"
 }
 
@@ -143,7 +143,7 @@ func (s *sheet) line() int {
 
 func (s *sheet) readHeader(header []string) (err error) {
 	for _, heading := range header {
-		name := LabelName(heading)
+		name := labelName(heading)
 		cell := slices.Index(cellNames[:], name)
 		switch {
 		case isIDHeading(heading):

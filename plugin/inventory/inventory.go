@@ -15,11 +15,11 @@ import (
 
 // The limits of an inventory.
 const (
-	MaxDevices   = 2_000_000
-	MaxLabels    = 100       // different ones, across all devices
-	MaxValueSize = 1024      // bytes of a client id, a name, a group or the name of a label
-	MaxLineSize  = 64 << 10  // bytes of a line of a file
-	MaxFileSize  = 256 << 20 // bytes, as UTF-8
+	maxDevices   = 2_000_000
+	maxLabels    = 100       // different ones, across all devices
+	maxValueSize = 1024      // bytes of a client id, a name, a group or the name of a label
+	maxLineSize  = 64 << 10  // bytes of a line of a file
+	maxFileSize  = 256 << 20 // bytes, as UTF-8
 )
 
 // An Inventory is a list of devices. It does not change, so it is safe for concurrent
@@ -113,7 +113,8 @@ func LabelsOf(values map[string]string) Labels {
 	return Labels{names, strings.Join(cells, separator)}
 }
 
-// All returns the name and value of each label. Names are as [LabelName] gives them.
+// All returns the name and value of each label. Names are in lower case, with an
+// underscore between words.
 func (l Labels) All() iter.Seq2[string, string] {
 	return func(yield func(name, value string) bool) {
 		var value string
@@ -128,7 +129,7 @@ func (l Labels) All() iter.Seq2[string, string] {
 
 // Get returns the value of a label, or "". The name may be spelled as in the header.
 func (l Labels) Get(name string) string {
-	name = LabelName(name)
+	name = labelName(name)
 	for have, value := range l.All() {
 		if have == name {
 			return value
@@ -137,8 +138,8 @@ func (l Labels) Get(name string) string {
 	return ""
 }
 
-// LabelName returns the name under which a column is kept: its heading in lower case,
+// labelName returns the name under which a column is kept: its heading in lower case,
 // with an underscore between words. "Serial Number" becomes "serial_number".
-func LabelName(heading string) string {
+func labelName(heading string) string {
 	return strings.ToLower(strings.Join(strings.Fields(strings.ReplaceAll(trim(heading), "-", " ")), "_"))
 }

@@ -70,7 +70,7 @@ func TestEveryFormThatASpreadsheetSavesReadsTheSame(t *testing.T) {
 
 func TestABadFileIsAnErrorWithItsLine(t *testing.T) {
 	var wide strings.Builder
-	for i := range inventory.MaxLabels + 1 {
+	for i := range 101 {
 		fmt.Fprint(&wide, ",c", i)
 	}
 	for text, want := range map[string]string{

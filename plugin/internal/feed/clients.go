@@ -18,10 +18,10 @@ type Clients struct {
 	alerts board
 }
 
-func isServed(filter string) bool { return Matches(filter) || matchesAlerts(filter) }
+func isServed(filter string) bool { return matchesPresence(filter) || matchesAlerts(filter) }
 
 func (c *Clients) subscribe(to Subscriber, sub packets.Subscription) {
-	if Matches(sub.Filter) {
+	if matchesPresence(sub.Filter) {
 		c.Subscribe(to, sub)
 	}
 	if matchesAlerts(sub.Filter) {

@@ -76,7 +76,7 @@ func NewSet(line *timeline.Timeline, devices Devices, withNode bool) *Set {
 	return s
 }
 
-// Subscribe starts or replaces a subscription, whose filter [Matches] presence.
+// Subscribe starts or replaces a subscription, whose filter matches presence.
 func (s *Set) Subscribe(to Subscriber, wanted packets.Subscription) {
 	s.line.Lock()
 	defer s.line.Unlock()

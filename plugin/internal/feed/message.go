@@ -24,8 +24,8 @@ func Reserved(name string) bool {
 	return strings.HasPrefix(name, Topic) || name == Topic[:len(Topic)-1] || isAlertTopic(name)
 }
 
-// Matches reports whether a filter subscribes to the presence of any device.
-func Matches(filter string) bool {
+// matchesPresence reports whether a filter subscribes to the presence of any device.
+func matchesPresence(filter string) bool {
 	_, ok := watchedBy(filter)
 	return ok
 }
