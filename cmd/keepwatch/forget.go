@@ -94,7 +94,7 @@ func forgetAll(cmd *cobra.Command, s plugin.Selection) error {
 	devices := wording.Count(result.Forgotten, "device")
 	switch {
 	case result.Forgotten+result.Connected+result.Listed == 0:
-		cmd.Printf("There are no devices %s.\n", report.Harmless(s.String()))
+		cmd.Printf("There are no devices %v.\n", s) // which quotes its texts
 	case s.DryRun:
 		cmd.Printf("Would forget %s.\n", devices)
 	default:

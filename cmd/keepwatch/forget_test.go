@@ -24,7 +24,7 @@ func TestForgetManyDevices(t *testing.T) {
 	assert.Contains(t, failure(t, "forget", at), "say which devices")
 	assert.Contains(t, failure(t, "forget", "*", "--group=", at), "is empty")
 	assert.Contains(t, failure(t, "forget", "--older-than=6m", at), "6mo")
-	assert.Contains(t, output(t, "keepwatch", "forget", "--older-than=1d", at), "There are no devices")
+	assert.Contains(t, output(t, "keepwatch", "forget", "--older-than=1d", "--group=a\x1b", at), `There are no devices in group "a\x1b", not heard`)
 	assert.Equal(t, "test-#1\nWould forget 1 device.", output(t, "keepwatch", "forget", "test-#1", "--dry-run", at))
 	assert.Equal(t, "test-#1\ntest-2\nForgot 2 devices. Sessions and timeouts stay in the audit.\nConnected, and so kept: 1.",
 		output(t, "keepwatch", "forget", "test-*", at))

@@ -31,7 +31,7 @@ func muteCommand() *cobra.Command {
 		Long: short + ".\nWhat is still wrong when the mute ends is told then, and uptime counts muted time\n" +
 			"apart. A gateway's mute covers its children. With no device and no --group,\neverything is muted; a terminal asks first, unless --all is given.\n\n" +
 			muteTimeHelp + "\n\n" + remoteHelp,
-		Example: "  keepwatch mute gw-07 --for 2h --reason 'new antenna'\n  keepwatch mute --group site-a --from '2027-01-09 22:00' --for 6h",
+		Example: "  keepwatch mute gw-07 --for 2h --reason 'new antenna'\n  keepwatch mute --group site-a --from +3h --for 6h",
 		Args:    cobra.MaximumNArgs(1),
 		RunE: func(cmd *cobra.Command, args []string) (err error) {
 			saidAll := q.All
