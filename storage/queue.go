@@ -298,7 +298,7 @@ type updates[K cmp.Ordered, R stmt.Row | deviceRow | record] struct {
 func (u *updates[K, R]) take(most int) map[K]R {
 	if len(u.rows) <= most {
 		all := u.rows
-		*u = updates[K, R]{rows: map[K]R{}}
+		*u = updates[K, R]{rows: make(map[K]R, len(all))} // as many again may come
 		return all
 	}
 	if len(u.order) == 0 {
