@@ -40,8 +40,13 @@ func (in Insert) OrElse(other Insert) Insert {
 	return in
 }
 
+// An Execer is a transaction, or a database that commits each statement by itself.
+type Execer interface {
+	ExecContext(ctx context.Context, query string, args ...any) (sql.Result, error)
+}
+
 // Exec inserts rows, each followed by the values in common.
-func (in Insert) Exec(tx *sql.Tx, rows []Row, common ...any) error {
+func (in Insert) Exec(tx Execer, rows []Row, common ...any) error {
 	var u unpacker
 	return in.ExecEach(context.Background(), tx, len(rows), func(args []any, i int) []any {
 		return append(u.unpack(args, rows[i]), common...)
@@ -49,7 +54,7 @@ func (in Insert) Exec(tx *sql.Tx, rows []Row, common ...any) error {
 }
 
 // ExecEach inserts n rows, whose values come from appendRow.
-func (in Insert) ExecEach(ctx context.Context, tx *sql.Tx, n int, appendRow func(args []any, i int) []any) error {
+func (in Insert) ExecEach(ctx context.Context, tx Execer, n int, appendRow func(args []any, i int) []any) error {
 	var row []any
 	var values Values
 	for done := 0; done < n; {
