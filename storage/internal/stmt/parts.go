@@ -44,7 +44,7 @@ const (
 	firstSweep, longestSweep = 2, 128
 
 	// denseRows of a block are enough that a walk through it soon fills a page.
-	denseRows = 512
+	denseRows = 256
 )
 
 // sweepParts is [Source.Parts] for PostgreSQL. Blocks with many sessions of the window
