@@ -21,9 +21,8 @@ const (
 )
 
 // followFleet returns the tallies of all clients that may have been in the fleet in
-// the window. They are what [history.follow] gives, but read in one pass. If only is
-// set, the time that they spent in other groups is unobserved.
-func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error) {
+// the window. They are what [history.follow] gives, but read in one pass.
+func (h *history) followFleet(ctx context.Context) ([]*tally, error) {
 	changes, err := h.readChanges(ctx, stmt.Filter{})
 	if err != nil {
 		return nil, err
@@ -38,7 +37,7 @@ func (h *history) followFleet(ctx context.Context, only string) ([]*tally, error
 	}
 	all, byID := make([]*tally, 0, len(present)), make(map[string]*tally, len(present))
 	enrol := func(clientID string, absent bool) *tally {
-		t := h.newTally(clientID, only)
+		t := h.newTally(clientID)
 		t.changes, t.late, t.absent = changes[clientID], late[clientID], absent
 		byID[clientID], all = t, append(all, t)
 		return t

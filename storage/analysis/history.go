@@ -23,6 +23,7 @@ type history struct {
 	interval           // the part of the window that has not been pruned
 	asked    interval  // the whole of it
 	pruned   time.Time // zero unless the two differ
+	only     string    // unless it is "", a tally takes the time in other groups for unobserved
 
 	audit    Audit
 	hasV2    bool       // the audit records memberships and pruning

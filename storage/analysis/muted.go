@@ -57,7 +57,6 @@ func union(mutes []storage.Mute) (merged []interval) {
 
 // mutedTimes are those of one device in one group.
 type mutedTimes struct {
-	known bool
 	group string
 	ahead []interval // in order; those that a track has gone back past are dropped
 }
@@ -69,10 +68,10 @@ func (t *track) emit(p Phase, i interval, group string) {
 		t.out.take(p, i, group)
 		return
 	}
-	m := &t.muted
-	if !m.known || m.group != group {
-		*m = mutedTimes{true, group, t.muting.of(t.clientID, group)}
+	if t.muted == nil || t.muted.group != group {
+		t.muted = &mutedTimes{group, t.muting.of(t.clientID, group)}
 	}
+	m := t.muted
 	for !i.empty() {
 		m.ahead = m.ahead[:sort.Search(len(m.ahead), func(n int) bool { return m.ahead[n].from >= i.to })]
 		var part interval

@@ -57,7 +57,7 @@ type GroupUptime struct {
 func byGroup(tallies []*tally) (groups []GroupUptime) {
 	index := map[string]int{}
 	for _, t := range tallies {
-		for _, s := range t.groups {
+		for _, s := range t.groups() {
 			n, ok := index[s.group]
 			if !ok {
 				n, index[s.group], groups = len(groups), len(groups), append(groups, GroupUptime{Group: s.group})

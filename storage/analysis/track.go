@@ -15,11 +15,11 @@ import (
 type track struct {
 	*history
 	clientID string
-	changes  []change   // of its membership, in order
-	late     []lateWake // latest first, of the sessions that it has yet to take
-	absent   bool       // from presence, which is in use
-	muted    mutedTimes
+	changes  []change    // of its membership, in order
+	late     []lateWake  // latest first, of the sessions that it has yet to take
+	muted    *mutedTimes // nil until a phase may be muted
 	out      sink
+	absent   bool // from presence, which is in use
 	member   bool // some phase has been in the fleet
 
 	at     int64 // all that is later has been emitted

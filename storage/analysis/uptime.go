@@ -87,7 +87,7 @@ func (a Audit) Uptime(ctx context.Context, idOrName string, w storage.Window) (_
 	}
 	var t *tally
 	err = h.follow(ctx, func() *track {
-		t = h.newTally(clientID, "")
+		t = h.newTally(clientID)
 		return &t.track
 	})
 	if err == nil && t.lastID == 0 {
@@ -110,7 +110,8 @@ func (a Audit) FleetUptime(ctx context.Context, q FleetQuery) (_ FleetUptime, er
 	if err != nil {
 		return FleetUptime{}, err
 	}
-	tallies, err := h.followFleet(ctx, q.Group)
+	h.only = q.Group
+	tallies, err := h.followFleet(ctx)
 	if err != nil {
 		return FleetUptime{}, err
 	}
