@@ -12,6 +12,8 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/plugin/internal/presence"
+	"github.com/keepwatch/keepwatch/storage"
 )
 
 // A relayBench is a broker whose clients publish for 1,000 Zigbee devices each.
@@ -88,4 +90,31 @@ func BenchmarkChildPublish(b *testing.B) {
 			}
 		})
 	}
+}
+
+// BenchmarkGatewayLeaves is how long the end of a gateway with 10,000 children can keep
+// a timeout from the mutex, and how long all its children take to follow.
+func BenchmarkGatewayLeaves(b *testing.B) {
+	r := newRelayBench(b)
+	var longest, all time.Duration
+	for b.Loop() {
+		cl := r.connect(b, "gateway")
+		for i := range presence.MaxChildren {
+			_, _ = r.OnPublish(cl, message(fmt.Sprint("zigbee/", i), "{}", 0))
+		}
+		began := time.Now()
+		require.NoError(b, r.Kick("gateway"))
+		wait := time.Since(began)
+		for range time.Tick(time.Millisecond) {
+			asked := time.Now()
+			online := r.Stats().Devices[storage.Online]
+			wait = max(wait, time.Since(asked))
+			if online == 0 {
+				break
+			}
+		}
+		longest, all = longest+wait, all+time.Since(began)
+	}
+	b.ReportMetric(longest.Seconds()*1e3/float64(b.N), "ms-longest-wait")
+	b.ReportMetric(all.Seconds()*1e3/float64(b.N), "ms-all-offline")
 }

@@ -5,8 +5,9 @@ import (
 	"math"
 	"runtime/debug"
 	"time"
-	"unique"
 
+	"github.com/keepwatch/keepwatch/plugin/internal/intern"
+	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -143,8 +144,10 @@ func (l *Lease) setTimeout(timeout time.Duration) {
 // shorter reports whether timeout a runs out before b.
 func shorter(a, b time.Duration) bool { return a != Unlimited && (b == Unlimited || a < b) }
 
+var policies intern.Cache[rules.Policy]
+
 func (l *Lease) lookUpPolicy() {
 	if book := l.table.rules.Load(); book != l.book {
-		l.book, l.policy = book, unique.Make(book.Lookup(l.client.as(l.client.deviceID())))
+		l.book, l.policy = book, policies.Make(book.Lookup(l.client.as(l.client.deviceID())))
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"unique"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
+	"github.com/keepwatch/keepwatch/plugin/internal/intern"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
@@ -28,6 +29,8 @@ type child struct {
 	// message, up to the present session. It is 0 once that session has had a message.
 	missing atomic.Int64
 }
+
+var filters intern.Cache[string]
 
 // fairLimits is for how many limits a child can be silent at most while its gateway is
 // connected. Within that, it has a whole limit after each return of the gateway.
@@ -68,7 +71,7 @@ func (t *Table) watchChild(c *child, limit time.Duration) {
 func (t *Table) childHeard(c *child, filter string) {
 	t.applyDeparture(c)
 	wasMissing := c.missing.Swap(0) != 0
-	c.filter = unique.Make(filter)
+	c.filter = filters.Make(filter)
 	if !c.hasSession() {
 		t.beginChild(c)
 		return
@@ -196,7 +199,7 @@ func (t *Table) judgeChild(c *child) {
 
 // adoptChild makes d a child of g.
 func (t *Table) adoptChild(g *gateway, d *device, filter string) *child {
-	d.child = &child{device: d, gateway: g, filter: unique.Make(filter)}
+	d.child = &child{device: d, gateway: g, filter: filters.Make(filter)}
 	g.mu.Lock()
 	defer g.mu.Unlock()
 	g.children[keyOf(t.childName(d.child))] = d.child
@@ -232,6 +235,6 @@ func (t *Table) restoreChild(d *device, known storage.Device) {
 		t.adoptChild(t.gatewayOf(known.Gateway), d, known.DataTopic)
 	}
 	c := d.child
-	c.filter = unique.Make(known.DataTopic)
+	c.filter = filters.Make(known.DataTopic)
 	c.missing.Store(int64(known.NoDataFor))
 }

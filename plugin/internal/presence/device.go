@@ -5,6 +5,7 @@ import (
 	"unique"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
+	"github.com/keepwatch/keepwatch/plugin/internal/intern"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -32,7 +33,7 @@ type Condition struct {
 }
 
 // NewStatus returns the status of a device, for its maker to fill in the rest.
-func NewStatus(id string, c Condition) *Status { return &Status{ID: id, condition: unique.Make(c)} }
+func NewStatus(id string, c Condition) *Status { return &Status{ID: id, condition: conditions.Make(c)} }
 
 // Condition returns the state of the device, and what goes with that.
 func (st *Status) Condition() Condition { return st.condition.Value() }
@@ -42,6 +43,8 @@ func (st *Status) Forgotten() bool { return st.condition == blank }
 
 // InConflict reports whether two peers fight over the device's id.
 func (c Condition) InConflict() bool { return c.Rivals[0] != "" }
+
+var conditions intern.Cache[Condition]
 
 var blank = unique.Make(Condition{})
 
@@ -112,7 +115,7 @@ func (t *Table) changeAt(d *device, c Condition, seen, at time.Time) (changed bo
 		return false
 	}
 	st := *old
-	st.Seq, st.condition = t.nextSeq(), unique.Make(c)
+	st.Seq, st.condition = t.nextSeq(), conditions.Make(c)
 	if !seen.IsZero() {
 		st.LastSeen = seen.UnixMilli()
 	}

@@ -4,7 +4,6 @@ import (
 	"maps"
 	"slices"
 	"time"
-	"unique"
 
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
@@ -67,7 +66,7 @@ func (t *Table) applyListing(d *device) {
 		c = t.neverSeen(st.ID)
 	}
 	if entry.Name != st.Name || c != st.Condition() {
-		st.condition = unique.Make(c)
+		st.condition = conditions.Make(c)
 		t.restate(d, &st)
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"unique"
 
 	"github.com/keepwatch/keepwatch/internal/topic"
+	"github.com/keepwatch/keepwatch/plugin/internal/intern"
 )
 
 // Data is what must be published on one topic filter.
@@ -24,6 +25,8 @@ type dataLink struct {
 	before DataList
 	data   Data
 }
+
+var dataLinks intern.Cache[dataLink]
 
 // IsEmpty reports whether the list has no Data.
 func (l DataList) IsEmpty() bool { return l == DataList{} }
@@ -55,7 +58,7 @@ func (l DataList) with(d Data) DataList {
 			return l
 		}
 	}
-	return DataList{unique.Make(dataLink{l, d})}
+	return DataList{dataLinks.Make(dataLink{l, d})}
 }
 
 // Covers reports whether a message on a topic counts for the Filter of some [Data].
