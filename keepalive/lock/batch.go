@@ -3,6 +3,7 @@ package lock
 import (
 	"context"
 	"fmt"
+	"runtime"
 	"slices"
 	"time"
 )
@@ -87,6 +88,10 @@ func (m *Manager) serve() {
 			m.mode.poll()
 			continue
 		case o := <-m.ops:
+			if len(batch) > 1 {
+				// Callers are many, so let those who are ready to run join this step.
+				runtime.Gosched()
+			}
 			batch = append(batch[:0], o)
 		}
 		for len(batch) < maxBatch && len(m.ops) > 0 {

@@ -1,7 +1,6 @@
 package lock
 
 import (
-	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
@@ -81,7 +80,9 @@ func (m *Manager) Acquire(ctx context.Context, r Request) (Grant, error) {
 		return Grant{}, err
 	}
 	repeatable := r.ID != ""
-	r.ID = cmp.Or(r.ID, rand.Text())
+	if !repeatable {
+		r.ID = rand.Text()
+	}
 	g, err := m.acquire(ctx, r)
 	if err == nil && ctx.Err() != nil && !repeatable {
 		// It was granted just as the caller left. A repeat could still claim it.
