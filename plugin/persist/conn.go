@@ -13,6 +13,7 @@ import (
 type conn struct {
 	db *sql.DB
 	*sql.Conn
+	tx transaction // kept for its buffers
 }
 
 func connect(path, params string) (*conn, error) {
@@ -21,7 +22,7 @@ func connect(path, params string) (*conn, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	return &conn{db, c}, nil
+	return &conn{db: db, Conn: c}, nil
 }
 
 // exec keeps its statement prepared.

@@ -35,10 +35,12 @@ type driverConn interface {
 // transact commits all that write does, or nothing.
 func (c *conn) transact(write func(*transaction)) error {
 	err := c.Raw(func(raw any) error {
-		tx := &transaction{conn: raw.(driverConn)}
+		tx := &c.tx
+		tx.conn, tx.err = raw.(driverConn), nil
 		tx.exec("BEGIN IMMEDIATE", nil)
 		write(tx)
 		tx.exec("COMMIT", nil)
+		tx.row.scratch = nil // which is as large as the largest row
 		return tx.err
 	})
 	if err != nil {
@@ -58,6 +60,8 @@ func (tx *transaction) execEach(n int, statement func(rows int, first []any) str
 			done++
 		}
 		tx.exec(statement(rows, tx.row.values[:len(tx.row.values)/rows]), tx.row.values)
+		clear(tx.row.values) // or they would keep payloads from the collector
+		clear(tx.args)
 	}
 }
 
