@@ -25,7 +25,6 @@ func connect(path, params string) (*conn, error) {
 	return &conn{db: db, Conn: c}, nil
 }
 
-// exec keeps its statement prepared.
 func (c *conn) exec(query string, args ...any) error {
 	_, err := c.ExecContext(context.Background(), query, args...)
 	return err

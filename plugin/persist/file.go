@@ -159,7 +159,7 @@ func (f *file) open() error {
 		err = f.hold(append(logSuffixes, "")...)
 	}
 	if err == nil {
-		f.stamp, err = openStamp(f.path)
+		f.stamp, err = openStamp(f.path, c)
 	}
 	if err != nil {
 		return errors.Join(err, c.close())
@@ -186,7 +186,11 @@ func (f *file) write(changes *durable.Changes) error {
 		return err
 	}
 	f.busy, f.untidy = true, true
-	if err := apply(f.conn, changes); err != nil {
+	err := f.stamp.renew(f.conn)
+	if err == nil {
+		err = apply(f.conn, changes)
+	}
+	if err != nil {
 		_ = f.conn.pragma("wal_checkpoint(PASSIVE)") // so that the next try can reuse the log's room
 		return err
 	}
@@ -219,7 +223,7 @@ func (f *file) shrink() (done bool, err error) {
 	}
 	switch {
 	case free > max(sparePages, all/4):
-		return false, errors.Join(f.conn.pragma(fmt.Sprintf("incremental_vacuum(%d)", shrinkPages)), f.truncateLog())
+		return false, errors.Join(f.stamp.renew(f.conn), f.conn.pragma(fmt.Sprintf("incremental_vacuum(%d)", shrinkPages)), f.truncateLog())
 	case f.busy:
 		return false, nil
 	case sizeOf(f.path+"-wal") > maxIdleLog:

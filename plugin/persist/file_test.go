@@ -189,6 +189,35 @@ func TestAnOverwrittenFileTakesNothing(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsOverwrittenWithAnEarlierSelfTakesNothing(t *testing.T) {
+	for _, when := range []string{"before the start", "while it runs"} {
+		t.Run(when, func(t *testing.T) {
+			path := filepath.Join(t.TempDir(), "state.db")
+			copies := map[string][]byte{}
+			save := func(when string) {
+				content, err := os.ReadFile(path)
+				require.NoError(t, err)
+				copies[when] = content
+			}
+			f, _ := reopen(t, path)
+			require.NoError(t, f.write(retain(1)))
+			require.NoError(t, f.close())
+			save("before the start")
+
+			f, _ = reopen(t, path)
+			defer f.close()
+			for id := range int64(2) {
+				save("while it runs")
+				require.NoError(t, f.write(retain(2+id)))
+				require.NoError(t, f.truncateLog())
+				require.NoError(t, f.upkeep())
+			}
+			require.NoError(t, os.WriteFile(path, copies[when], 0o600))
+			assert.ErrorIs(t, f.write(retain(4)), errOverwritten)
+		})
+	}
+}
+
 // version1 is what testdata/version1.db.gz holds. That file is never written again.
 func version1() *durable.State {
 	client := durable.Client{ID: "pump", Username: "ann", Remote: "10.0.0.1:5", Listener: "tcp", Version: 5}

@@ -3,50 +3,13 @@ package persist
 import (
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
 
-var (
-	errLost        = errors.New("the file has been deleted or replaced")
-	errOverwritten = errors.New("the file has been overwritten; stop the broker, and restore a backup or delete the file")
-)
-
-// A stamp shows that other content has been copied over a file, which leaves nothing
-// to rescue. It is the part of SQLite's header that only a change of schema alters,
-// and which differs even in a backup.
-type stamp struct {
-	file *os.File
-	want [32]byte
-}
-
-const stampOffset = 40
-
-func openStamp(path string) (*stamp, error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	s := &stamp{file: file}
-	if _, err := file.ReadAt(s.want[:], stampOffset); err != nil {
-		return nil, errors.Join(err, file.Close())
-	}
-	return s, nil
-}
-
-func (s *stamp) check() error {
-	var got [len(s.want)]byte
-	if _, err := s.file.ReadAt(got[:], stampOffset); err != nil && !errors.Is(err, io.EOF) {
-		return err
-	}
-	if got != s.want {
-		return errOverwritten
-	}
-	return nil
-}
+var errLost = errors.New("the file has been deleted or replaced")
 
 // hold notes which files are open under these names.
 func (f *file) hold(suffixes ...string) error {
