@@ -84,15 +84,7 @@ func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
 	if j.commits%checkpointEvery == 0 {
 		_, _ = j.store.db.Writer().Exec(`PRAGMA wal_checkpoint`) // if it fails, the WAL only grows
 	}
-	// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
-	err := j.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
-		if j.failed {
-			if err := j.undo(tx); err != nil {
-				return err
-			}
-		}
-		return locktable.Write(tx, step.Ended, step.Granted)
-	})
+	err := j.save(ctx, step)
 	if err == nil {
 		err = j.verify() // again, for a loss during the commit
 	}
@@ -110,6 +102,22 @@ func (j *lockJournal) commit(ctx context.Context, step *lock.Tx) error {
 		j.lastToken = step.Granted[n-1].Token
 	}
 	return nil
+}
+
+func (j *lockJournal) save(ctx context.Context, step *lock.Tx) error {
+	if len(step.Ended)+len(step.Granted) == 1 && !j.failed {
+		// One statement is atomic, and a sql.Tx would cost a goroutine, a BEGIN and a COMMIT.
+		return locktable.Write(j.store.db.Writer(), step.Ended, step.Granted)
+	}
+	// An interruptible statement would cost a goroutine, and SQLite's waits are bounded.
+	return j.store.update(context.WithoutCancel(ctx), func(tx *sql.Tx) error {
+		if j.failed {
+			if err := j.undo(tx); err != nil {
+				return err
+			}
+		}
+		return locktable.Write(tx, step.Ended, step.Granted)
+	})
 }
 
 func (j *lockJournal) undo(tx *sql.Tx) error {

@@ -39,7 +39,7 @@ var insertGrants = stmt.NewInsert("lock_history", Columns+", ended_at, end_reaso
 
 // Write records the last state of each grant among those that ended and
 // those that were open. Ends go first, since a name has room for one open grant.
-func Write(tx *sql.Tx, ended []lock.End, open []lock.Grant) error {
+func Write(tx stmt.Execer, ended []lock.End, open []lock.Grant) error {
 	var rows []stmt.Row
 	written := make(map[int64]bool, len(ended)+len(open))
 	grantRow := func(g lock.Grant) stmt.Row {
