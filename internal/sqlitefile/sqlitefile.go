@@ -99,4 +99,3 @@ func Verify(db *sql.DB, settings []Pragma) error {
 	}
 	return nil
 }
-
