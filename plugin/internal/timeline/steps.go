@@ -7,8 +7,8 @@ import (
 
 // Work on many things is done in steps, so that no timeout waits for all of it.
 
-// stepsPerTurn take well under a millisecond.
-const stepsPerTurn = 128
+// stepsPerTurn take about a millisecond.
+const stepsPerTurn = 256
 
 // InSteps calls f for each of many things, with the mutex held for one at a time. It
 // also gives way to other goroutines, or a timer that is due would wait until Go
