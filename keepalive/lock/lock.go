@@ -20,13 +20,13 @@ import (
 
 // The limits on requests.
 const (
-	MaxText    = 256 // bytes in a name, an owner or a request id
-	MinTTL     = 100 * time.Millisecond
-	MaxTTL     = 24 * time.Hour
-	MaxWait    = time.Hour
-	MaxWaiters = 1000      // for one name
-	MaxLocks   = 1_000_000 // held at once
+	MaxText = 256 // bytes in a name, an owner or a request id
+	MinTTL  = 100 * time.Millisecond
+	MaxTTL  = 24 * time.Hour
 
+	maxWait     = time.Hour
+	maxWaiters  = 1000      // for one name
+	maxLocks    = 1_000_000 // held at once
 	maxIdentity = 2000
 )
 
@@ -44,7 +44,7 @@ type Request struct {
 	Name string
 	Claimant
 	TTL  time.Duration // how long the lock lasts after each heartbeat
-	Wait time.Duration // how long to wait in line; 0 is not at all
+	Wait time.Duration // how long to wait in line, up to an hour; 0 is not at all
 
 	// ID, if set, makes the request safe to repeat: while the first is held or
 	// waiting, a repeat gets the same grant or place.
@@ -126,14 +126,22 @@ func (r Request) Validate() error {
 	switch {
 	case r.TTL < MinTTL || r.TTL > MaxTTL:
 		return fmt.Errorf("%w: the time to live is %v, want %v to %v", ErrInvalid, r.TTL, MinTTL, MaxTTL)
-	case r.Wait < 0 || r.Wait > MaxWait:
-		return fmt.Errorf("%w: the wait is %v, want 0 to %v", ErrInvalid, r.Wait, MaxWait)
+	case r.Wait < 0 || r.Wait > maxWait:
+		return fmt.Errorf("%w: the wait is %v, want 0 to %v", ErrInvalid, r.Wait, maxWait)
 	case r.ID != "" && !plain(r.ID):
 		return badText("request id")
 	case len(r.Identity) > maxIdentity || !utf8.ValidString(r.Identity) || strings.ContainsRune(r.Identity, 0):
 		return fmt.Errorf("%w: the caller's identity must be text of at most %d bytes", ErrInvalid, maxIdentity)
 	}
 	return validate(r.Name, r.Owner)
+}
+
+// validateClaim reports what is wrong with the fields by which a holder names its grant.
+func validateClaim(g Grant) error {
+	if g.Token == 0 {
+		return fmt.Errorf("%w: token is required; it is in the answer to acquire", ErrInvalid)
+	}
+	return validate(g.Name, g.Owner)
 }
 
 func validate(name, owner string) error {

@@ -99,8 +99,8 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 	g, err := m.do(ctx, &op{
 		name: r.Name,
 		rule: func(tx *Tx) (Grant, error) {
-			if tx.Locks[r.Name].Token == 0 && m.mode.held() >= MaxLocks {
-				return Grant{}, fmt.Errorf("%w: %d locks are held", ErrLimit, MaxLocks)
+			if tx.Locks[r.Name].Token == 0 && m.mode.held() >= maxLocks {
+				return Grant{}, fmt.Errorf("%w: %d locks are held", ErrLimit, maxLocks)
 			}
 			asked = true
 			return tx.acquire(r)
@@ -166,7 +166,7 @@ func (m *Manager) acquire(ctx context.Context, r Request) (Grant, error) {
 // token. The error wraps [ErrLost] if the grant has ended, and [ErrNotHolder] if
 // it is someone else's.
 func (m *Manager) Renew(ctx context.Context, g Grant) (Grant, error) {
-	if err := validate(g.Name, g.Owner); err != nil {
+	if err := validateClaim(g); err != nil {
 		return Grant{}, err
 	}
 	// The heartbeat came in time, even if its sender tires of waiting for the answer.
@@ -178,7 +178,7 @@ func (m *Manager) Release(ctx context.Context, g Grant) error { return m.Release
 
 // ReleaseFor is Release with another reason for the history.
 func (m *Manager) ReleaseFor(ctx context.Context, g Grant, reason EndReason) error {
-	if err := validate(g.Name, g.Owner); err != nil {
+	if err := validateClaim(g); err != nil {
 		return err
 	}
 	_, err := m.do(ctx, &op{name: g.Name, rule: func(tx *Tx) (Grant, error) { return Grant{}, tx.release(g, reason) }})

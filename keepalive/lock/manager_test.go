@@ -121,7 +121,7 @@ func TestOnlyTheHolderRenewsAndReleases(t *testing.T) {
 		require.NoError(t, b.Release(t.Context(), g))
 		require.ErrorIs(t, b.Release(t.Context(), g), ErrLost)
 		g.Token = 0
-		require.ErrorIs(t, b.Release(t.Context(), g), ErrLost, "a free lock has no holder with token 0")
+		require.ErrorIs(t, b.Release(t.Context(), g), ErrInvalid, "a free lock has no holder with token 0")
 
 		_, err = b.Revoke(t.Context(), "door", "token:admin")
 		require.ErrorIs(t, err, ErrNotHeld)
@@ -291,7 +291,7 @@ func TestLimits(t *testing.T) {
 	}
 	onBench(t, func(t *testing.T, b *bench) {
 		b.take("holder")
-		for range MaxWaiters {
+		for range maxWaiters {
 			b.wait(t.Context(), request("many", time.Second))
 		}
 		assert.ErrorIs(t, (<-b.wait(t.Context(), request("one more", time.Second))).err, ErrLimit)

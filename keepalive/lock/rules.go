@@ -56,8 +56,8 @@ func (tx *Tx) acquire(r Request) (Grant, error) {
 		if w.Until.After(l.Waiters[i].Until) {
 			l.Waiters[i].Until = w.Until
 		}
-	case len(l.Waiters) >= MaxWaiters:
-		return Grant{}, fmt.Errorf("%w: %d already wait for lock %q", ErrLimit, MaxWaiters, r.Name)
+	case len(l.Waiters) >= maxWaiters:
+		return Grant{}, fmt.Errorf("%w: %d already wait for lock %q", ErrLimit, maxWaiters, r.Name)
 	default:
 		l.Waiters = append(l.Waiters, w)
 	}

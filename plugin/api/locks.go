@@ -126,9 +126,6 @@ func readClaim(w http.ResponseWriter, r *http.Request) (lock.Grant, error) {
 	if err := readBody(w, r, &body); err != nil {
 		return lock.Grant{}, err
 	}
-	if body.Token == 0 {
-		return lock.Grant{}, badRequest("token is required; it is in the answer to acquire")
-	}
 	return body.Grant(r.PathValue("name"), CallerFrom(r.Context()).Identity()), nil
 }
 

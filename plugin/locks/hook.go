@@ -3,7 +3,7 @@
 // A client publishes a request to $keepwatch/locks/<name>/acquire, /renew or
 // /release, so the server's ACL decides who may lock what. The answer is written
 // to that client alone, whatever anyone has subscribed to: on the request's
-// Response Topic, or else on [ReplyTopic].
+// Response Topic, or else on $keepwatch/locks/reply.
 package locks
 
 import (
@@ -23,11 +23,11 @@ import (
 )
 
 const (
-	// Prefix starts the topic of every request.
-	Prefix = "$keepwatch/locks/"
-	// ReplyTopic carries the answers to requests that name no Response Topic,
+	// prefix starts the topic of every request.
+	prefix = "$keepwatch/locks/"
+	// replyTopic carries the answers to requests that name no Response Topic,
 	// and the news that a tied lock is lost.
-	ReplyTopic = Prefix + "reply"
+	replyTopic = prefix + "reply"
 
 	// maxPending bounds one client's unanswered requests and tied locks.
 	maxPending = 1000
@@ -126,7 +126,7 @@ func (h *Hook) ended(e plugin.Ended) {
 
 // OnWill keeps a will from posing as an answer. mochi checks no wills.
 func (h *Hook) OnWill(_ *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
-	if strings.HasPrefix(will.TopicName, Prefix) {
+	if strings.HasPrefix(will.TopicName, prefix) {
 		return mqtt.Will{}, nil // no subscription matches an empty topic
 	}
 	return will, nil
@@ -136,7 +136,7 @@ func (h *Hook) OnWill(_ *mqtt.Client, will mqtt.Will) (mqtt.Will, error) {
 // subscriber. It does not wait for the answer, since pings are read on this
 // goroutine.
 func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, error) {
-	path, ours := strings.CutPrefix(pk.TopicName, Prefix)
+	path, ours := strings.CutPrefix(pk.TopicName, prefix)
 	if !ours {
 		return pk, nil
 	}
@@ -146,7 +146,7 @@ func (h *Hook) OnPublish(cl *mqtt.Client, pk packets.Packet) (packets.Packet, er
 	return pk, packets.CodeSuccessIgnore
 }
 
-func isNoRequest(_ *mqtt.Client, topic string, _ bool) bool { return !strings.HasPrefix(topic, Prefix) }
+func isNoRequest(_ *mqtt.Client, topic string, _ bool) bool { return !strings.HasPrefix(topic, prefix) }
 
 func (h *Hook) accept(cl *mqtt.Client, r *request) {
 	h.mu.Lock()

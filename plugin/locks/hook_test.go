@@ -35,7 +35,7 @@ func (*access) Provides(call byte) bool {
 }
 func (*access) OnConnectAuthenticate(*mqtt.Client, packets.Packet) bool { return true }
 func (*access) OnACLCheck(_ *mqtt.Client, topic string, _ bool) bool {
-	return !strings.HasPrefix(topic, Prefix+"vault/")
+	return !strings.HasPrefix(topic, prefix+"vault/")
 }
 
 type broker struct {
@@ -107,13 +107,13 @@ func (c client) answer() (a answer) {
 	c.t.Helper()
 	pk, err := c.Receive()
 	require.NoError(c.t, err)
-	require.Equal(c.t, ReplyTopic, pk.TopicName)
+	require.Equal(c.t, replyTopic, pk.TopicName)
 	require.NoError(c.t, json.Unmarshal(pk.Payload, &a))
 	return a
 }
 
 func (c client) tell(path, body string) {
-	require.NoError(c.t, c.Send(mqtttest.Message(Prefix+path, body, 0)))
+	require.NoError(c.t, c.Send(mqtttest.Message(prefix+path, body, 0)))
 	synctest.Wait()
 }
 
@@ -149,7 +149,7 @@ func TestLockOverMQTT311(t *testing.T) {
 		assert.Equal(t, "lost", ann.ask("site/door/renew", `{"token":1}`).Error.Code)
 
 		ann.tell("vault/acquire", `{"ttl_ms":1000}`)
-		require.NoError(t, b.connect(mqtttest.Hello{Will: ReplyTopic}).Close())
+		require.NoError(t, b.connect(mqtttest.Hello{Will: replyTopic}).Close())
 		assert.Equal(t, []string{"b"}, b.holders())
 		assert.NoError(t, spy.Ping(), "it saw no request, answer or forged answer")
 	})
@@ -164,6 +164,8 @@ func TestBadRequestsAreAnswered(t *testing.T) {
 			"not the JSON object":  {"a/acquire", `ttl=1`},
 			`unknown field "ttl"`:  {"a/acquire", `{"ttl":1000}`},
 			"goes on after":        {"a/acquire", `{"ttl_ms":1000} {}`},
+			"its JSON object":      {"a/acquire", `{"ttl_ms":1000}}`},
+			"token is required":    {"a/renew", `{}`},
 			"is over 4096 bytes":   {"a/acquire", strings.Repeat(" ", 5000)},
 			"the time to live is":  {"a/acquire", `{"ttl_ms":18446744073711}`},
 			"that has no keepaliv": {"a/acquire", `{"tie":true}`},
@@ -221,10 +223,10 @@ func TestRequestsKeepTheirOrder(t *testing.T) {
 		c := b.connect(mqtttest.Hello{ID: "c"})
 		c.ask("a/acquire", `{"ttl_ms":60000}`)
 		burst := []packets.Packet{
-			mqtttest.Message(Prefix+"a/release", `{"token":1}`, 0), mqtttest.Message(Prefix+"a/acquire", `{"ttl_ms":60000}`, 0),
+			mqtttest.Message(prefix+"a/release", `{"token":1}`, 0), mqtttest.Message(prefix+"a/acquire", `{"ttl_ms":60000}`, 0),
 		}
 		for i := range 50 {
-			burst = append(burst, mqtttest.Message(Prefix+"a/acquire", fmt.Sprintf(`{"owner":"%d","ttl_ms":1000,"wait_ms":9000}`, i), 0))
+			burst = append(burst, mqtttest.Message(prefix+"a/acquire", fmt.Sprintf(`{"owner":"%d","ttl_ms":1000,"wait_ms":9000}`, i), 0))
 		}
 		require.NoError(t, c.Send(burst...))
 		for range 2 {
@@ -245,7 +247,7 @@ func TestReconnectNeverGetsAGrantThatIsAboutToEnd(t *testing.T) {
 		const tie = `{"owner":"a","tie":true,"request_id":"r"}`
 		for range 200 {
 			c := b.connect(mqtttest.Hello{ID: "device", Keepalive: 60})
-			require.NoError(t, c.Send(mqtttest.Message(Prefix+"pump/acquire", tie, 0)))
+			require.NoError(t, c.Send(mqtttest.Message(prefix+"pump/acquire", tie, 0)))
 			got := c.answer()
 			require.True(t, got.OK, got.Error.Message)
 			synctest.Wait()
@@ -264,7 +266,7 @@ func TestMosquittoRR(t *testing.T) {
 	newBroker(t, tcp)
 	_, port, _ := strings.Cut(tcp.Addr().String(), ":")
 	ask := func(action, body string) (a answer) {
-		out, err := exec.Command(rr, "-h", "127.0.0.1", "-p", port, "-W", "30", "-t", Prefix+"door/"+action, "-e", "answers", "-m", body).Output()
+		out, err := exec.Command(rr, "-h", "127.0.0.1", "-p", port, "-W", "30", "-t", prefix+"door/"+action, "-e", "answers", "-m", body).Output()
 		require.NoError(t, err)
 		require.NoError(t, json.Unmarshal(out, &a))
 		return a
@@ -276,7 +278,7 @@ func TestMosquittoRR(t *testing.T) {
 
 func TestCorrelationDataComesBack(t *testing.T) {
 	inBubble(t, func(t *testing.T, b *broker) {
-		request := mqtttest.Message(Prefix+"door/acquire", `{"ttl_ms":1000}`, 0)
+		request := mqtttest.Message(prefix+"door/acquire", `{"ttl_ms":1000}`, 0)
 		request.Properties = packets.Properties{ResponseTopic: "mine", CorrelationData: []byte{1, 2}}
 		pk, err := b.connect(mqtttest.Hello{Version: 5}).Ask(request, packets.Publish)
 		require.NoError(t, err)

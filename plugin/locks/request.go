@@ -6,7 +6,9 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"strings"
 
 	"github.com/mochi-mqtt/server/v2/packets"
@@ -40,26 +42,33 @@ type request struct {
 
 func parse(path string, pk *packets.Packet) *request {
 	cut := strings.LastIndexByte(path, '/')
-	r := &request{name: path[:max(cut, 0)], action: path[cut+1:], replyTo: ReplyTopic, correlation: pk.Properties.CorrelationData}
+	r := &request{name: path[:max(cut, 0)], action: path[cut+1:], replyTo: replyTopic, correlation: pk.Properties.CorrelationData}
 	if to := pk.Properties.ResponseTopic; to != "" && !strings.ContainsAny(to, "+#") {
 		r.replyTo = to
 	}
 
-	body := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(pk.Payload, []byte("\ufeff"))))
-	body.DisallowUnknownFields()
 	switch {
 	case r.action != acquire && r.action != renew && r.action != release:
-		r.err = fmt.Errorf("%w: the topic must be %s<name>/acquire, /renew or /release", lock.ErrInvalid, Prefix)
+		r.err = fmt.Errorf("%w: the topic must be %s<name>/acquire, /renew or /release", lock.ErrInvalid, prefix)
 	case len(pk.Payload) > maxBody:
 		r.err = fmt.Errorf("%w: the body is over %d bytes", lock.ErrInvalid, maxBody)
 	default:
-		if err := body.Decode(&r.body); err != nil {
-			r.err = fmt.Errorf("%w: the body is not the JSON object of a request: %w", lock.ErrInvalid, err)
-		} else if body.More() {
-			r.err = fmt.Errorf("%w: the body goes on after its JSON object", lock.ErrInvalid)
-		}
+		r.err = r.decode(pk.Payload)
 	}
 	return r
+}
+
+func (r *request) decode(payload []byte) error {
+	body := json.NewDecoder(bytes.NewReader(bytes.TrimPrefix(payload, []byte("\ufeff"))))
+	body.DisallowUnknownFields()
+	if err := body.Decode(&r.body); err != nil {
+		return fmt.Errorf("%w: the body is not the JSON object of a request: %w", lock.ErrInvalid, err)
+	}
+	_, err := body.Token()
+	if !errors.Is(err, io.EOF) {
+		return fmt.Errorf("%w: the body goes on after its JSON object", lock.ErrInvalid)
+	}
+	return nil
 }
 
 // serve answers a request. It calls inLine once the manager has it, or will not

@@ -54,7 +54,7 @@ func (h *Hook) acquireTied(ctx context.Context, c *caller, wanted lock.Request, 
 			}
 			wasTied := h.untie(c, g.Token)
 			if wasTied {
-				c.reply(&request{name: g.Name, action: lost, replyTo: ReplyTopic}, lock.Grant{}, err)
+				c.reply(&request{name: g.Name, action: lost, replyTo: replyTopic}, lock.Grant{}, err)
 			}
 		}
 	}
