@@ -144,15 +144,33 @@ func (t *Table) WriteCheckpoints(ctx context.Context) {
 			return
 		case <-ticker.C:
 		}
-		t.each(func(l *Lease) {
-			r := l.DescribeLocked()
-			heard := r.LastSeenAt.UnixNano() > l.audited.lastSeen
-			redated := r.ConnectedAt.UnixNano() != l.audited.connected
-			if heard && !t.config.Shared || redated {
-				l.CheckpointLocked()
-			}
-		})
+		t.checkpointChanged()
 	}
+}
+
+// checkpointChanged goes by session id, which is the order of the rows. A large fleet takes
+// many batches, and each would otherwise rewrite most pages. It takes the mutex itself.
+func (t *Table) checkpointChanged() {
+	type session struct {
+		id    int64
+		lease *Lease
+	}
+	var changed []session
+	t.each(func(l *Lease) {
+		r := l.DescribeLocked()
+		heard := r.LastSeenAt.UnixNano() > l.audited.lastSeen
+		redated := r.ConnectedAt.UnixNano() != l.audited.connected
+		if heard && !t.config.Shared || redated {
+			changed = append(changed, session{l.id, l})
+		}
+	})
+	slices.SortFunc(changed, func(a, b session) int { return cmp.Compare(a.id, b.id) })
+	timeline.InSteps(t.line, slices.Values(changed), func(s session) {
+		t.line.Clock.Now()
+		if s.lease.step == begun {
+			s.lease.CheckpointLocked()
+		}
+	})
 }
 
 // ShutDownLocked ends every session, also those that wait their turn.
