@@ -19,10 +19,8 @@ const (
 	AdviceUnseenDeath AdviceKind = "unseen_death" // there is no keepalive, or one of hours
 )
 
-// AdviceKinds lists every AdviceKind, the most harmful first.
-func AdviceKinds() []AdviceKind {
-	return []AdviceKind{AdviceIdleCut, AdviceIdleDrop, AdviceLatePing, AdviceUnseenDeath}
-}
+// byHarm has the kinds from the most harmful to the least.
+var byHarm = []AdviceKind{AdviceIdleCut, AdviceIdleDrop, AdviceLatePing, AdviceUnseenDeath}
 
 // Advice is a keepalive that is set wrongly, on one device or across a group.
 // The text of its methods is as harmless as that of [Why.Sentences].

@@ -21,8 +21,8 @@ type AdviceQuery struct {
 	Group string
 }
 
-// Advise finds the devices and groups whose keepalive is set wrongly. The kinds
-// come in the order of [AdviceKinds], and within a kind the most devices head.
+// Advise finds the devices and groups whose keepalive is set wrongly. The most harmful
+// kind comes first, and within a kind the advice for the most devices.
 func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error) {
 	defer a.source().Explain(&err, "advice")
 	w, err := q.Resolve(0)
@@ -66,9 +66,8 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 	}
 	found = slices.DeleteFunc(found, func(a Advice) bool { return a.Kind == "" })
 	found = foldAdvice(found, groupSizes)
-	kinds := AdviceKinds()
 	slices.SortFunc(found, func(a, b Advice) int {
-		return cmp.Or(slices.Index(kinds, a.Kind)-slices.Index(kinds, b.Kind), len(b.ClientIDs)-len(a.ClientIDs),
+		return cmp.Or(slices.Index(byHarm, a.Kind)-slices.Index(byHarm, b.Kind), len(b.ClientIDs)-len(a.ClientIDs),
 			cmp.Compare(a.Group, b.Group), cmp.Compare(a.ClientIDs[0], b.ClientIDs[0]))
 	})
 	return found, addNames(ctx, a, found, (*Advice).device)

@@ -10,6 +10,7 @@ import (
 	"strings"
 
 	"github.com/keepwatch/keepwatch/storage/internal/column"
+	"github.com/keepwatch/keepwatch/storage/internal/silences"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
@@ -35,9 +36,9 @@ const (
 // These are SQL about a row of session_leases, or of last_pruned_sessions. An open
 // session needs no care after a crash, since the broker's downtime covers it.
 const (
-	stayEnding = `CASE end_reason WHEN 'taken_over' THEN CAST(NOT ` + silentTakeover + ` AS INTEGER)
+	stayEnding = `CASE end_reason WHEN 'taken_over' THEN CAST(NOT ` + silences.SilentTakeover + ` AS INTEGER)
 		WHEN 'shutdown' THEN 2 WHEN 'broker_crash' THEN 2 WHEN 'restore' THEN 2 WHEN 'gateway' THEN 3 ELSE 0 END`
-	stayHeard = `CASE WHEN sleep_ms > 0 OR end_reason = 'timeout' OR ` + silentTakeover + ` THEN last_seen_at END`
+	stayHeard = `CASE WHEN sleep_ms > 0 OR end_reason = 'timeout' OR ` + silences.SilentTakeover + ` THEN last_seen_at END`
 
 	stayColumns = `id, ` + stayEnding + `, sleep_ms, tool, connected_at, ended_at, ` + stayHeard + `, client_id, group_name`
 

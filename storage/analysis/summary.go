@@ -45,7 +45,7 @@ func (inc Incident) cause() string {
 	case inc.Kind == IncidentStop:
 		return fmt.Sprintf("%s was stopped with %s connected, and is not running", broker, devices)
 	case inc.Kind == IncidentRestore && down:
-		return fmt.Sprintf("%s is a backup, taken with %s connected; it has nothing later", audit, devices)
+		return fmt.Sprintf("%s is a backup, taken with %s connected, and has nothing later", audit, devices)
 	case inc.Kind == IncidentRestore:
 		return fmt.Sprintf("%s was restored from a backup, taken with %s connected, and lacks the %s after that", audit, devices, lasted)
 	case down:

@@ -4,6 +4,7 @@ import (
 	"context"
 	"slices"
 
+	"github.com/keepwatch/keepwatch/internal/outage"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -80,7 +81,7 @@ func (t *track) replay(s stay, due int64, late []lateWake, in storage.Membership
 	case due != 0:
 		back(PhaseDown, due)
 		back(PhaseSleeping, s.to)
-	case s.ending == endedByTakeover && t.next <= s.to+jitter:
+	case s.ending == endedByTakeover && t.next <= s.to+outage.Jitter:
 	case s.ending == endedByGateway:
 		back(PhaseUnobserved, s.to)
 	case s.ending == endedByBroker:

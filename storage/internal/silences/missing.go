@@ -19,7 +19,7 @@ const departure = `NOT m.in_fleet AND NOT EXISTS (SELECT 1 FROM membership_chang
 // missing returns the silences that had been noticed before a time, and whose devices
 // had neither come back nor left the fleet.
 func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
-	ids, err := r.lastSessions(ctx, column.FormatMilli(at))
+	ids, err := r.lastSessions(ctx, at)
 	if err != nil {
 		return nil, err
 	}
@@ -51,7 +51,7 @@ func (r Reader) missing(ctx context.Context, at int64) (Set, error) {
 
 // lastSessions returns the last session before a time of each device that may not
 // have been connected then.
-func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
+func (r Reader) lastSessions(ctx context.Context, at int64) ([]int64, error) {
 	// Presence has the answer for a device that has not changed since. Each of the others
 	// costs a search, so those that one pass over the latest sessions finds connected go first.
 	changed, pruned, late := `SELECT client_id FROM device_states WHERE since_at >= $1`, "NULL", ""
@@ -65,25 +65,22 @@ func (r Reader) lastSessions(ctx context.Context, at string) ([]int64, error) {
 		late = `SELECT session_id FROM late_wakes WHERE back_at >= $1 AND timed_out_at < $1 UNION ALL`
 		pruned = `(SELECT id FROM last_pruned_sessions AS p WHERE p.client_id = absent.client_id)`
 	}
-	var count, newest int64
-	if err := r.db.QueryRowContext(ctx, `SELECT count(*) FROM (`+changed+`) AS changed`, at).Scan(&count); err != nil {
+	var count int64
+	if err := r.db.QueryRowContext(ctx, `SELECT count(*) FROM (`+changed+`) AS changed`, column.FormatMilli(at)).Scan(&count); err != nil {
 		return nil, err
 	}
-	bounds := `SELECT 0, coalesce(max(id), 0) FROM session_leases WHERE connected_at < $1`
-	if r.db.Dialect.Steered {
-		bounds = stmt.BlockBounds("session_leases", "connected_at < $1")
-	}
-	if err := r.db.QueryRowContext(ctx, bounds, at).Scan(new(int64), &newest); err != nil {
+	above, err := r.db.IDAbove(ctx, column.Instant(at))
+	if err != nil {
 		return nil, err
 	}
 	return stmt.Collect(stmt.Select(ctx, r.db, stmt.ScanOne[int64], late+`
 		SELECT session_id FROM device_states WHERE since_at < $1 AND state IN ('offline', 'overdue')
 		UNION ALL SELECT coalesce((
-			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id <= $2 AND (connected_at < $1 AND `+notSpare+`) IS TRUE
+			SELECT id FROM session_leases AS s WHERE s.client_id = absent.client_id AND id < $2 AND (connected_at < $1 AND `+notSpare+`) IS TRUE
 			ORDER BY id DESC LIMIT 1), `+pruned+`, 0)
 		FROM (`+changed+` EXCEPT
-			SELECT client_id FROM (SELECT id, client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id <= $2 ORDER BY id DESC LIMIT $3) AS latest
-			WHERE connected_at < $1 AND (ended_at >= $1 OR ended_at IS NULL) AND (`+notOverdue+`)) AS absent`, at, newest, count))
+			SELECT client_id FROM (SELECT id, client_id, connected_at, ended_at, sleep_ms FROM session_leases WHERE id < $2 ORDER BY id DESC LIMIT $3) AS latest
+			WHERE connected_at < $1 AND (ended_at >= $1 OR ended_at IS NULL) AND (`+notOverdue+`)) AS absent`, column.FormatMilli(at), above, count))
 }
 
 // Follow finds out what became of the devices of some records.

@@ -38,14 +38,14 @@ func BlockBounds(table, cond string) string {
 // A Block is the sessions whose ID divided by blockSize is this.
 type Block int64
 
-// WholeTable stands for all blocks.
-const WholeTable Block = -1
+// wholeTable stands for all blocks.
+const wholeTable Block = -1
 
 // Blocks returns those that may hold sessions of a window, last first. Unless they are
 // zero, only sessions that ended for reason, and IDs below before, count.
 func (s Source) Blocks(ctx context.Context, since, until time.Time, reason string, before int64) ([]Block, error) {
 	if !s.Dialect.Steered {
-		return []Block{WholeTable}, nil
+		return []Block{wholeTable}, nil
 	}
 	const some = "EXISTS (SELECT 1 FROM session_leases WHERE "
 	inBlock := fmt.Sprintf(" AND id >= n * %[1]d AND id < (n + 1) * %[1]d)", blockSize)
@@ -90,7 +90,7 @@ const sparseRows = 128
 
 // Narrow keeps f to the block. It may leave out sessions that ended before since.
 func (b Block) Narrow(ctx context.Context, f *Filter, since time.Time) {
-	if b == WholeTable {
+	if b == wholeTable {
 		return
 	}
 	first, last := int64(b)*blockSize, int64(b+1)*blockSize-1
