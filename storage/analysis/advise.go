@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"database/sql"
+	"fmt"
 	"slices"
 	"time"
 
@@ -71,6 +72,56 @@ func (a Audit) Advise(ctx context.Context, q AdviceQuery) (_ []Advice, err error
 			cmp.Compare(a.Group, b.Group), cmp.Compare(a.ClientIDs[0], b.ClientIDs[0]))
 	})
 	return found, addNames(ctx, a, found, (*Advice).device)
+}
+
+// A suspect is a device whose sessions are worth reading.
+type suspect struct {
+	clientID, group string
+	suspicion       int
+}
+
+// suspicion is SQL for a number that reaches 2, summed over a device's current
+// sessions, whenever diagnose would find something. It spares reading the rest.
+var suspicion = fmt.Sprintf(`CASE
+	WHEN timeout_ms IS NULL OR timeout_ms >= %d OR longest_gap_ms * 100 >= timeout_ms * %d THEN 2
+	WHEN end_reason = 'connection_lost' THEN 1
+	WHEN end_reason IN ('timeout', 'taken_over') AND longest_gap_ms < keepalive_s * 10 * %d THEN 1
+	ELSE 0 END`, blindLimit.Milliseconds(), tightPercent, pingPercent)
+
+// fleetClients is SQL for clients (client, client_group): the devices in presence
+// or, if there are none, every client with a session.
+const fleetClients = `WITH RECURSIVE ids (client) AS (
+		SELECT (SELECT min(client_id) FROM session_leases) WHERE NOT EXISTS (SELECT 1 FROM device_states)
+		UNION ALL SELECT (SELECT min(client_id) FROM session_leases WHERE client_id > client) FROM ids WHERE client IS NOT NULL),
+	clients (client, client_group) AS (
+		SELECT client_id, group_name FROM device_states
+		UNION ALL SELECT client, (SELECT group_name FROM session_leases WHERE client_id = client ORDER BY id DESC LIMIT 1)
+		FROM ids WHERE client IS NOT NULL) `
+
+// suspects screens the devices. It also counts those of each group.
+func (a Audit) suspects(ctx context.Context, q AdviceQuery, idAbove int64) (found []suspect, groupSizes map[string]int, _ error) {
+	var f stmt.Filter
+	query := fleetClients + `SELECT client, client_group, (SELECT coalesce(sum(suspicion), 0) FROM (
+		SELECT ` + suspicion + ` AS suspicion FROM session_leases WHERE ` + sessionsOf("client", &f.Args, q.Until, idAbove) +
+		` ORDER BY id DESC` + stmt.Limit(currentSessions) + `) AS latest) FROM clients`
+	if q.Group != "" {
+		f.Add("client_group = %s", q.Group)
+	}
+	scan := func(rows *sql.Rows) (d suspect, err error) {
+		err = rows.Scan(&d.clientID, column.Text(&d.group), &d.suspicion)
+		return d, err
+	}
+	groupSizes = map[string]int{}
+	for d, err := range stmt.Select(ctx, a.source(), scan, query+f.Where(), f.Args...) {
+		if err != nil {
+			return nil, nil, err
+		}
+		groupSizes[d.group]++
+		if d.suspicion >= 2 {
+			found = append(found, d)
+		}
+	}
+	return found, groupSizes, nil
 }
 
 // sessionsOf is SQL for the sessions of a client that began before until.
