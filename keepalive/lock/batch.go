@@ -12,7 +12,8 @@ import (
 // makes them one step of the store. So concurrent callers share a disk flush.
 
 const (
-	maxBatch = 1024
+	maxBatch  = 1024
+	maxYields = 4 // before one step
 	// stepTimeout bounds one step of the store.
 	stepTimeout = 5 * time.Second
 )
@@ -88,9 +89,8 @@ func (m *Manager) serve() {
 			m.mode.poll()
 			continue
 		case o := <-m.ops:
-			if len(batch) > 1 {
-				// Callers are many, so let those who are ready to run join this step.
-				runtime.Gosched()
+			if len(batch) > 1 { // the last step had several callers
+				m.letOthersJoin()
 			}
 			batch = append(batch[:0], o)
 		}
@@ -99,6 +99,19 @@ func (m *Manager) serve() {
 		}
 		m.step(batch)
 		clear(batch)
+	}
+}
+
+// letOthersJoin yields to callers that are ready to run, for as long as more come. The
+// scheduler favours a goroutine that has just been woken, which would leave them a step
+// of their own.
+func (m *Manager) letOthersJoin() {
+	for range maxYields {
+		before := len(m.ops)
+		runtime.Gosched()
+		if len(m.ops) == before {
+			return
+		}
 	}
 }
 
