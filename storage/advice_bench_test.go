@@ -34,7 +34,7 @@ const restlessSQL = `
 	PRAGMA synchronous = OFF; BEGIN;
 	WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < %[1]d),
 		plan AS (SELECT id, %[2]d - (%[1]d + 1 - id) * 5 AS began FROM ids)
-	INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
+	INSERT INTO session_records (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
 		connected_at, last_seen_at, expires_at, ended_at, duration_ms, end_reason, last_packet, longest_gap_ms, group_name)
 	SELECT id, 1, 'restless', '', '10.0.4.7:50112', 'tcp', '3.1.1', 2, 3000,
 		strftime('%%Y-%%m-%%d %%H:%%M:%%f', began, 'unixepoch'), strftime('%%Y-%%m-%%d %%H:%%M:%%f', began + 1, 'unixepoch'),

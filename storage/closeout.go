@@ -57,7 +57,7 @@ func (r *Run) closeOut(ctx context.Context, tx *sql.Tx, run brokerrun.Record, ba
 	if marked == 0 {
 		return err
 	}
-	orphans, err := endOpenSessions(ctx, tx, run.ID, EndBrokerCrash)
+	orphans, err := r.endOpenSessions(ctx, tx, run.ID, EndBrokerCrash)
 	if err != nil {
 		return err
 	}
@@ -83,11 +83,12 @@ const cutOffChild = `CASE protocol WHEN 'child' THEN 'gateway' END`
 
 // endOpenSessions ends a run's open sessions at the last moment when it was known
 // to be alive, and returns how many there were.
-func endOpenSessions(ctx context.Context, tx *sql.Tx, run int64, reason EndReason) (int64, error) {
-	return stmt.RowsAffected(tx.ExecContext(ctx, `
-		UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = coalesce(`+cutOffChild+`, $1)
-		FROM unended_sessions WHERE id = session_id AND run_id = $2 AND ended_at IS NULL`, reason, run))
+func (r *Run) endOpenSessions(ctx context.Context, tx *sql.Tx, run int64, reason EndReason) (int64, error) {
+	return brokerrun.EndSessions(ctx, tx, r.sessionTable(), run, `coalesce(`+cutOffChild+`, '`+string(reason)+`')`)
 }
+
+// sessionTable returns the table that a run writes its sessions to.
+func (r *Run) sessionTable() string { return r.store.traits.Stored("session_leases", 2) }
 
 // lockOwnRow keeps peers from closing out this run until tx ends. It returns how many
 // batches the run has written, and whether a peer has closed it out already.
@@ -104,7 +105,7 @@ func (r *Run) lockOwnRow(tx *sql.Tx) (batches int64, closedOut bool, err error) 
 // have had meanwhile are still to be written.
 func (r *Run) revive(ctx context.Context, tx *sql.Tx) error {
 	reopened, err := stmt.RowsAffected(tx.ExecContext(ctx, `
-		UPDATE session_leases SET ended_at = NULL, duration_ms = NULL, end_reason = NULL
+		UPDATE `+r.sessionTable()+` SET ended_at = NULL, duration_ms = NULL, end_reason = NULL
 		WHERE end_reason = 'broker_crash' AND run_id = $1`, r.id))
 	if err == nil {
 		r.log.Warn("the other brokers took this one for dead; putting the record right", "sessions", reopened)

@@ -95,9 +95,15 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 				return err
 			}
 		}
+		if to.traits.RenewalsApart { // the rows that are copied have theirs in them
+			if _, err := tx.ExecContext(ctx, to.traits.Empty+"session_renewals"); err != nil {
+				return err
+			}
+		}
 		rows = 0
 		for _, table := range catalog {
-			if _, err := tx.ExecContext(ctx, to.traits.Empty+table.name); err != nil {
+			into := to.traits.Stored(table.name, 2)
+			if _, err := tx.ExecContext(ctx, to.traits.Empty+into); err != nil {
 				return err
 			}
 			exists, err := from.traits.HasTable(ctx, source, table.name)
@@ -107,7 +113,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			if !exists && table.since > version { // an older audit may have a few of the later tables
 				continue
 			}
-			err = copyTable(ctx, source, tx, table.name, func(n int) {
+			err = copyTable(ctx, source, tx, table.name, into, func(n int) {
 				rows += int64(n)
 				if progress != nil {
 					progress(rows)
@@ -123,7 +129,7 @@ func copyAudit(ctx context.Context, from, to *Store, progress func(int64), check
 			}
 		}
 		for _, run := range running {
-			if err := brokerrun.EndInBackup(ctx, tx, 2, run); err != nil {
+			if err := brokerrun.EndInBackup(ctx, tx, &to.traits.Dialect, 2, run); err != nil {
 				return err
 			}
 		}
@@ -176,7 +182,7 @@ func ahead(r brokerrun.Record, runs []brokerrun.Record) bool {
 	return slices.ContainsFunc(runs, func(twin brokerrun.Record) bool { return twin.ID == r.ID && twin.Batches < r.Batches })
 }
 
-func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied func(n int)) error {
+func copyTable(ctx context.Context, source, dest *sql.Tx, table, destTable string, copied func(n int)) error {
 	rows, err := source.QueryContext(ctx, "SELECT * FROM "+table)
 	if err != nil {
 		return err
@@ -186,7 +192,7 @@ func copyTable(ctx context.Context, source, dest *sql.Tx, table string, copied f
 	if err != nil {
 		return err
 	}
-	in, width := stmt.NewInsert(table, strings.Join(columns, ", "), ""), len(columns)
+	in, width := stmt.NewInsert(destTable, strings.Join(columns, ", "), ""), len(columns)
 
 	values, into := make([]any, width*stmt.RowsPerInsert), make([]any, width)
 	for n := stmt.RowsPerInsert; n == stmt.RowsPerInsert; copied(n) {

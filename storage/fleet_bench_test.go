@@ -31,7 +31,7 @@ const fleetSQL = `
 			%[3]d - (%[1]d - id) * 86400.0 / %[2]d AS began,
 			CASE WHEN id %% 5000 = 0 THEN 30 * 86400 ELSE 80000 + id * 40503 %% 5000 END AS lasts FROM ids)
 		SELECT *, began + lasts < %[3]d AS over FROM drawn;
-	INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
+	INSERT INTO session_records (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s, timeout_ms,
 		connected_at, last_seen_at, expires_at, ended_at, duration_ms, end_reason, last_packet, longest_gap_ms, sleep_ms, group_name)
 	SELECT id, 1, printf('sensor-%%012x', device * 2654435761 %% 281474976710656), 'fleet',
 		printf('10.%%d.%%d.7:50112', device / 25600, device / 100 %% 256), 'tcp', '3.1.1', 60, 90000,
@@ -204,7 +204,7 @@ func BenchmarkBusyDevice(b *testing.B) {
 		WITH RECURSIVE ids (id) AS (SELECT 1 UNION ALL SELECT id + 1 FROM ids WHERE id < %d),
 		plan AS (SELECT id, strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[2]d + id * 60, 'unixepoch') AS began,
 			strftime('%%Y-%%m-%%d %%H:%%M:%%f', %[2]d + id * 60 + 50, 'unixepoch') AS ended FROM ids)
-		INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
+		INSERT INTO session_records (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
 			connected_at, last_seen_at, ended_at, duration_ms, end_reason)
 		SELECT id, 1, 'busy', '', '10.0.0.7:50112', 'tcp', '5', 60, began, ended, ended, 50000, 'connection_lost' FROM plan`,
 		sessions, epoch.Unix()))

@@ -17,10 +17,10 @@ const deadSQL = `
 	CREATE TEMP TABLE dead AS
 		WITH RECURSIVE n (i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM n WHERE (i / 45 + 3) * 100000 < (SELECT max(id) FROM session_leases))
 		SELECT i / 45 * 100000 + iif(i % 45 < 20, 1 + i % 45, (i % 45 - 19) * 3001) AS id, iif(i % 45 < 20, 'dark-' || (i / 45), NULL) AS site FROM n;
-	UPDATE session_leases SET client_id = 'dead-' || dead.id, group_name = coalesce(site, group_name), end_reason = 'timeout', sleep_ms = 0,
+	UPDATE session_records SET client_id = 'dead-' || dead.id, group_name = coalesce(site, group_name), end_reason = 'timeout', sleep_ms = 0,
 		last_seen_at = connected_at, duration_ms = 90000,
 		expires_at = strftime('%Y-%m-%d %H:%M:%f', connected_at, '90 seconds'), ended_at = strftime('%Y-%m-%d %H:%M:%f', connected_at, '90 seconds')
-	FROM dead WHERE session_leases.id = dead.id;
+	FROM dead WHERE session_records.id = dead.id;
 	INSERT INTO device_states (client_id, group_name, state, reason, since_at, seq, flapping, session_id, username, remote_addr, last_seen_at,
 		excused_ms, dry_ms, node, run_id, batch)
 	SELECT client_id, group_name, 'offline', 'timeout', ended_at, id, 0, id, username, remote_addr, last_seen_at, 0, 0, 'bench', 1, 1

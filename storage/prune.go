@@ -48,8 +48,8 @@ func (s *Store) Prune(ctx context.Context, before time.Time, progress func(Prune
 		return total, fmt.Errorf("prune %s: %w", s.Name(), err)
 	}
 	for _, t := range tables {
-		query := fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[1]s WHERE %[3]s LIMIT %[4]d)",
-			t.name, t.key, t.expired, pruneBatch)
+		query := fmt.Sprintf("DELETE FROM %[1]s WHERE (%[2]s) IN (SELECT %[2]s FROM %[3]s WHERE %[4]s LIMIT %[5]d)",
+			s.traits.Stored(t.name, version), t.key, t.name, t.expired, pruneBatch)
 		for {
 			n, err := stmt.RowsAffected(s.db.Writer().ExecContext(ctx, query, column.FormatTime(before)))
 			if err != nil {

@@ -14,7 +14,9 @@ import (
 const (
 	// maxRenewals keeps the checkpoint of a large fleet from holding up the
 	// events that share a batch with it, or wait for the next.
-	maxRenewals = 2500
+	maxRenewals = 10_000
+	// talliesPerBatch does the same for a storm of refusals.
+	talliesPerBatch = 2500
 
 	// maxTallies is how many may wait. The largest takes about 1 KB.
 	maxTallies = 200_000
@@ -27,7 +29,9 @@ const (
 // A batch is the records that one transaction writes.
 type batch struct {
 	sessions map[int64]stmt.Row // the latest state of each, by id
-	renewals map[int64]stmt.Row // likewise; written after sessions
+	renewals map[int64]renewal  // likewise; written after sessions
+	ended    []int64            // the ids of those sessions that have ended
+	swept    []int64            // see sweeper
 	timeouts []stmt.Row
 	records  []record // in the order of the calls
 	notices  []stmt.Row
@@ -89,7 +93,7 @@ type queue struct {
 	batches     []*batch                   // oldest first; each stays until it is written
 	events      int                        // in batches
 	bytes       int                        // in batches
-	renewals    updates[int64, stmt.Row]   // by session id
+	renewals    updates[int64, renewal]    // by session id
 	awaitingEnd map[int64]stmt.Row         // enforced timeouts, until their session's end joins them
 	devices     updates[string, deviceRow] // by client id
 	tallies     updates[int64, record]     // by serial
@@ -103,7 +107,7 @@ func newQueue(limit int, traits *Traits) *queue {
 		limit:       limit,
 		traits:      traits,
 		wake:        make(chan struct{}, 1),
-		renewals:    updates[int64, stmt.Row]{rows: map[int64]stmt.Row{}},
+		renewals:    updates[int64, renewal]{rows: map[int64]renewal{}},
 		awaitingEnd: map[int64]stmt.Row{},
 		devices:     updates[string, deviceRow]{rows: map[string]deviceRow{}},
 		tallies:     updates[int64, record]{rows: map[int64]record{}},
@@ -119,11 +123,11 @@ func (q *queue) began(id int64, session stmt.Row) {
 	}
 }
 
-func (q *queue) renewed(id int64, session stmt.Row) {
+func (q *queue) renewed(id int64, state renewal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.renewals.rows[id] = session
+		q.renewals.rows[id] = state
 		q.signal()
 	}
 }
@@ -180,6 +184,7 @@ func (q *queue) ended(id int64, session stmt.Row) {
 	b := q.admit(rows...)
 	if b != nil {
 		b.sessions[id] = session
+		b.ended = append(b.ended, id)
 		b.timeouts = append(b.timeouts, rows[1:]...)
 	}
 }
@@ -261,7 +266,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b = q.batches[0]
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
-		b.renewals = q.renewals.take(maxRenewals)
+		b.renewals = q.renewals.take(min(maxRenewals, q.traits.MaxBatch))
 		b.updates = len(b.renewals) + q.moveTallies(b)
 	}
 	if len(q.batches) == 1 || q.traits.DevicesFirst {
@@ -275,7 +280,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 
 // moveTallies adds tallies to b in the order in which they began, and returns how many.
 func (q *queue) moveTallies(b *batch) int {
-	moved := q.tallies.take(maxRenewals)
+	moved := q.tallies.take(talliesPerBatch)
 	for _, serial := range slices.Sorted(maps.Keys(moved)) {
 		b.records = append(b.records, moved[serial])
 	}
@@ -287,7 +292,7 @@ func (q *queue) waitingUpdates() int {
 }
 
 // updates are rows that wait apart from the events, the latest for each key.
-type updates[K cmp.Ordered, R stmt.Row | deviceRow | record] struct {
+type updates[K cmp.Ordered, R renewal | deviceRow | record] struct {
 	rows map[K]R
 	// order is the keys still to be taken in this pass. Neighbours go in one batch,
 	// or each batch would rewrite nearly every page that any of them is on.

@@ -153,7 +153,7 @@ func TestUpkeepByOthersIsNoLoss(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
-		for _, upkeep := range []string{"CREATE INDEX mine ON session_leases (username)", "ANALYZE", "VACUUM"} {
+		for _, upkeep := range []string{"CREATE INDEX mine ON session_records (username)", "ANALYZE", "VACUUM"} {
 			for _, statement := range []string{upkeep, "PRAGMA wal_checkpoint(TRUNCATE)"} {
 				a.exec(statement)
 				begin(run, epoch)

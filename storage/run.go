@@ -107,7 +107,7 @@ func (r *Run) Began(s Session) {
 // replaces an earlier renewal that is still waiting, and yields to all other
 // records when there is a backlog.
 func (r *Run) Renewed(s Session) {
-	r.queue.renewed(s.ID, openSessionRow(r.id, s))
+	r.queue.renewed(s.ID, renewal{openSessionRow(r.id, s), heardRow(s)})
 }
 
 // TimedOut records a timeout. If it is Enforced, [Run.Ended] must follow for

@@ -110,7 +110,7 @@ func TestShortSessionIsOneRowWrite(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		a.exec(`CREATE TABLE updates (id);
-			CREATE TRIGGER note AFTER UPDATE ON session_leases BEGIN INSERT INTO updates VALUES (new.id); END`)
+			CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
 		run := a.start(storage.RunOptions{})
 		s := begin(run, epoch)
 		run.Renewed(s)

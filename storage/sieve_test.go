@@ -14,7 +14,7 @@ import (
 func TestARefusedRecordDoesNotStopTheOthers(t *testing.T) {
 	a := newAudit(t)
 	for _, table := range []string{"session_leases", "timeouts", "device_states"} {
-		a.exec(`ALTER TABLE ` + table + ` ADD COLUMN vetted integer CONSTRAINT no_intruders CHECK (client_id <> 'intruder')`)
+		a.exec(`ALTER TABLE ` + a.Source().Dialect.Stored(table, 2) + ` ADD COLUMN vetted integer CONSTRAINT no_intruders CHECK (client_id <> 'intruder')`)
 	}
 	var log bytes.Buffer
 	run := a.start(storage.RunOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})

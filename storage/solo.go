@@ -14,17 +14,8 @@ func Solo(file File) Engine { return soloEngine{file} }
 
 type soloEngine struct{ file File }
 
-var sqliteDialect = stmt.Dialect{
-	SelectVersion: `PRAGMA user_version`,
-	SelectTable:   `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
-	TimeType:      "TEXT",
-	Match:         stmt.Glob,
-	Steered:       true,
-	Empty:         "DELETE FROM ",
-}
-
 var soloTraits = Traits{
-	Dialect:   sqliteDialect,
+	Dialect:   stmt.SQLite,
 	Heartbeat: 5 * time.Second,
 	MaxBatch:  25_000,
 	// Each commit of a burst rewrites most pages that are ordered by client id. A writer

@@ -7,39 +7,51 @@ import (
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-// A later state of a session replaces an earlier one, but its end is final, except
-// that a child's timeout gives way to the finding that its gateway was dead.
-//
-// SQLite rewrites the indexes of every column that a statement sets, even to the value
-// that it had. So the usual statements leave out what seldom changes: the group, and
-// connected_at, which changes only when the wall clock has stepped.
-var (
-	insertSessions = upsertSessions(leaseColumns+endColumns, sameStart).OrElse(replaceSessions)
-	renewSessions  = upsertSessions(leaseColumns, sameStart).OrElse(replaceSessions)
-
-	replaceSessions = upsertSessions(leaseColumns+endColumns+" connected_at group_name", "TRUE")
-)
+// sessionInserts write sessions. A later state of one replaces an earlier one, but its end
+// is final, except that a child's timeout gives way to the finding that its gateway was dead.
+type sessionInserts struct{ write, renew stmt.Insert }
 
 const (
-	leaseColumns = "last_seen_at last_packet longest_gap_ms keepalive_s timeout_ms expires_at sleep_ms tool expects_data"
+	heardColumns = " last_seen_at last_packet longest_gap_ms expires_at"
+	termsColumns = " keepalive_s timeout_ms sleep_ms tool expects_data"
 	endColumns   = " ended_at duration_ms end_reason"
-	sameStart    = `session_leases.connected_at = excluded.connected_at
-		AND session_leases.group_name IS NOT DISTINCT FROM excluded.group_name`
+	// SQLite rewrites the indexes of every column that a statement sets, even to the value
+	// that it had. So the usual statements leave out what seldom changes: the group, and
+	// connected_at, which changes only when the wall clock has stepped.
+	startColumns = " connected_at group_name"
 )
 
+func newSessionInserts(table string) sessionInserts {
+	const all = heardColumns + termsColumns + endColumns + startColumns
+	replace := upsertSessions(table, all, "TRUE")
+	write := upsertSessions(table, heardColumns+termsColumns+endColumns, unchanged(startColumns)).OrElse(replace)
+	if table == stmt.SessionRecords { // whose page a mere ping must leave alone
+		return sessionInserts{write, upsertSessions(table, all, "NOT "+unchanged(termsColumns+startColumns))}
+	}
+	return sessionInserts{write, write}
+}
+
+// unchanged is SQL for whether an upsert brings the values that a session has.
+func unchanged(columns string) string {
+	var same []string
+	for c := range strings.FieldsSeq(columns) {
+		same = append(same, "s."+c+" IS NOT DISTINCT FROM excluded."+c)
+	}
+	return "(" + strings.Join(same, " AND ") + ")"
+}
+
 // upsertSessions inserts sessions. Of one that is there and meets cond, it sets the given columns.
-func upsertSessions(columns, cond string) stmt.Insert {
+func upsertSessions(table, columns, cond string) stmt.Insert {
 	var set []string
 	for c := range strings.FieldsSeq(columns) {
 		set = append(set, c+" = excluded."+c)
 	}
-	return stmt.NewInsert("session_leases", `
+	return stmt.NewInsert(table+" AS s", `
 		id, run_id, client_id, mqtt_client_id, username, remote_addr, listener, protocol, group_name, tool, expects_data, keepalive_s,
 		connected_at, last_seen_at, last_packet, longest_gap_ms, timeout_ms, expires_at,
 		ended_at, duration_ms, end_reason, sleep_ms`, `
 		ON CONFLICT (id) DO UPDATE SET `+strings.Join(set, ", ")+`
-		WHERE `+cond+`
-			AND (session_leases.ended_at IS NULL OR session_leases.end_reason = 'timeout' AND excluded.end_reason = 'gateway')`)
+		WHERE `+cond+` AND (s.ended_at IS NULL OR s.end_reason = 'timeout' AND excluded.end_reason = 'gateway')`)
 }
 
 func openSessionRow(runID int64, s Session) stmt.Row {

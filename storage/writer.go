@@ -38,7 +38,9 @@ const (
 type writer struct {
 	*Run
 
-	batches int64 // number of the batch in hand
+	batches  int64 // number of the batch in hand
+	sessions sessionInserts
+	sweeper  sweeper
 
 	complaints throttle.Throttle
 	complained bool // of a failure, and has not taken that back
@@ -46,6 +48,7 @@ type writer struct {
 }
 
 func (w *writer) loop() {
+	w.sessions = newSessionInserts(w.sessionTable())
 	var backlog bool
 	for {
 		if !backlog {
@@ -57,6 +60,9 @@ func (w *writer) loop() {
 		}
 		var b *batch
 		b, backlog = w.queue.next()
+		if w.store.traits.RenewalsApart {
+			b.swept = w.sweeper.next(b)
+		}
 		ok = w.persist(b)
 		if !ok {
 			return
@@ -185,7 +191,7 @@ func (w *writer) write(tx *sql.Tx, b *batch, timeout time.Duration) error {
 		now, sql.NullString{String: now, Valid: b.last},
 		w.Health().Lost+b.sieve.count(), w.lastSessionID.Load(), max(w.queue.lastSeq(), w.handover.Seq), w.id)
 	if err == nil && b.last {
-		_, err = endOpenSessions(ctx, tx, w.id, EndShutdown) // those whose end was lost
+		_, err = w.endOpenSessions(ctx, tx, w.id, EndShutdown) // those whose end was lost
 	}
 	return err
 }
@@ -197,10 +203,13 @@ func (w *writer) writeRecords(tx *sql.Tx, b *batch) error {
 	add := func(in stmt.Insert, rows []stmt.Row, common ...any) error {
 		return sift(b.sieve, tx, rows, func(some []stmt.Row) error { return in.Exec(tx, some, common...) })
 	}
-	if err := add(insertSessions, byRisingID(b.sessions)); err != nil {
+	if err := add(w.sessions.write, byRisingID(b.sessions)); err != nil {
 		return err
 	}
-	if err := add(renewSessions, byRisingID(b.renewals)); err != nil {
+	if err := sweepRenewals(tx, b.swept); err != nil {
+		return err
+	}
+	if err := w.writeRenewals(tx, b); err != nil {
 		return err
 	}
 	inserts, rows := b.recordRows()

@@ -58,7 +58,7 @@ func endRuns(ctx context.Context, backup *sql.Tx) error {
 	}
 	runs, err := brokerrun.Unended(ctx, backup)
 	for _, run := range runs {
-		if err := brokerrun.EndInBackup(ctx, backup, version, run); err != nil {
+		if err := brokerrun.EndInBackup(ctx, backup, &stmt.SQLite, version, run); err != nil {
 			return err
 		}
 	}

@@ -16,7 +16,7 @@ import (
 
 const nextMigration = `
 	CREATE TABLE later (id INTEGER);
-	ALTER TABLE session_leases ADD COLUMN later TEXT; -- and no line break`
+	ALTER TABLE session_records ADD COLUMN later TEXT; -- and no line break`
 
 func TestOnlyABrokerWithTheFileToItselfMigrates(t *testing.T) {
 	dir := t.TempDir()
@@ -43,7 +43,7 @@ func TestOnlyABrokerWithTheFileToItselfMigrates(t *testing.T) {
 
 	undo = sqlite.AddMigration(t, nextMigration)
 	mustOpen(t, sqlite.Open, path)
-	execSQL(t, path, "INSERT INTO later SELECT later FROM session_leases")
+	execSQL(t, path, "INSERT INTO later SELECT later FROM session_records")
 	assert.Equal(t, whole, endReasons(t, path))
 
 	restored := filepath.Join(dir, "restored.db")

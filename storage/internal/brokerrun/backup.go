@@ -11,12 +11,11 @@ import (
 // EndInBackup ends, in a backup, a run that was running when that was taken. The run
 // and its sessions would otherwise look as if they had crashed. Version 1 of the
 // schema can say so only in the sessions.
-func EndInBackup(ctx context.Context, backup *sql.Tx, version int, run int64) error {
-	statements := []string{
-		`UPDATE session_leases SET ended_at = known_until, duration_ms = known_ms, end_reason = 'restore'
-			FROM unended_sessions WHERE id = session_id AND run_id = $1 AND ended_at IS NULL`,
-		`UPDATE broker_runs SET stopped_at = alive_at WHERE id = $1`,
+func EndInBackup(ctx context.Context, backup *sql.Tx, dialect *stmt.Dialect, version int, run int64) error {
+	if _, err := EndSessions(ctx, backup, dialect.Stored("session_leases", version), run, `'restore'`); err != nil {
+		return err
 	}
+	statements := []string{`UPDATE broker_runs SET stopped_at = alive_at WHERE id = $1`}
 	if version >= 2 {
 		statements = append(statements, `INSERT INTO restored_runs (run_id) VALUES ($1)`)
 	}

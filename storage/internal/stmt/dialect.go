@@ -11,6 +11,9 @@ type Dialect struct {
 	Match Match
 	// Steered is true of a planner that must be told which index to use; see Filter.
 	Steered bool
+	// RenewalsApart says that from version 2 on, session_leases is a view that lays
+	// session_renewals over [SessionRecords].
+	RenewalsApart bool
 
 	// SQLite has one writer at a time, and needs none of these.
 	ForUpdate  string // ends a SELECT, and locks its rows in their order
@@ -23,6 +26,28 @@ type Dialect struct {
 	SelectVersion string // of the schema
 	SelectTable   string // whether there is one with the name $1
 	TimeType      string // of a column
+}
+
+// SQLite is the dialect of a file.
+var SQLite = Dialect{
+	SelectVersion: `PRAGMA user_version`,
+	SelectTable:   `SELECT EXISTS (SELECT 1 FROM sqlite_schema WHERE name = $1)`,
+	TimeType:      "TEXT",
+	Match:         Glob,
+	RenewalsApart: true,
+	Steered:       true,
+	Empty:         "DELETE FROM ",
+}
+
+// SessionRecords is the table behind session_leases, where that is a view.
+const SessionRecords = "session_records"
+
+// Stored returns the name by which to write to a table, at a version of the schema.
+func (d *Dialect) Stored(table string, version int) string {
+	if table == "session_leases" && d.RenewalsApart && version >= 2 {
+		return SessionRecords
+	}
+	return table
 }
 
 // SchemaVersion returns the number of the last migration that db has had.

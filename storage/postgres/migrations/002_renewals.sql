@@ -1,0 +1,1 @@
+-- Pings are not written here, so session_leases stays a table.
