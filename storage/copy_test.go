@@ -88,7 +88,8 @@ func TestBothEnginesHaveTheSameTablesAndColumns(t *testing.T) {
 	shared := newShared(t)
 	assert.Equal(t,
 		newFile(t).values(`SELECT t.name || '.' || c.name FROM sqlite_schema AS t, pragma_table_info(t.name) AS c
-			WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite%' ORDER BY t.name, c.cid`),
+			WHERE t.type IN ('table', 'view') AND t.name NOT LIKE 'sqlite%' AND t.name NOT IN ('session_records', 'session_renewals')
+			ORDER BY t.name, c.cid`),
 		shared.values(`SELECT table_name || '.' || column_name FROM information_schema.columns
 			WHERE table_schema = 'public' AND table_name NOT IN ('keepwatch_schema', 'notices', 'lock_lines')
 			ORDER BY table_name, ordinal_position`))

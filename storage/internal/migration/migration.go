@@ -6,7 +6,8 @@
 // tables, indexes and columns with defaults, because older brokers keep running on
 // a shared database while it is migrated. And only a broker migrates, so a query
 // must work without what the script adds. A new table also belongs in
-// storage/catalog.go.
+// storage/catalog.go. On SQLite, a new column of session_leases goes into
+// session_records, and the view and its triggers are made anew.
 package migration
 
 import (

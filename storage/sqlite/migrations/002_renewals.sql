@@ -7,6 +7,11 @@ PRAGMA legacy_alter_table = ON;
 ALTER TABLE session_leases RENAME TO session_records;
 PRAGMA legacy_alter_table = OFF;
 
+-- The planner's statistics do not follow by themselves. ANALYZE makes their table, then reads it.
+ANALYZE sqlite_schema;
+UPDATE sqlite_stat1 SET tbl = 'session_records' WHERE tbl = 'session_leases';
+ANALYZE sqlite_schema;
+
 CREATE TABLE session_renewals (
   -- The latest that was heard on an open session. Read it through session_leases.
   -- A row means nothing once its session has ended.
