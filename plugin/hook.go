@@ -82,7 +82,7 @@ func (h *Hook) Init(config any) error {
 		return err
 	}
 	h.opts = *opts
-	link.SetShortcuts(h, link.Shortcuts{OnPacketRead: renewed, OnPublish: counted})
+	h.shortcuts = link.HoldShortcuts(h, link.Shortcuts{OnPacketRead: renewed, OnPublish: counted})
 
 	if opts.Store != nil {
 		h.audit, err = opts.Store.StartRun(context.Background(), storage.RunOptions{Node: opts.Node, Retention: opts.Retention, Logger: h.Log})

@@ -88,7 +88,7 @@ func (h *Hook) Init(config any) error {
 		return fmt.Errorf("%w: want *locks.Options, with Manager and Sessions set", mqtt.ErrInvalidConfigType)
 	}
 	h.opts, h.callers, h.ties = *opts, map[int64]*caller{}, map[tieKey]*tie{}
-	link.SetShortcuts(h, link.Shortcuts{OnPublish: isNoRequest})
+	h.shortcuts = link.HoldShortcuts(h, link.Shortcuts{OnPublish: isNoRequest})
 	h.unsubscribe = opts.Sessions.Subscribe(func(e plugin.Event) {
 		if e, ok := e.(plugin.Ended); ok {
 			h.ended(e)

@@ -24,18 +24,13 @@ type ShortcutHolder struct {
 
 func (s *ShortcutHolder) holder() *ShortcutHolder { return s }
 
-type holdingHook interface {
-	mqtt.Hook
-	holder() *ShortcutHolder
-}
-
-// SetShortcuts is for a hook to call in its Init.
-func SetShortcuts(h holdingHook, s Shortcuts) { *h.holder() = ShortcutHolder{h, s} }
+// HoldShortcuts returns what a hook assigns to its holder, in Init.
+func HoldShortcuts(h mqtt.Hook, s Shortcuts) ShortcutHolder { return ShortcutHolder{h, s} }
 
 // ShortcutsOf returns a hook's shortcuts. A hook that embeds one of keepwatch's has
 // none, since it may have methods of its own.
 func ShortcutsOf(h mqtt.Hook) Shortcuts {
-	if holding, ok := h.(holdingHook); ok {
+	if holding, ok := h.(interface{ holder() *ShortcutHolder }); ok {
 		if s := holding.holder(); s.hook == h {
 			return s.shortcuts
 		}
