@@ -45,7 +45,7 @@ type Options struct {
 // Hook is the mochi hook.
 type Hook struct {
 	mqtt.HookBase
-	shortcuts   //nolint:unused // link reaches it through its method
+	shortcuts
 	opts        Options
 	unsubscribe func()
 
@@ -57,7 +57,7 @@ type Hook struct {
 }
 
 // shortcuts is embedded in the hook under this name, so that it is not exported.
-type shortcuts = link.ShortcutHolder //nolint:unused // as above
+type shortcuts = link.ShortcutHolder
 
 // A caller is a session that has made a request.
 type caller struct {
