@@ -58,6 +58,7 @@ func storm(contender string) {
 	noteLateness(late)
 	note("All have reconnected, ms", ms(reconnecting))
 	note("Slowest query, ms", ms(percentile(queries, 100)))
+	p.noteRecorded()
 }
 
 // disk measures what a fleet that only pings makes the broker write, which is what

@@ -3,10 +3,13 @@
 package main
 
 import (
+	"path/filepath"
 	"sync"
 	"time"
 
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
+	"github.com/keepwatch/keepwatch/storage"
+	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
 
 // fallSilent has the clients ping for the last time, spread over the second from
@@ -33,6 +36,20 @@ func noteLateness(late []time.Duration) {
 	note("Lateness p50, ms", ms(percentile(late, 50)))
 	note("Lateness p99, ms", ms(percentile(late, 99)))
 	note("Latest timeout, ms", ms(percentile(late, 100)))
+}
+
+// noteRecorded notes the part of the lateness that passed before serve made its record.
+// The rest is in closing the socket, and in this process, which shares the cores.
+func (p *process) noteRecorded() {
+	time.Sleep(settle)
+	audit := get(sqlite.OpenReadOnly(filepath.Join(p.dir, "keepwatch.db")))
+	defer audit.Close()
+	var late []time.Duration
+	for timeout, err := range audit.Timeouts(background, storage.TimeoutQuery{}) {
+		must(err)
+		late = append(late, timeout.Silence-timeout.Limit)
+	}
+	note("Lateness by the audit p99, ms", ms(percentile(late, 99)))
 }
 
 // pingThrough times the pings of a live client for the second from start.
@@ -62,4 +79,7 @@ func lateness(contender string) {
 	_, late := fallSilent(silent, start, shortTimeout)
 	noteLateness(late)
 	note("Another's ping meanwhile, p99, ms", ms(percentile(<-pings, 99)))
+	if contender == serve {
+		p.noteRecorded()
+	}
 }
