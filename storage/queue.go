@@ -1,7 +1,6 @@
 package storage
 
 import (
-	"cmp"
 	"maps"
 	"slices"
 	"sync"
@@ -107,10 +106,10 @@ func newQueue(limit int, traits *Traits) *queue {
 		limit:       limit,
 		traits:      traits,
 		wake:        make(chan struct{}, 1),
-		renewals:    updates[int64, renewal]{rows: map[int64]renewal{}},
+		renewals:    newUpdates[int64, renewal](min(maxRenewals, traits.MaxBatch)),
 		awaitingEnd: map[int64]stmt.Row{},
-		devices:     updates[string, deviceRow]{rows: map[string]deviceRow{}},
-		tallies:     updates[int64, record]{rows: map[int64]record{}},
+		devices:     newUpdates[string, deviceRow](traits.MaxBatch),
+		tallies:     newUpdates[int64, record](talliesPerBatch),
 	}
 }
 
@@ -127,7 +126,7 @@ func (q *queue) renewed(id int64, state renewal) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.renewals.rows[id] = state
+		q.renewals.put(id, state)
 		q.signal()
 	}
 }
@@ -136,7 +135,8 @@ func (q *queue) device(clientID string, seq int64, state deviceRow) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	if !q.closed {
-		q.devices.rows[clientID], q.seq = state, max(q.seq, seq)
+		q.devices.put(clientID, state)
+		q.seq = max(q.seq, seq)
 		q.signal()
 	}
 }
@@ -149,7 +149,7 @@ func (q *queue) tally(serial int64, state record) {
 		q.lost++
 		return
 	}
-	q.tallies.rows[serial] = state
+	q.tallies.put(serial, state)
 	q.signal()
 }
 
@@ -254,6 +254,10 @@ func (q *queue) close() {
 // next seals and returns the oldest batch, which may be empty, and reports
 // whether it left records behind. The writer must call done before next again.
 func (q *queue) next() (b *batch, backlog bool) {
+	q.renewals.plan(&q.mu)
+	q.devices.plan(&q.mu)
+	q.tallies.plan(&q.mu)
+
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	select {
@@ -266,11 +270,11 @@ func (q *queue) next() (b *batch, backlog bool) {
 	b = q.batches[0]
 	b.sealed = true
 	if len(q.batches) == 1 { // or these could overtake their session's beginning
-		b.renewals = q.renewals.take(min(maxRenewals, q.traits.MaxBatch))
+		b.renewals = q.renewals.take()
 		b.updates = len(b.renewals) + q.moveTallies(b)
 	}
 	if len(q.batches) == 1 || q.traits.DevicesFirst {
-		b.devices = q.devices.take(q.traits.MaxBatch)
+		b.devices = q.devices.take()
 		b.updates += len(b.devices)
 	}
 	backlog = len(q.batches) > 1 || q.waitingUpdates() > 0
@@ -280,7 +284,7 @@ func (q *queue) next() (b *batch, backlog bool) {
 
 // moveTallies adds tallies to b in the order in which they began, and returns how many.
 func (q *queue) moveTallies(b *batch) int {
-	moved := q.tallies.take(talliesPerBatch)
+	moved := q.tallies.take()
 	for _, serial := range slices.Sorted(maps.Keys(moved)) {
 		b.records = append(b.records, moved[serial])
 	}
@@ -289,34 +293,6 @@ func (q *queue) moveTallies(b *batch) int {
 
 func (q *queue) waitingUpdates() int {
 	return len(q.renewals.rows) + len(q.devices.rows) + len(q.tallies.rows)
-}
-
-// updates are rows that wait apart from the events, the latest for each key.
-type updates[K cmp.Ordered, R renewal | deviceRow | record] struct {
-	rows map[K]R
-	// order is the keys still to be taken in this pass. Neighbours go in one batch,
-	// or each batch would rewrite nearly every page that any of them is on.
-	order []K
-}
-
-// take removes and returns up to most rows.
-func (u *updates[K, R]) take(most int) map[K]R {
-	if len(u.rows) <= most {
-		all := u.rows
-		*u = updates[K, R]{rows: make(map[K]R, len(all))} // as many again may come
-		return all
-	}
-	if len(u.order) == 0 {
-		u.order = slices.Sorted(maps.Keys(u.rows))
-	}
-	some := make(map[K]R, most)
-	for ; len(some) < most && len(u.order) > 0; u.order = u.order[1:] {
-		if r, ok := u.rows[u.order[0]]; ok {
-			some[u.order[0]] = r
-			delete(u.rows, u.order[0])
-		}
-	}
-	return some
 }
 
 // done removes the batch that next returned.
