@@ -7,13 +7,14 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
+
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 )
 
 func TestMain(m *testing.M) {
@@ -58,7 +59,7 @@ func run[T any](w *Wheel[T], d time.Duration) {
 }
 
 func TestWheelWakesForEachDeadline(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFired()
 		w := NewWheel(Options[string]{OnExpire: f.note})
 		defer w.Close()
@@ -92,7 +93,7 @@ func TestWheelWakesForEachDeadline(t *testing.T) {
 }
 
 func TestRecheckCountsAsATouch(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFired()
 		heard := f.start.Add(400 * time.Millisecond)
 		w := NewWheel(Options[string]{
@@ -115,7 +116,7 @@ func TestRecheckCountsAsATouch(t *testing.T) {
 }
 
 func TestCallbacksMayUseTheWheel(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFired()
 		entries := map[string]*Entry[string]{}
 		var w *Wheel[string]
@@ -146,7 +147,7 @@ func TestCallbacksMayUseTheWheel(t *testing.T) {
 }
 
 func TestStallIsNotSilence(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFired()
 		var stalls []time.Duration
 		w := newWheel(Options[string]{OnExpire: f.note, OnStall: func(d time.Duration) { stalls = append(stalls, d) }})
@@ -175,7 +176,7 @@ func TestStallIsNotSilence(t *testing.T) {
 }
 
 func TestRepeatedStallsStillFindTheDead(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFired()
 		w := newWheel(Options[string]{OnExpire: f.note})
 		live := w.Watch("live", time.Second)
@@ -190,7 +191,7 @@ func TestRepeatedStallsStillFindTheDead(t *testing.T) {
 }
 
 func TestStampsAreSharedOnlyWhileBusy(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		w := newWheel(Options[int]{})
 		e := w.Watch(0, time.Hour)
 		touchFor := func(turns, perTurn int) (shared bool) {
@@ -209,7 +210,7 @@ func TestStampsAreSharedOnlyWhileBusy(t *testing.T) {
 }
 
 func TestATurnLooksOnlyAtWhatIsDue(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		largest, total := 0, 0
 		w := newWheel(Options[int]{OnExpire: func(batch []Expiry[int]) {
 			largest, total = max(largest, len(batch)), total+len(batch)
@@ -284,7 +285,7 @@ func TestTouchTakesNoLockAndAllocatesNothing(t *testing.T) {
 }
 
 func TestAnEmptyWheelSleepsAndStillNoticesAStallOnceItIsUsed(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		expired := 0
 		w := newWheel(Options[int]{OnExpire: func(batch []Expiry[int]) { expired += len(batch) }})
 		w.turn()

@@ -6,17 +6,16 @@ import (
 	"math/rand/v2"
 	"net"
 	"path/filepath"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
 	"github.com/mochi-mqtt/server/v2/listeners"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin/listener"
 )
@@ -72,13 +71,8 @@ func onEach(t *testing.T, test func(t *testing.T, transport string), extra ...st
 }
 
 // onFakeClock runs a test on each kind, in a synctest bubble.
-//
-// It uses one processor. In Go 1.26 a bubble's timers share one context of the race
-// detector, which can crash if two of them fire at once.
 func onFakeClock(t *testing.T, test func(t *testing.T)) {
-	runtime.GOMAXPROCS(1)
-	defer runtime.SetDefaultGOMAXPROCS()
-	onBoth(t, func(t *testing.T) { synctest.Test(t, test) })
+	onBoth(t, func(t *testing.T) { fakeclock.Test(t, test) })
 }
 
 // inBubble runs a test against a broker of each kind, on pipes and a fake clock.
@@ -89,7 +83,7 @@ func inBubble(t *testing.T, s setup, test func(t *testing.T, b *broker)) {
 // inStockBubble is inBubble for what only mochi's own listeners need.
 func inStockBubble(t *testing.T, s setup, test func(t *testing.T, b *broker)) {
 	t.Run("stock", func(t *testing.T) {
-		synctest.Test(t, func(t *testing.T) { test(t, newBroker(t, s)) })
+		fakeclock.Test(t, func(t *testing.T) { test(t, newBroker(t, s)) })
 	})
 }
 

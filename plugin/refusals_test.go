@@ -19,6 +19,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin/auth"
 	"github.com/keepwatch/keepwatch/plugin/listener"
@@ -138,7 +139,7 @@ func (d *doorman) OnConnect(cl *mqtt.Client, _ packets.Packet) error { return d.
 
 // refusalsBy returns what a listener of keepwatch's makes of some visits, on a fake clock.
 func refusalsBy(t *testing.T, config listener.Config, visit func(t *testing.T, dial func() net.Conn)) (got []string) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		server, hook, pipes := mqtt.New(&mqtt.Options{Logger: quiet}), new(Hook), mqtttest.NewPipes()
 		require.NoError(t, server.AddHook(hook, &Options{Server: server, OnEvent: func(e Event) {
 			if r, ok := e.(Refused); ok {

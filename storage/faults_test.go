@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -43,7 +44,7 @@ func TestRecordsOutlastAnOutage(t *testing.T) {
 		"database or disk is full": fillDisk,
 	} {
 		t.Run(cause, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				a := newFile(t)
 				var log bytes.Buffer
 				run := a.start(storage.RunOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})
@@ -75,7 +76,7 @@ func TestRecordsOutlastAnOutage(t *testing.T) {
 }
 
 func TestLossPastTheBoundIsCounted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		var log bytes.Buffer
 		run := a.start(storage.RunOptions{QueueSize: 10, Logger: slog.New(slog.NewTextHandler(&log, nil))})
@@ -109,7 +110,7 @@ func TestLossPastTheBoundIsCounted(t *testing.T) {
 }
 
 func TestHugeNamesCannotExhaustMemory(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		huge := strings.Repeat("x", 65535)
@@ -121,7 +122,7 @@ func TestHugeNamesCannotExhaustMemory(t *testing.T) {
 }
 
 func TestRenewalsDoNotCrowdOutEvents(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		const fleet = 3000 // more renewals than one batch takes
 		a := newFile(t)
 		run := a.start(storage.RunOptions{QueueSize: fleet + 1})
@@ -149,7 +150,7 @@ func TestRenewalsDoNotCrowdOutEvents(t *testing.T) {
 }
 
 func TestStopSaysWhatItCouldNotWrite(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		synctest.Wait()
@@ -166,7 +167,7 @@ func TestStopSaysWhatItCouldNotWrite(t *testing.T) {
 }
 
 func TestOpenReaderDoesNotBlockWrites(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		begin(run, epoch)
@@ -184,7 +185,7 @@ func TestOpenReaderDoesNotBlockWrites(t *testing.T) {
 }
 
 func TestCommitThatFailsButTookEffectCountsOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		conn, err := a.sql.Driver().Open(a.path)
 		require.NoError(t, err)

@@ -2,12 +2,12 @@ package storage_test
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 )
@@ -32,7 +32,7 @@ const lockHistory = `
 	FROM lock_history`
 
 func TestLocksOutliveCrashesAndPruning(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a, ctx := newFile(t), t.Context()
 		m, crash := a.locks()
 		held, err := m.Acquire(ctx, claim("door", "a"))

@@ -10,12 +10,12 @@ import (
 	"os/exec"
 	"syscall"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
 )
@@ -75,7 +75,7 @@ func TestClaimDiesWithItsProcess(t *testing.T) {
 func TestRecordsOutlastWritesThatTheSystemRefuses(t *testing.T) {
 	firstPassOnly(t)
 	if path := os.Getenv(childDB); path != "" { // the limit is the whole process's
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			run := openAudit(t, path).start(storage.RunOptions{})
 			var limit syscall.Rlimit
 			require.NoError(t, syscall.Getrlimit(syscall.RLIMIT_FSIZE, &limit))

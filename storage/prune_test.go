@@ -3,12 +3,12 @@ package storage_test
 import (
 	"context"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -73,7 +73,7 @@ func TestIDsAreNotReusedAfterPrune(t *testing.T) {
 func TestRetention(t *testing.T) {
 	for retention, left := range map[time.Duration]int{0: 2, time.Minute: 1} {
 		t.Run(retention.String(), func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				a := newFile(t)
 				run := a.start(storage.RunOptions{Retention: retention})
 				begin(run, epoch)

@@ -4,13 +4,13 @@ import (
 	"context"
 	"slices"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -152,7 +152,7 @@ func checkPages[T any](t *rapid.T, all []T, limit int, match func(T) (id int64, 
 }
 
 func TestLeavingALoopReleasesItsConnection(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		recordHistory(a.start(storage.RunOptions{}))
 		pass(promised)

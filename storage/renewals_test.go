@@ -8,12 +8,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
@@ -41,7 +41,7 @@ func heardFile(t *testing.T) (*audit, *storage.Run) {
 }
 
 func TestBeingHeardLeavesTheSessionsRowAlone(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		a.exec(`CREATE TABLE updates (id);
 			CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
@@ -75,7 +75,7 @@ func TestBeingHeardLeavesTheSessionsRowAlone(t *testing.T) {
 }
 
 func TestRenewalsOfEndedSessionsAreSwept(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		gone, stays := begin(run, epoch), begin(run, epoch)

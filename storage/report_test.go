@@ -4,12 +4,12 @@ import (
 	"bytes"
 	"log/slog"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/analysis"
 )
@@ -113,7 +113,7 @@ func TestAnIgnoredClientHasAnUptimeOutsideTheFleet(t *testing.T) {
 }
 
 func TestRetentionLogsWhatItDeletes(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var log bytes.Buffer
 		run := newFile(t).start(storage.RunOptions{Retention: time.Minute, Logger: slog.New(slog.NewTextHandler(&log, nil))})
 		cut(run, begin(run, epoch))

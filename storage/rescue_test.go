@@ -9,12 +9,12 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/sqlite"
@@ -53,7 +53,7 @@ func TestALostFileIsNoticedAndRescued(t *testing.T) {
 		"replaced":       func(a *audit) { require.NoError(a.t, os.Rename(a.backup(), a.path)) },
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				a := newFile(t)
 				var log bytes.Buffer
 				run := a.start(storage.RunOptions{Logger: slog.New(slog.NewTextHandler(&log, nil))})
@@ -103,7 +103,7 @@ func TestWhatTookTheFilesPlaceIsLeftWhole(t *testing.T) {
 		}, "3"},
 	} {
 		t.Run(how, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				a := newFile(t)
 				run := a.start(storage.RunOptions{})
 				begin(run, epoch)
@@ -128,7 +128,7 @@ func TestWhatTookTheFilesPlaceIsLeftWhole(t *testing.T) {
 }
 
 func TestRecordsWaitForARescueWhichCanBeLostInTurn(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		dir := filepath.Dir(a.path)
 		run := a.start(storage.RunOptions{})
@@ -150,7 +150,7 @@ func TestRecordsWaitForARescueWhichCanBeLostInTurn(t *testing.T) {
 }
 
 func TestUpkeepByOthersIsNoLoss(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		for _, upkeep := range []string{"CREATE INDEX mine ON session_records (username)", "ANALYZE", "VACUUM"} {

@@ -14,6 +14,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -27,7 +28,7 @@ func pass(d time.Duration) {
 }
 
 func TestRecordsAreVisibleInTime(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 
@@ -56,7 +57,7 @@ func TestRecordsAreVisibleInTime(t *testing.T) {
 }
 
 func TestBurstIsVisibleInTimeAndAsGiven(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		names := []string{"", "", "$1", "$1 ", "a\x00b", "a\x00c", "\xff"}
@@ -93,7 +94,7 @@ func TestColumnsAreUTCAndUnlimitedIsNull(t *testing.T) {
 }
 
 func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{Node: "edge-1"})
 		const row = `SELECT json_array(node, alive_at, stopped_at, batches) FROM broker_runs`
@@ -107,7 +108,7 @@ func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
 }
 
 func TestShortSessionIsOneRowWrite(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		a.exec(`CREATE TABLE updates (id);
 			CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
@@ -124,7 +125,7 @@ func TestShortSessionIsOneRowWrite(t *testing.T) {
 }
 
 func TestEnforcedTimeoutWaitsForItsEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		s := begin(run, epoch)
@@ -194,7 +195,7 @@ func TestStopWritesWhatManyGoroutinesRecorded(t *testing.T) {
 }
 
 func TestCrashedSessionsEndWhenLastKnownAlive(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
 		run := a.start(storage.RunOptions{})
 		plain := begin(run, epoch)

@@ -2,14 +2,15 @@ package throttle
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
+
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 )
 
 func TestEachKindIsAllowedOnceAPeriod(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var throttle Throttle
 		expect := func(kind string, period time.Duration, wantSkipped int, want bool) {
 			t.Helper()

@@ -15,6 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	"go.uber.org/goleak"
 	"pgregory.net/rapid"
+
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 )
 
 func TestMain(m *testing.M) {
@@ -36,7 +38,7 @@ type bench struct {
 }
 
 func onBench(t *testing.T, test func(t *testing.T, b *bench), held ...Grant) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		b := &bench{t: t}
 		var err error
 		b.Manager, err = NewManager(t.Context(), NewMemory(b.journal, held, int64(len(held))))

@@ -12,6 +12,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 )
 
 // A commons is a store in memory that managers share, each through a door.
@@ -72,7 +74,7 @@ func (s doorStore) Poll(ctx context.Context, names []string, maxTTL time.Duratio
 }
 
 func onCommons(t *testing.T, test func(t *testing.T, a, b *door, held Grant)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		c := &commons{Store: NewMemory(nil, nil, 0)}
 		a, b := c.open(t), c.open(t)
 		time.Sleep(time.Minute)

@@ -18,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/analysis"
@@ -165,7 +166,7 @@ func (w *stuckWriter) Write([]byte) (int, error) {
 }
 
 func TestSlowClientsHoldNoReader(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		h := New(Options{Store: new(storage.Store)})
 		quick := h.query(func(*params) answer { return func(context.Context) (any, error) { return 1, nil } })
 		var clients sync.WaitGroup
@@ -183,7 +184,7 @@ func TestSlowClientsHoldNoReader(t *testing.T) {
 }
 
 func TestSlowQueriesTakeTurnsAndEnd(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		h, working := New(Options{Store: new(storage.Store)}), make(chan struct{}, maxAnswers)
 		endless := h.query(func(*params) answer {
 			return func(ctx context.Context) (any, error) { working <- struct{}{}; <-ctx.Done(); return nil, ctx.Err() }

@@ -12,6 +12,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
@@ -37,7 +38,7 @@ func inBubble(t *testing.T, limits Limits, test func(*testing.T, *bubble), hooks
 }
 
 func (b *bubble) run(t *testing.T, test func(*testing.T, *bubble)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		b.t = t
 		b.start()
 		defer func() {

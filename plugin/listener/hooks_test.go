@@ -15,6 +15,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/plugin"
 )
@@ -105,7 +106,7 @@ func (s *spy) OnSelectSubscribers(subs *mqtt.Subscribers, pk packet) *mqtt.Subsc
 // record plays one script, and returns the calls of each step. mochi writes messages
 // on a goroutine of their own, so those calls are put last in their step.
 func record(t *testing.T, native bool) (steps [][]string) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var mu sync.Mutex
 		var calls, written []string
 		hook := &spy{on: func(cl *mqtt.Client, call, detail string) {

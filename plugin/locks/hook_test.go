@@ -18,6 +18,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/keepwatch/keepwatch/internal/lockwire"
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 	"github.com/keepwatch/keepwatch/internal/testing/testtool"
 	"github.com/keepwatch/keepwatch/keepalive/lock"
@@ -64,7 +65,7 @@ func newBroker(t *testing.T, ln *listener.Listener) *broker {
 }
 
 func inBubble(t *testing.T, test func(t *testing.T, b *broker)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		t.Cleanup(func() { time.Sleep(time.Second) }) // for the pipes to close
 		pipes := mqtttest.NewPipes()
 		ln, err := listener.Over(listener.Config{}, pipes)

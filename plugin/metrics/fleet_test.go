@@ -7,7 +7,6 @@ import (
 	"log/slog"
 	"sync/atomic"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -17,6 +16,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin"
 	"github.com/keepwatch/keepwatch/plugin/inventory"
 	"github.com/keepwatch/keepwatch/storage"
@@ -47,7 +47,7 @@ func TestTheSmallestGroupsAreAddedUp(t *testing.T) {
 }
 
 func TestIncidentsAreCountedOnlyWhenTheyMayHaveChanged(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var queries, open, delay atomic.Int64
 		c := &Incidents{closed: t.Context(), lag: func() time.Duration { return 0 }, count: func(context.Context) (int, error) {
 			queries.Add(1)

@@ -10,6 +10,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin/internal/durable"
 )
 
@@ -68,7 +69,7 @@ func (b *bench) expectAfter(t *testing.T, d time.Duration, want ...int64) {
 }
 
 func onBench(t *testing.T, test func(*testing.T, *bench, *writer)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		b := &bench{changed: make(chan struct{}, 1), awaited: make(chan struct{}, 1)}
 		test(t, b, startWriter(b, b, quiet))
 	})

@@ -2,18 +2,18 @@ package postgres
 
 import (
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/cluster"
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage/internal/brokerrun"
 )
 
 func TestSharedClockFollowsTheDatabaseWhateverTheSkew(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var c sharedClock
 		read := func(skew, there, back time.Duration) {
 			sent := time.Now()
@@ -47,7 +47,7 @@ func TestRunningBrokersNeverShareASlot(t *testing.T) {
 }
 
 func TestAPeerIsDeadOnlyByAWatchThatWasNotInterrupted(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		p := &peers{id: 1, known: map[int64]*peer{}}
 		self, peer := brokerrun.Record{ID: 1}, brokerrun.Record{ID: 2}
 		p.noteEarlier([]brokerrun.Record{peer})

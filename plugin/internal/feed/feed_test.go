@@ -9,6 +9,7 @@ import (
 	"github.com/mochi-mqtt/server/v2/packets"
 	"github.com/stretchr/testify/assert"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin/internal/presence"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
@@ -46,7 +47,7 @@ func watchAll(t *testing.T, deliver func(packets.Packet)) (set *Set, change func
 }
 
 func TestSlowSubscriberSkipsOnlyWhatIsReplaced(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		release, got, last := make(chan struct{}), 0, map[string]int64{}
 		_, change := watchAll(t, func(pk packets.Packet) {
 			<-release
@@ -73,7 +74,7 @@ func TestSlowSubscriberSkipsOnlyWhatIsReplaced(t *testing.T) {
 }
 
 func TestPanicLosesOneMessage(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var got []string
 		set, change := watchAll(t, func(pk packets.Packet) {
 			got = append(got, pk.TopicName)

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin/internal/rules"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
@@ -26,7 +27,7 @@ type world struct {
 }
 
 func inWorld(t *testing.T, list []rules.Rule, test func(t *testing.T, w *world)) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		line := timeline.New(nil, slog.New(slog.DiscardHandler))
 		defer line.Wheel.Close()
 		table, err := Load(t.Context(), line, Config{Rules: rules.NewBook(list), FlapDrops: 2})

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/keepwatch/keepwatch/internal/peertext"
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/plugin/internal/event"
 	"github.com/keepwatch/keepwatch/plugin/internal/timeline"
 	"github.com/keepwatch/keepwatch/storage"
@@ -72,7 +73,7 @@ func countsByID(rows []storage.Refusal) (byID map[string]int64, total int64) {
 func host(n int) string { return fmt.Sprintf("10.%d.%d.%d", byte(n>>16), byte(n>>8), byte(n)) }
 
 func TestLikeRefusalsShareARowForAnHour(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f, start := newFixture(), time.Now().UTC()
 		for range 3 {
 			f.refuse("a", "u", "10.0.0.1")
@@ -102,7 +103,7 @@ func TestAStormIsBoundedAndHidesNoDevice(t *testing.T) {
 		"a device's": {func(n int) (_, _, _ string) { return "device-2", strconv.Itoa(n), host(n) }, perClient},
 	} {
 		t.Run(name, func(t *testing.T) {
-			synctest.Test(t, func(t *testing.T) {
+			fakeclock.Test(t, func(t *testing.T) {
 				f := newFixture()
 				for n := range size {
 					f.refuse(c.storm(n))
@@ -143,7 +144,7 @@ func TestEveryDeviceIsNamedOnceAllQuotasAreSpent(t *testing.T) {
 }
 
 func TestAClientsTopicsAreMixedPastAFew(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		f := newFixture()
 		for n := range 100 {
 			f.Deny(storage.Tally{ClientID: "device"}, strconv.Itoa(n))

@@ -15,6 +15,7 @@ import (
 	"github.com/gorilla/websocket"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/mqtttest"
 )
 
@@ -23,7 +24,7 @@ const lateness = 50 * time.Millisecond
 
 func TestScripts(t *testing.T) {
 	forEachPlay(t, loadScripts(t, "*"), func(t *testing.T, s *script, version int, row line) {
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			newPlayer(t, version, servePipes(t, s), true).play(s, row)
 		})
 	})

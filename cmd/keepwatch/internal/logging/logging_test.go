@@ -3,7 +3,6 @@ package logging
 import (
 	"strings"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	mqtt "github.com/mochi-mqtt/server/v2"
@@ -11,10 +10,11 @@ import (
 	"github.com/stretchr/testify/assert"
 
 	"github.com/keepwatch/keepwatch/cmd/keepwatch/internal/config"
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 )
 
 func TestLogHoldsNoPacketsAndCountsRepeats(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var out strings.Builder
 		log := New(&out, config.Log{Level: "warn"})
 		log.Info("routine")

@@ -5,12 +5,12 @@ import (
 	"database/sql"
 	"path/filepath"
 	"testing"
-	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/internal/testing/pgtest"
 	"github.com/keepwatch/keepwatch/storage"
 	"github.com/keepwatch/keepwatch/storage/postgres"
@@ -39,7 +39,7 @@ func openShared(t *testing.T, url string) *storage.Store {
 }
 
 func TestAlertIsRecordedBeforeItIsSent(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		store, _ := openFile(t)
 		r := working()
 		r.answer = func(context.Context, storage.Alert) error {
@@ -56,7 +56,7 @@ func TestAlertIsRecordedBeforeItIsSent(t *testing.T) {
 }
 
 func TestNextRunCarriesOnAtOnce(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		store, _ := openFile(t)
 		run, gone := startRun(t, store, "n"), away()
 		gone.name = "gone"
@@ -86,7 +86,7 @@ func TestNextRunCarriesOnAtOnce(t *testing.T) {
 }
 
 func TestAlertsGoOutWhileTheAuditFails(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		store, exec := openFile(t)
 		r := working()
 		o, _ := leading(t, startRun(t, store, "n"), r)
@@ -104,7 +104,7 @@ func TestAlertsGoOutWhileTheAuditFails(t *testing.T) {
 }
 
 func TestNothingIsQueriedWhileNothingChanges(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		store, exec := openFile(t)
 		o, _ := leading(t, startRun(t, store, "n"), &forgetful{fake: working()})
 		o.Fire(about("a"))

@@ -13,6 +13,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"pgregory.net/rapid"
 
+	"github.com/keepwatch/keepwatch/internal/testing/fakeclock"
 	"github.com/keepwatch/keepwatch/storage"
 )
 
@@ -22,7 +23,7 @@ func pass(d time.Duration) {
 }
 
 func TestReceiverThatIsAwayForHoursGetsAllInOrder(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		r, start := away(), time.Now()
 		o, _ := leading(t, nil, r)
 		a := o.Fire(about("a"))
@@ -58,7 +59,7 @@ func TestEveryMessageArrivesOnceAndInOrder(t *testing.T) {
 		failures := rapid.SliceOfN(rapid.Bool(), 0, 40).Draw(rt, "failures")
 		steps := rapid.SliceOfN(rapid.IntRange(0, 5), 0, 20).Draw(rt, "steps")
 		var got, want []string
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			r := working()
 			r.answer = func(context.Context, storage.Alert) (err error) {
 				if len(failures) > 0 {
@@ -96,7 +97,7 @@ func TestEveryMessageArrivesOnceAndInOrder(t *testing.T) {
 }
 
 func TestHungReceiverDelaysNoOther(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		hung := &fake{name: "hung", answer: func(ctx context.Context, _ storage.Alert) error { <-ctx.Done(); return ctx.Err() }}
 		r := working()
 		o, _ := leading(t, nil, hung, r)
@@ -113,7 +114,7 @@ func TestHungReceiverDelaysNoOther(t *testing.T) {
 }
 
 func TestRefusedMessagesHoldUpNoOtherAlert(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		r := working()
 		r.answer = func(_ context.Context, a storage.Alert) error {
 			if a.ClientID == "bad" {
@@ -140,7 +141,7 @@ func TestRefusedMessagesHoldUpNoOtherAlert(t *testing.T) {
 
 func TestRetryAfterIsObeyedWithinBounds(t *testing.T) {
 	for asked, want := range map[time.Duration]time.Duration{30 * time.Second: 30 * time.Second, 24 * time.Hour: maxRetryAfter} {
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			r := working()
 			r.answer = func(context.Context, storage.Alert) error { return &BusyError{errAway, asked} }
 			o, _ := leading(t, nil, r)
@@ -157,7 +158,7 @@ func TestRetryAfterIsObeyedWithinBounds(t *testing.T) {
 }
 
 func TestReloadChangesAddsAndRemovesReceivers(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		removed := away()
 		removed.name = "removed"
 		o, _ := leading(t, nil, away(), removed)
@@ -182,7 +183,7 @@ func TestReloadChangesAddsAndRemovesReceivers(t *testing.T) {
 
 func TestReceiverOfARemovedEntryGetsOnlyTheResolutionsThatItIsOwed(t *testing.T) {
 	for _, restored := range []bool{false, true} {
-		synctest.Test(t, func(t *testing.T) {
+		fakeclock.Test(t, func(t *testing.T) {
 			r := working()
 			o, _ := leading(t, nil, r)
 			had := o.Fire(about("had"))
@@ -210,7 +211,7 @@ func TestReceiverOfARemovedEntryGetsOnlyTheResolutionsThatItIsOwed(t *testing.T)
 }
 
 func TestQueueIsBoundedAndKeepsOpenAlerts(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		r := away()
 		o, _ := leading(t, nil, r)
 		o.Fire(about("open"))
@@ -239,7 +240,7 @@ func (f *forgetful) Repeat(_ context.Context, open []storage.Alert) error {
 }
 
 func TestOpenAlertsAreRepeatedUntilResolved(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		r := &forgetful{fake: working()}
 		o, _ := leading(t, nil, r)
 		a := o.Fire(about("a"))
@@ -256,7 +257,7 @@ type pings struct{ atomic.Int64 }
 func (p *pings) Ping(context.Context) error { p.Add(1); return nil }
 
 func TestHeartbeatStopsWhileSomethingIsWrong(t *testing.T) {
-	synctest.Test(t, func(t *testing.T) {
+	fakeclock.Test(t, func(t *testing.T) {
 		var p pings
 		var ill atomic.Bool
 		r := away()
