@@ -1,6 +1,7 @@
 package sqlite
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"embed"
@@ -91,7 +92,16 @@ func checkPages(db *sql.DB) error {
 }
 
 // migrate brings the database up to date, in one transaction.
-func (d *database) migrate() error {
+func (d *database) migrate() (err error) {
+	// Users' foreign keys follow a renamed table only with this, which a transaction cannot set.
+	if _, err := d.writer.Exec("PRAGMA foreign_keys = ON"); err != nil {
+		return err
+	}
+	defer func() {
+		_, restoreErr := d.writer.Exec("PRAGMA foreign_keys = OFF") // or they could stop pruning
+		err = cmp.Or(err, restoreErr)
+	}()
+
 	tx, err := d.writer.Begin()
 	if err != nil {
 		return err

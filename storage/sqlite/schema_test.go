@@ -3,6 +3,7 @@
 package sqlite_test
 
 import (
+	"os"
 	"path/filepath"
 	"testing"
 	"time"
@@ -54,4 +55,25 @@ func TestOnlyABrokerWithTheFileToItselfMigrates(t *testing.T) {
 	undo()
 	_, err = sqlite.Open(path)
 	assert.ErrorContains(t, err, "written by a newer keepwatch")
+}
+
+func TestUsersForeignKeysSurviveMigrationAndDoNotStopPruning(t *testing.T) {
+	version1, err := os.ReadFile("migrations/001_audit.sql")
+	require.NoError(t, err)
+	path := filepath.Join(t.TempDir(), "audit.db")
+	execSQL(t, path, string(version1)+`
+		PRAGMA application_id = 0x6b707774; PRAGMA user_version = 1;
+		CREATE TABLE notes (session_id INTEGER REFERENCES session_leases (id))`)
+
+	store := mustOpen(t, sqlite.Open, path)
+	execSQL(t, path, `PRAGMA foreign_keys = ON;
+		INSERT INTO session_leases (id, run_id, client_id, username, remote_addr, listener, protocol, keepalive_s,
+			connected_at, last_seen_at, ended_at, duration_ms, end_reason)
+		VALUES (1, 1, 'gw-1', '', '', '', '5.0', 0,
+			'2000-01-01 00:00:00.000', '2000-01-01 00:00:00.000', '2000-01-01 00:00:00.000', 0, 'disconnect');
+		INSERT INTO notes VALUES (1)`)
+
+	pruned, err := store.Prune(t.Context(), time.Now(), nil)
+	require.NoError(t, err)
+	assert.EqualValues(t, 1, pruned.Sessions)
 }

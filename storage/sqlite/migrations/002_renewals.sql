@@ -2,7 +2,7 @@
 -- is kept in a narrow table, and session_leases becomes a view of both.
 -- This file must follow all that alter session_leases as a table.
 
--- The pragma has other views go on naming session_leases.
+-- With this pragma, other views go on naming session_leases. Foreign keys follow the table.
 PRAGMA legacy_alter_table = ON;
 ALTER TABLE session_leases RENAME TO session_records;
 PRAGMA legacy_alter_table = OFF;
