@@ -17,10 +17,11 @@ func BenchmarkExport(b *testing.B) {
 	require.NoError(b, seed(db))
 	query(b, db, `
 		delete from timeouts;
-		insert into timeouts
+		insert into timeouts (id, session_id, client_id, kind, timeout_ms, last_seen_at, last_packet,
+			timed_out_at, silent_ms, remote_addr, enforced, node)
 		select value, value, 'site-a/gw-' || (value % 100000), 'keepalive', 15000,
 			datetime(1790000000 + value, 'unixepoch') || '.000', 'PINGREQ',
-			datetime(1790000015 + value, 'unixepoch') || '.004', 15004, '10.0.4.7:50000', 1
+			datetime(1790000015 + value, 'unixepoch') || '.004', 15004, '10.0.4.7:50000', 1, 'a'
 		from generate_series(1, 1000000)`)
 
 	for _, format := range []string{"csv", "json"} {
