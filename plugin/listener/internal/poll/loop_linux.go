@@ -2,9 +2,12 @@ package poll
 
 import (
 	"runtime"
+	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"golang.org/x/sys/unix"
 )
 
 // One goroutine, the leader, waits for a loop's sockets and runs their handlers
@@ -22,6 +25,10 @@ const (
 	slowLooks = 3
 	// judgeEvery is how often handlers that get goroutines are judged again.
 	judgeEvery = 100 * time.Millisecond
+
+	// newcomersPerRound sockets have their first turn in a round. That turn is a login, and
+	// a ping should not wait for a whole fleet's.
+	newcomersPerRound = 64
 )
 
 // A Poller runs the handlers of the sockets that [Native] listeners accept. The
@@ -62,12 +69,13 @@ func (p *Poller) Close() {
 type loop struct {
 	epoll *epoll
 
-	mu      sync.Mutex
-	files   []*file // by descriptor
-	ready   []*file // whose handlers are to run, from head on
-	head    int
-	waiting bool // the leader is, or is about to be, and has not been woken
-	closed  bool
+	mu        sync.Mutex
+	files     []*file // by descriptor
+	ready     []*file // whose handlers are to run, from head on
+	head      int
+	newcomers []*file // that have yet to be ready for the first time
+	waiting   bool    // the leader is, or is about to be, and has not been woken
+	closed    bool
 
 	leader   int  // counts them; any other goroutine gives up at its next step
 	running  bool // the leader is in a handler
@@ -138,12 +146,27 @@ func (l *loop) lead(me int) {
 // do. It returns how many handlers to run before asking again.
 func (l *loop) await(buf *events) (round int, t *trial, ok bool) {
 	l.mu.Lock()
-	l.waiting = l.head == len(l.ready) && !l.closed
+	l.waiting = l.head == len(l.ready) && len(l.newcomers) == 0 && !l.closed
 	block := l.waiting
 	l.mu.Unlock()
 
-	happened := l.epoll.wait(buf, block)
+	for more := true; more; block = false {
+		happened := l.epoll.wait(buf, block)
+		l.announce(happened)
+		more = len(happened) == len(buf)
+	}
 
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.admitNewcomers()
+	round = len(l.ready) - l.head
+	if l.trial != nil {
+		l.trial, round = l.trial.next(), min(round, len(buf))
+	}
+	return round, l.trial, !l.closed
+}
+
+func (l *loop) announce(happened []unix.EpollEvent) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	l.waiting = false
@@ -154,11 +177,16 @@ func (l *loop) await(buf *events) (round int, t *trial, ok bool) {
 			l.push(l.files[e.Fd])
 		}
 	}
-	round = len(l.ready) - l.head
-	if l.trial != nil {
-		l.trial, round = l.trial.next(), min(round, len(buf))
+}
+
+// admitNewcomers needs l.mu.
+func (l *loop) admitNewcomers() {
+	admitted := l.newcomers[:min(len(l.newcomers), newcomersPerRound)]
+	for _, f := range admitted {
+		f.admitted, f.scheduled = true, false
+		l.push(f)
 	}
-	return round, l.trial, !l.closed
+	l.newcomers = slices.Delete(l.newcomers, 0, len(admitted))
 }
 
 // step notes that the last handler has returned, and returns the next if wanted.
@@ -191,12 +219,17 @@ func (l *loop) push(f *file) {
 	if f.scheduled {
 		return
 	}
+	f.scheduled = true
+	if !f.admitted {
+		l.newcomers = append(l.newcomers, f)
+		return
+	}
 	if l.head > len(l.ready)/2 {
 		n := copy(l.ready, l.ready[l.head:])
 		clear(l.ready[l.head:])
 		l.ready, l.head = l.ready[:n], 0
 	}
-	f.scheduled, l.ready = true, append(l.ready, f)
+	l.ready = append(l.ready, f)
 }
 
 func (l *loop) schedule(f *file) {

@@ -28,7 +28,7 @@ type file struct {
 	// epoll tells only of changes, so these remember what it has told.
 	readable, hungUp atomic.Bool
 
-	scheduled bool // guarded by the loop's mutex
+	scheduled, admitted bool // guarded by the loop's mutex
 }
 
 func (f *file) announce(events uint32) {
