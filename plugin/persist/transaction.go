@@ -3,9 +3,9 @@ package persist
 import (
 	"context"
 	"database/sql/driver"
-	"errors"
-	"io"
 	"math/bits"
+
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 )
 
 const (
@@ -83,19 +83,6 @@ func (tx *transaction) exec(statement string, values []any) {
 	if size > maxKeptBytes {
 		_, tx.err = tx.conn.ExecContext(context.Background(), statement, tx.args)
 	} else {
-		tx.err = tx.query(statement)
+		tx.err = sqlitefile.ExecQuickly(context.Background(), tx.conn, statement, tx.args)
 	}
-}
-
-// query is the quicker way to run a statement: the driver binds all arguments of a
-// query in one call to C, and those of any other statement in a call for each.
-func (tx *transaction) query(statement string) error {
-	rows, err := tx.conn.QueryContext(context.Background(), statement, tx.args)
-	if err != nil {
-		return err
-	}
-	if err := rows.Next(nil); !errors.Is(err, io.EOF) {
-		return errors.Join(err, rows.Close())
-	}
-	return rows.Close()
 }

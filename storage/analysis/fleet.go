@@ -3,7 +3,6 @@ package analysis
 import (
 	"context"
 	"iter"
-	"runtime"
 	"strings"
 	"sync"
 
@@ -11,14 +10,9 @@ import (
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
-const (
-	// maxReaders bounds the connections that read sessions for one report.
-	maxReaders = 4
-
-	// lookupBatch is how many sessions find their tallies in one loop. In a large
-	// fleet each of those misses the processor's cache, and so the waits overlap.
-	lookupBatch = 128
-)
+// lookupBatch is how many sessions find their tallies in one loop. In a large
+// fleet each of those misses the processor's cache, and so the waits overlap.
+const lookupBatch = 128
 
 // followFleet returns the tallies of all clients that may have been in the fleet in
 // the window. They are what [history.follow] gives, but read in one pass.
@@ -95,7 +89,7 @@ func (h *history) staysInWindow(ctx context.Context) iter.Seq2[stay, error] {
 		var readers sync.WaitGroup
 		defer readers.Wait()
 		results := make([]chan iter.Seq2[stay, error], len(blocks))
-		started, ahead := 0, min(runtime.GOMAXPROCS(0), maxReaders)
+		started, ahead := 0, stmt.Readers
 		for i := range blocks {
 			for ; started < min(i+1+ahead, len(blocks)); started++ {
 				block, result := blocks[started], make(chan iter.Seq2[stay, error], 1)

@@ -3,10 +3,9 @@ package sqlite
 import (
 	"context"
 	"database/sql/driver"
-	"errors"
-	"io"
 	"strings"
 
+	"github.com/keepwatch/keepwatch/internal/sqlitefile"
 	"github.com/keepwatch/keepwatch/storage/internal/stmt"
 )
 
@@ -34,30 +33,29 @@ type bulkConn struct {
 	numbered map[string]string // see number
 }
 
-// ExecContext runs an INSERT of several rows as a query. The driver binds all arguments of a query in
-// one call to C, but those of any other statement with a call and a copy for each.
+// ExecContext has a quicker way for an INSERT of several rows.
 func (c *bulkConn) ExecContext(ctx context.Context, query string, args []driver.NamedValue) (driver.Result, error) {
 	values := stmt.ValuesIn(args)
 	if values == nil {
 		return c.driverConn.ExecContext(ctx, query, args)
 	}
-	if err := c.queryRow(ctx, c.number(query), values, nil); !errors.Is(err, io.EOF) {
+	if err := sqlitefile.ExecQuickly(ctx, c, c.number(query), values); err != nil {
 		return nil, err
 	}
-	changes := make([]driver.Value, 1)
-	if err := c.queryRow(ctx, "SELECT changes()", nil, changes); err != nil {
-		return nil, err
-	}
-	return driver.RowsAffected(changes[0].(int64)), nil
+	return c.changes(ctx)
 }
 
-func (c *bulkConn) queryRow(ctx context.Context, query string, args []driver.NamedValue, into []driver.Value) error {
-	rows, err := c.QueryContext(ctx, query, args)
+func (c *bulkConn) changes(ctx context.Context) (driver.Result, error) {
+	rows, err := c.QueryContext(ctx, "SELECT changes()", nil)
 	if err != nil {
-		return err
+		return nil, err
 	}
 	defer func() { _ = rows.Close() }() // which repeats the error of Next
-	return rows.Next(into)
+	count := make([]driver.Value, 1)
+	if err := rows.Next(count); err != nil {
+		return nil, err
+	}
+	return driver.RowsAffected(count[0].(int64)), nil
 }
 
 // number turns $1 into ?1. To SQLite the first is a name, which it compares with
