@@ -189,3 +189,9 @@ func drainRows[T any](seq iter.Seq2[T, error]) error {
 	}
 	return nil
 }
+
+// noteSessionUpdates has each update of a session's row add a row to the table updates.
+func (a *audit) noteSessionUpdates() {
+	a.exec(`CREATE TABLE updates (id);
+		CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
+}

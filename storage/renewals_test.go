@@ -43,8 +43,7 @@ func heardFile(t *testing.T) (*audit, *storage.Run) {
 func TestBeingHeardLeavesTheSessionsRowAlone(t *testing.T) {
 	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
-		a.exec(`CREATE TABLE updates (id);
-			CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
+		a.noteSessionUpdates()
 		run := a.start(storage.RunOptions{})
 		s := begin(run, epoch)
 		check := func(updates int) {

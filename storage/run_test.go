@@ -110,8 +110,7 @@ func TestIdleRunOnlyRefreshesAliveAt(t *testing.T) {
 func TestShortSessionIsOneRowWrite(t *testing.T) {
 	fakeclock.Test(t, func(t *testing.T) {
 		a := newFile(t)
-		a.exec(`CREATE TABLE updates (id);
-			CREATE TRIGGER note AFTER UPDATE ON session_records BEGIN INSERT INTO updates VALUES (new.id); END`)
+		a.noteSessionUpdates()
 		run := a.start(storage.RunOptions{})
 		s := begin(run, epoch)
 		run.Renewed(s)
